@@ -1,0 +1,153 @@
+//! The crate's one error type.
+
+use std::fmt;
+use std::time::Duration;
+
+use cudarc::driver::DriverError;
+use cudarc::driver::sys::{CUDA_VERSION, CUresult};
+
+/// A result whose error is [`Error`] unless another is named.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Why there is no reading. Each message gives the cause and the fix.
+///
+/// ```
+/// use gpu_timer::{Error, GpuTimer};
+///
+/// assert_eq!(GpuTimer::new().elapsed(), Err(Error::NotStarted));
+/// ```
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub enum Error {
+    /// The timer was read before it was started.
+    NotStarted,
+    /// A read that may not wait was made on a timer that has no end yet.
+    StillRunning,
+    /// The event has timing off, which is cudarc's default, or was never recorded.
+    TimingDisabled,
+    /// The two ends are on different contexts, devices or back ends.
+    DifferentClocks,
+    /// The end is before the start.
+    #[non_exhaustive]
+    Reversed {
+        /// How much earlier the end is.
+        by: Duration,
+    },
+    /// The driver gave a reading that no `Duration` can hold, such as NaN.
+    #[non_exhaustive]
+    InvalidReading {
+        /// What the driver gave.
+        milliseconds: f32,
+    },
+    /// The event would be, or was, recorded inside a graph capture. The capture stays valid.
+    Capturing,
+    /// A timer on the per-thread stream would record its end on another thread, where the same
+    /// handle means another stream.
+    WrongThread,
+    /// cudarc was built to call a function that this driver lacks, and would panic.
+    #[non_exhaustive]
+    DriverTooOld {
+        /// The driver's CUDA version as `cuDriverGetVersion` gives it: 12040 is 12.4.
+        driver: u32,
+    },
+    /// A driver call failed.
+    #[non_exhaustive]
+    Driver {
+        /// The call, such as `cuEventRecord`.
+        call: &'static str,
+        /// The driver's answer.
+        source: DriverError,
+    },
+}
+
+/// The oldest CUDA that cudarc has bindings for.
+pub(crate) const OLDEST_CUDA: u32 = 11040;
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::NotStarted => {
+                f.write_str("timer not started: make it with `GpuTimer::start`, or call `restart`")
+            }
+            Self::StillRunning => f.write_str(
+                "the timer is still running: call `stop` before `try_elapsed`, or wait with `elapsed`",
+            ),
+            Self::TimingDisabled => f.write_str(
+                "the event has timing off or was never recorded: \
+                 make it with `record_event(Some(CU_EVENT_DEFAULT))`",
+            ),
+            Self::DifferentClocks => f.write_str(
+                "the two ends are on different clocks: \
+                 record both in one CUDA context, or both on the host",
+            ),
+            Self::Reversed { by } => write!(
+                f,
+                "the end is {by:?} before the start: subtract the earlier tag from the later one"
+            ),
+            Self::InvalidReading { milliseconds } => write!(
+                f,
+                "the driver read {milliseconds} ms, which is not a duration: \
+                 measure again, and check the driver if it repeats"
+            ),
+            Self::Capturing => f.write_str(
+                "a graph capture holds the stream, so nothing runs yet: time the graph's launch, \
+                 or install a `Profiler` (feature `profile`) to time scopes inside it",
+            ),
+            Self::WrongThread => f.write_str(
+                "the timer is on another thread's per-thread stream: \
+                 `stop` it on the thread that started it, or use a stream from `new_stream`",
+            ),
+            Self::DriverTooOld { driver } => {
+                let (has, built) = (Version(*driver), Version(CUDA_VERSION));
+                write!(f, "the driver supports CUDA {has} but cudarc was built for {built}: ")?;
+                match *driver {
+                    ..OLDEST_CUDA => f.write_str("update the driver"),
+                    // There are 12.7 drivers, but no 12.7 toolkit and so no such feature.
+                    _ => write!(
+                        f,
+                        "enable cudarc's feature `cuda-{}`, or update the driver",
+                        (*driver).min(12060)
+                    ),
+                }
+            }
+            Self::Driver { call, source } => {
+                write!(f, "{call} failed with {:?}: {}", source.0, advice(source.0))
+            }
+        }
+    }
+}
+
+impl std::error::Error for Error {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        match self {
+            Self::Driver { source, .. } => Some(source),
+            _ => None,
+        }
+    }
+}
+
+struct Version(u32);
+
+impl fmt::Display for Version {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}.{}", self.0 / 1000, self.0 % 1000 / 10)
+    }
+}
+
+fn advice(code: CUresult) -> &'static str {
+    use CUresult::*;
+    match code {
+        CUDA_ERROR_LAUNCH_FAILED
+        | CUDA_ERROR_ILLEGAL_ADDRESS
+        | CUDA_ERROR_ILLEGAL_INSTRUCTION
+        | CUDA_ERROR_MISALIGNED_ADDRESS
+        | CUDA_ERROR_INVALID_ADDRESS_SPACE
+        | CUDA_ERROR_INVALID_PC
+        | CUDA_ERROR_HARDWARE_STACK_ERROR
+        | CUDA_ERROR_ASSERT => {
+            "a kernel faulted and the context is lost; find the kernel with compute-sanitizer"
+        }
+        CUDA_ERROR_OUT_OF_MEMORY => "free some memory and try again",
+        _ => "check the context, the stream and the CUDA calls before this one",
+    }
+}

@@ -1,0 +1,26 @@
+#![doc = include_str!("../README.md")]
+#![deny(unsafe_code)]
+
+mod error;
+mod report;
+mod scope;
+mod tag;
+#[allow(unsafe_code)]
+mod timeline;
+mod timer;
+
+pub use cudarc;
+
+pub use error::{Error, Result};
+pub use report::duration::display;
+pub use scope::Scope;
+pub use tag::Tag;
+pub use timeline::{AsTimeline, TagTarget, Timeline, cuda_available};
+pub use timer::GpuTimer;
+
+/// What [`scope!`] expands to. Not part of the API.
+#[doc(hidden)]
+pub mod __private {
+    pub use crate::scope::site::{Site, function_name};
+    pub use log::Level;
+}

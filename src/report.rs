@@ -1,0 +1,4 @@
+//! Plain data in, text out. Nothing here touches a device.
+
+pub(crate) mod duration;
+pub(crate) mod text;

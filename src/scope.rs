@@ -1,0 +1,160 @@
+//! `scope!` and its guard.
+
+mod logged;
+pub(crate) mod site;
+
+use std::fmt;
+use std::marker::PhantomData;
+use std::panic::Location;
+
+use log::Level;
+
+use crate::timeline::{AsTimeline, Timeline};
+use logged::Logged;
+use site::Site;
+
+/// Times from here to the end of the enclosing block.
+///
+/// ```
+/// use gpu_timer::scope;
+/// # let (s, k, name) = (gpu_timer::Timeline::host(), 20, "fold");
+///
+/// scope!(&s);                                 // labelled with the function's name
+/// scope!(&s, "ntt 2^{k}");                    // a format string, with or without arguments
+/// scope!(&s, name);                           // any `Display` value
+/// scope!(level: log::Level::Info, &s, "msm"); // the default level is Debug
+/// ```
+///
+/// What happens depends on who listens when the scope begins:
+///
+/// | Listener | At the end of the block |
+/// |---|---|
+/// | An installed `Profiler` (feature `profile`) | Hands the span over, and never waits. |
+/// | Else `log`, enabled for the level and target | **Waits**, and logs `ntt 2^20: 1.23 ms`. |
+/// | Nobody | Nothing. No driver call is made, and neither the stream nor the label is evaluated. |
+///
+/// # The log
+/// A logged scope drains its stream, which is why the default level is Debug. The target is
+/// `gpu_timer::` and then the caller's module path, so `RUST_LOG=gpu_timer=debug` turns on every
+/// scope and `RUST_LOG=my_app=debug` none. A host time is followed by ` (host)`. Control
+/// characters in a label are escaped.
+///
+/// `GPU_TIMER_MIN=5ms`, read once, hides shorter scopes from the log. They still wait.
+///
+/// A scope that fails logs `label: cause` at Warn. During a panic a scope neither waits nor logs.
+/// A scope with either end inside a graph capture records nothing there; the first such scope in
+/// the process logs a warning.
+#[macro_export]
+macro_rules! scope {
+    (level: $level:expr, $on:expr $(,)?) => {
+        $crate::scope!(level: $level, $on, {
+            fn here() {}
+            $crate::__private::function_name(here, ::core::module_path!())
+        });
+    };
+    (level: $level:expr, $on:expr, $format:literal $(, $($argument:tt)*)?) => {
+        $crate::scope!(level: $level, $on, ::core::format_args!($format $(, $($argument)*)?));
+    };
+    (level: $level:expr, $on:expr, $label:expr $(,)?) => {
+        let _scope = match $crate::__private::Site::listener(
+            &$crate::__private::Site {
+                target: ::core::concat!("gpu_timer::", ::core::module_path!()),
+                module: ::core::option::Option::Some(::core::module_path!()),
+                file: ::core::file!(),
+                line: ::core::line!(),
+            },
+            $level,
+        ) {
+            ::core::option::Option::Some(listener) => {
+                ::core::option::Option::Some(listener.enter(&$on, &$label))
+            }
+            ::core::option::Option::None => ::core::option::Option::None,
+        };
+    };
+    (level: $($rest:tt)*) => {
+        ::core::compile_error!("expected `scope!(level: LEVEL, &stream, label)`");
+    };
+    ($on:expr $(, $($label:tt)*)?) => {
+        $crate::scope!(level: $crate::__private::Level::Debug, $on $(, $($label)*)?);
+    };
+}
+
+/// The guard behind [`scope!`], for ending a scope early with `drop`.
+///
+/// ```
+/// # let stream = gpu_timer::Timeline::host();
+/// let msm = gpu_timer::Scope::enter(&stream, "msm");
+/// // launch kernels
+/// drop(msm);
+/// ```
+///
+/// Dropping it **waits** if the scope is logged. It is not `Send`, because across an `.await` it
+/// would time other tasks' work:
+///
+/// ```compile_fail,E0277
+/// fn send(_: impl Send) {}
+/// send(gpu_timer::Scope::enter(gpu_timer::Timeline::host(), "msm"));
+/// ```
+#[must_use = "a scope ends when its guard is dropped: bind it with `let _guard = ...`"]
+pub struct Scope {
+    /// Does its work as it drops. Boxed, so that a scope that is off is one null pointer.
+    open: Option<Box<dyn Open>>,
+    not_send: PhantomData<*const ()>,
+}
+
+trait Open {}
+
+impl Open for Logged {}
+
+impl Scope {
+    /// Begins a scope at level Debug. Does not wait.
+    ///
+    /// A function cannot see its caller's module, so the log target is `gpu_timer::scope`.
+    #[inline]
+    #[track_caller]
+    pub fn enter(on: impl AsTimeline, label: impl fmt::Display) -> Self {
+        let caller = Location::caller();
+        let site = Site {
+            target: "gpu_timer::scope",
+            module: None,
+            file: caller.file(),
+            line: caller.line(),
+        };
+        match site.listener(Level::Debug) {
+            Some(listener) => listener.enter(&on, &label),
+            None => Self { open: None, not_send: PhantomData },
+        }
+    }
+}
+
+impl fmt::Debug for Scope {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Scope").field("listened_to", &self.open.is_some()).finish()
+    }
+}
+
+/// Whoever will get a scope's reading.
+pub struct Listener<'a>(Who<'a>);
+
+enum Who<'a> {
+    Log(&'a Site, Level),
+}
+
+impl Site {
+    /// This is all that a scope costs when nobody listens.
+    #[inline]
+    pub fn listener(&self, level: Level) -> Option<Listener<'_>> {
+        logged::enabled(self, level).then_some(Listener(Who::Log(self, level)))
+    }
+}
+
+impl Listener<'_> {
+    /// Begins the scope.
+    pub fn enter(self, on: &impl AsTimeline, label: &impl fmt::Display) -> Scope {
+        let timeline = Timeline::new(on);
+        let open: Box<dyn Open> = match self.0 {
+            Who::Log(site, level) => Box::new(Logged::begin(*site, level, timeline, label)),
+        };
+        Scope { open: Some(open), not_send: PhantomData }
+    }
+}

@@ -1,0 +1,66 @@
+//! Whether there is a driver, whether it is new enough, and how its answers become errors.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use cudarc::driver::{CudaContext, sys};
+
+use crate::error::{Error, OLDEST_CUDA, Result};
+
+/// Calls the driver, and names the call in the error. Needs an `unsafe` block around it.
+macro_rules! call {
+    ($name:ident($($argument:expr),* $(,)?)) => {
+        cudarc::driver::sys::$name($($argument),*)
+            .result()
+            .map_err($crate::timeline::cuda::driver::failed(stringify!($name)))
+    };
+}
+pub(super) use call;
+
+pub(super) fn failed(call: &'static str) -> impl Fn(cudarc::driver::DriverError) -> Error {
+    move |source| Error::Driver { call, source }
+}
+
+/// Whether there is a CUDA driver and at least one device.
+///
+/// cudarc panics where the driver's library is missing; this does not. It initializes the driver,
+/// but makes no context and waits for no work.
+///
+/// ```
+/// if !gpu_timer::cuda_available() {
+///     println!("no GPU: timing the CPU");
+/// }
+/// ```
+pub fn cuda_available() -> bool {
+    // Where cudarc loads the driver at run time, its function of this name shadows this one.
+    // Where it links the driver, the program would not have started without it.
+    #[allow(dead_code)]
+    unsafe fn is_culib_present() -> bool {
+        true
+    }
+    // SAFETY: this only opens the driver's library, as any CUDA call would.
+    let present = unsafe {
+        #[allow(unused_imports)]
+        use sys::*;
+        is_culib_present()
+    };
+    present && CudaContext::device_count().is_ok_and(|count| count > 0)
+}
+
+/// Fails where cudarc would panic on a symbol that the driver lacks.
+pub(super) fn check_version() -> Result<()> {
+    // Built for CUDA 13, cudarc calls `cuEventElapsedTime_v2`, which came with 12.8.
+    const NEEDED: u32 = if sys::CUDA_VERSION >= 13000 { 12080 } else { OLDEST_CUDA };
+    static PASSED: AtomicBool = AtomicBool::new(false);
+
+    if !PASSED.load(Ordering::Relaxed) {
+        let mut version = 0;
+        // SAFETY: the pointer is to a local.
+        unsafe { call!(cuDriverGetVersion(&mut version)) }?;
+        let driver = version as u32;
+        if driver < NEEDED {
+            return Err(Error::DriverTooOld { driver });
+        }
+        PASSED.store(true, Ordering::Relaxed);
+    }
+    Ok(())
+}

@@ -1,0 +1,163 @@
+//! Timed events, and how to wait for them.
+
+use std::ptr::null_mut;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use cudarc::driver::sys::{CUevent, CUevent_flags, CUresult, CUstream};
+use cudarc::driver::{CudaEvent, DriverError, result};
+
+use super::context::{Context, Held};
+use super::driver::{call, failed};
+use super::stream::refuse_capture;
+use crate::error::{Error, Result};
+use crate::timeline::Wait;
+
+/// How long a read polls before it makes a real wait, whose fixed cost no longer matters by then.
+const POLL: Duration = Duration::from_micros(50);
+/// A sleeping wait naps for a hundredth of the time waited so far, and at most this long.
+const LONGEST_NAP: Duration = Duration::from_millis(10);
+
+#[derive(Debug)]
+pub(crate) struct Event {
+    raw: CUevent,
+    /// The owner of `raw`, if the user made it.
+    adopted: Option<Held<CudaEvent>>,
+    context: Context,
+}
+
+// SAFETY: the driver lets any thread use an event.
+unsafe impl Send for Event {}
+// SAFETY: as above; the driver locks around each call.
+unsafe impl Sync for Event {}
+
+impl Event {
+    pub(crate) fn new(context: Context) -> Result<Self> {
+        let mut event = Self { raw: null_mut(), adopted: None, context };
+        let timed = CUevent_flags::CU_EVENT_DEFAULT as u32;
+        // SAFETY: the pointer is to a local.
+        event.context.bound(|| unsafe { call!(cuEventCreate(&mut event.raw, timed)) })?;
+        Ok(event)
+    }
+
+    /// Takes over an event that the user recorded, if it can be timed.
+    pub(crate) fn adopt(event: CudaEvent) -> Result<Self> {
+        let owner = Held::new(Arc::new(event));
+        let context = Context::new(owner.context())?;
+        let event = Self { raw: owner.cu_event(), adopted: Some(owner), context };
+        match event.poll(&event) {
+            Ok(_) => Ok(event),
+            Err(error @ Error::Driver { source, .. }) => Err(match source.0 {
+                CUresult::CUDA_ERROR_INVALID_HANDLE => Error::TimingDisabled,
+                // An event from a capture that has since ended.
+                CUresult::CUDA_ERROR_INVALID_VALUE => Error::Capturing,
+                _ => error,
+            }),
+            Err(error) => Err(error),
+        }
+    }
+
+    pub(crate) fn context(&self) -> &Context {
+        &self.context
+    }
+
+    /// Records on a live stream of this event's context, unless that stream is capturing.
+    pub(crate) fn record(&self, stream: CUstream) -> Result<()> {
+        self.context.bound(|| {
+            refuse_capture(stream)?;
+            // SAFETY: both handles are alive.
+            unsafe { call!(cuEventRecord(self.raw, stream)) }
+        })
+    }
+
+    /// Waits for both events.
+    pub(crate) fn since(&self, start: &Self, wait: Wait) -> Result<Duration> {
+        let began = Instant::now();
+        loop {
+            if let Some(reading) = self.poll(start)? {
+                return reading.forward();
+            }
+            let waited = began.elapsed();
+            match wait {
+                _ if waited < POLL => std::hint::spin_loop(),
+                // SAFETY: both events are alive.
+                Wait::Driver => self.context.relaxed(|| unsafe {
+                    call!(cuEventSynchronize(self.raw))?;
+                    call!(cuEventSynchronize(start.raw))
+                })?,
+                Wait::Sleep => {
+                    self.check_for_fault(start)?;
+                    std::thread::sleep((waited / 100).min(LONGEST_NAP));
+                }
+            }
+        }
+    }
+
+    /// `None` until the device has reached both events.
+    pub(crate) fn try_since(&self, start: &Self) -> Result<Option<Duration>> {
+        match self.poll(start)? {
+            Some(reading) => reading.forward().map(Some),
+            None => self.check_for_fault(start).map(|()| None),
+        }
+    }
+
+    /// The cheapest look at a pair, a tenth of the cost of `cuEventQuery`, and safe during any
+    /// capture. The driver does not promise that it notices a fault in pending work.
+    pub(crate) fn poll(&self, start: &Self) -> Result<Option<Reading>> {
+        if !self.context.is(start.context.handle()) {
+            return Err(Error::DifferentClocks);
+        }
+        // SAFETY: both events are alive.
+        match unsafe { result::event::elapsed(start.raw, self.raw) } {
+            Ok(milliseconds) => Reading::new(milliseconds).map(Some),
+            Err(DriverError(CUresult::CUDA_ERROR_NOT_READY)) => Ok(None),
+            Err(DriverError(CUresult::CUDA_ERROR_CAPTURED_EVENT)) => Err(Error::Capturing),
+            Err(error) => Err(failed("cuEventElapsedTime")(error)),
+        }
+    }
+
+    fn check_for_fault(&self, start: &Self) -> Result<()> {
+        self.context.relaxed(|| {
+            for event in [self, start] {
+                // SAFETY: the event is alive.
+                match unsafe { result::event::query(event.raw) } {
+                    Err(DriverError(CUresult::CUDA_ERROR_NOT_READY)) => break,
+                    answer => answer.map_err(failed("cuEventQuery"))?,
+                }
+            }
+            Ok(())
+        })
+    }
+}
+
+impl Drop for Event {
+    fn drop(&mut self) {
+        if self.adopted.is_none() && !self.raw.is_null() {
+            // This fails only in a lost context, which tells the application so at its next call.
+            // SAFETY: the event is ours, and `self.context` is still alive.
+            let _ = unsafe { call!(cuEventDestroy_v2(self.raw)) };
+        }
+    }
+}
+
+/// The signed distance from one event to another.
+#[derive(Clone, Copy)]
+pub(crate) struct Reading {
+    pub nanos: i64,
+}
+
+impl Reading {
+    fn new(milliseconds: f32) -> Result<Self> {
+        let nanos = (f64::from(milliseconds) * 1e6).round();
+        if nanos.abs() < i64::MAX as f64 {
+            Ok(Self { nanos: nanos as i64 })
+        } else {
+            Err(Error::InvalidReading { milliseconds })
+        }
+    }
+
+    pub(crate) fn forward(self) -> Result<Duration> {
+        let by = Duration::from_nanos(self.nanos.unsigned_abs());
+        if self.nanos < 0 { Err(Error::Reversed { by }) } else { Ok(by) }
+    }
+}
