@@ -21,7 +21,7 @@ use site::Site;
 ///
 /// scope!(&s);                                 // labelled with the function's name
 /// scope!(&s, "ntt 2^{k}");                    // a format string, with or without arguments
-/// scope!(&s, name);                           // any `Display` value
+/// scope!(&s, name);                           // any other `Display` expression
 /// scope!(level: log::Level::Info, &s, "msm"); // the default level is Debug
 /// ```
 ///

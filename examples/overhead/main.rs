@@ -1,0 +1,57 @@
+//! What the crate costs, beside what it replaces: `cargo run --release --example overhead`.
+//!
+//! Name sections to run only those: `timer`, `readings`.
+
+#[path = "../common/mod.rs"]
+mod common;
+mod timer;
+
+use std::time::Instant;
+
+use common::{AnyResult, Gpu, median};
+
+type Section = (&'static str, fn(&Gpu) -> AnyResult);
+
+const SECTIONS: &[Section] = &[("timer", timer::costs), ("readings", timer::readings)];
+
+fn main() -> AnyResult {
+    let wanted: Vec<String> = std::env::args().skip(1).collect();
+    let names: Vec<&str> = SECTIONS.iter().map(|(name, _)| *name).collect();
+    if let Some(unknown) = wanted.iter().find(|name| !names.contains(&name.as_str())) {
+        return Err(format!("no section {unknown}; this build has {}", names.join(", ")).into());
+    }
+    timer::unheard_scope()?;
+    let gpu = Gpu::required()?;
+    println!("{}", gpu.context.name()?);
+    for (name, run) in SECTIONS {
+        if wanted.is_empty() || wanted.iter().any(|wanted| wanted == name) {
+            println!("\n{name}");
+            run(&gpu)?;
+        }
+    }
+    Ok(())
+}
+
+/// Runs the ways in turn, from a different one each round, and gives the median of what each gave.
+fn interleave<const N: usize>(
+    rounds: usize,
+    ways: [&mut dyn FnMut() -> AnyResult<f64>; N],
+) -> AnyResult<[f64; N]> {
+    let mut samples = [const { Vec::new() }; N];
+    for round in 0..rounds {
+        for way in (0..N).map(|offset| (round + offset) % N) {
+            samples[way].push(ways[way]()?);
+        }
+    }
+    Ok(samples.map(median))
+}
+
+/// The mean time of a call to `work`, in nanoseconds.
+#[inline(always)]
+fn nanos_each(calls: u32, mut work: impl FnMut() -> AnyResult) -> AnyResult<f64> {
+    let start = Instant::now();
+    for _ in 0..calls {
+        work()?;
+    }
+    Ok(start.elapsed().as_nanos() as f64 / f64::from(calls))
+}

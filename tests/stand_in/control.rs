@@ -1,0 +1,71 @@
+//! What tests ask of the stand-in itself: its log, its books, its clock and its failures.
+
+use std::ffi::{CStr, c_char};
+
+use crate::{Answer, Code, Driver, driver};
+
+const LOG_LIMIT: usize = 100_000;
+
+#[derive(Default)]
+pub struct Controls {
+    /// How many more calls succeed, and the answer of the one after them.
+    failure: Option<(u64, Code)>,
+    pub version: Option<i32>,
+    pub reading: Option<f32>,
+    /// The driver does not promise that `cuEventElapsedTime` reports a fault.
+    pub elapsed_hides_faults: bool,
+    /// How much longer, in nanoseconds per millisecond gone by, a launch takes.
+    pub slowdown: u64,
+    pub slowdown_from: u64,
+}
+
+impl Driver {
+    pub fn enter(&mut self, call: &'static str) -> Answer {
+        if self.log.len() == LOG_LIMIT {
+            self.log.pop_front();
+        }
+        self.log.push_back(call);
+        self.clock.tick();
+        self.advance();
+        match self.controls.failure.take() {
+            Some((0, code)) => return Err(code),
+            Some((calls, code)) => self.controls.failure = Some((calls - 1, code)),
+            None => {}
+        }
+        Ok(())
+    }
+}
+
+/// The oldest logged call not yet taken, as its address and length; null if there is none.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn stand_in_next_call(length: *mut usize) -> *const u8 {
+    driver().log.pop_front().map_or(std::ptr::null(), |call| {
+        *length = call.len();
+        call.as_ptr()
+    })
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn stand_in_control(command: *const c_char, a: i64, b: i64) -> i64 {
+    let mut d = driver();
+    d.advance();
+    match CStr::from_ptr(command).to_str().unwrap() {
+        "fail" => d.controls.failure = Some((a as u64, b as Code)),
+        "disarm" => return d.controls.failure.take().is_some().into(),
+        "version" => d.controls.version = Some(a as i32),
+        "reading" => d.controls.reading = (a != 0).then(|| f32::from_bits(b as u32)),
+        "hide faults" => d.controls.elapsed_hides_faults = true,
+        "slow down" => (d.controls.slowdown, d.controls.slowdown_from) = (a as u64, d.clock.host()),
+        "freeze" => d.clock.freeze(a),
+        "skip" => d.clock.skip(a as u64),
+        "now" => return d.clock.host() as i64,
+        "events" => return d.events.len() as i64,
+        "contexts" => return d.retained.len() as i64,
+        "streams" => return d.streams.values().filter(|stream| stream.created).count() as i64,
+        "modules" => return d.modules.len() as i64,
+        "allocations" => return d.allocations.len() as i64,
+        "bytes set" => return d.allocations.values().map(|a| a.bytes_set).max().unwrap_or(0) as i64,
+        unknown => panic!("the stand-in has no command {unknown:?}"),
+    }
+    0
+}

@@ -1,0 +1,186 @@
+//! What tests stand on: a process each, a driver, kernels of known length and a log.
+
+pub mod log;
+pub mod process;
+pub mod stand_in;
+
+use std::ptr::null_mut;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::time::{Duration, Instant};
+
+use cudarc::driver::sys::{self, CUcontext, CUresult};
+use cudarc::driver::{CudaFunction, CudaStream, DriverError, PushKernelArg, result};
+use cudarc::nvrtc::Ptx;
+use gpu_timer::Error;
+
+pub use crate::common::{AnyResult, capture, ms, us};
+use crate::common::{Gpu, ONE_THREAD, PTX};
+
+/// Makes each function a test on the stand-in, and an ignored one on the real driver.
+macro_rules! on_both {
+    ($($test:ident),* $(,)?) => {
+        on_stand_in!($($test),*);
+        mod gpu {$(
+            #[test]
+            #[ignore = "needs a GPU"]
+            fn $test() {
+                $crate::rig::process::isolate(module_path!(), stringify!($test), true, super::$test);
+            }
+        )*}
+    };
+}
+
+/// Makes each function a test on the stand-in. A second use in a file needs a module name.
+macro_rules! on_stand_in {
+    ($($test:ident),* $(,)?) => { on_stand_in!(no_gpu: $($test),*); };
+    ($module:ident: $($test:ident),* $(,)?) => {
+        mod $module {$(
+            #[test]
+            fn $test() {
+                $crate::rig::process::isolate(module_path!(), stringify!($test), false, super::$test);
+            }
+        )*}
+    };
+}
+
+const HOLD_LIMIT: Duration = Duration::from_secs(20);
+
+pub struct Rig {
+    pub gpu: Gpu,
+    pub stream: Arc<CudaStream>,
+    hold: CudaFunction,
+    trap: CudaFunction,
+    /// Pinned memory, freed with the context.
+    flag: &'static AtomicU64,
+}
+
+impl Rig {
+    pub fn new() -> Self {
+        let gpu = Gpu::required().unwrap();
+        let module = gpu.context.load_module(Ptx::from_src(PTX)).unwrap();
+        let mut flag = null_mut();
+        // SAFETY: the allocation is aligned, and is used only while the rig keeps its context.
+        let flag = unsafe {
+            sys::cuMemHostAlloc(&mut flag, 8, sys::CU_MEMHOSTALLOC_DEVICEMAP).result().unwrap();
+            AtomicU64::from_ptr(flag.cast())
+        };
+        flag.store(0, SeqCst);
+        let rig = Self {
+            stream: gpu.context.new_stream().unwrap(),
+            hold: module.load_function("hold").unwrap(),
+            trap: module.load_function("trap_after").unwrap(),
+            gpu,
+            flag,
+        };
+        rig.spin(us(1));
+        rig.sync();
+        rig
+    }
+
+    pub fn new_stream(&self) -> Arc<CudaStream> {
+        self.gpu.context.new_stream().unwrap()
+    }
+
+    pub fn spin(&self, time: Duration) {
+        self.spin_on(&self.stream, time);
+    }
+
+    pub fn spin_on(&self, stream: &CudaStream, time: Duration) {
+        self.gpu.spin(stream, time).unwrap();
+    }
+
+    pub fn sync(&self) {
+        self.stream.synchronize().unwrap();
+    }
+
+    pub fn trap_after(&self, time: Duration) {
+        let nanos = time.as_nanos() as u64;
+        // SAFETY: the kernel takes one `u64`.
+        unsafe { self.stream.launch_builder(&self.trap).arg(&nanos).launch(ONE_THREAD) }.unwrap();
+    }
+
+    /// Stalls the stream while `work` runs. That keeps the host's delays out of what `work`
+    /// queues, and fails the test if `work` waits for the stream.
+    pub fn held<T>(&self, work: impl FnOnce() -> T) -> T {
+        let (flag, ticket) = (self.flag.as_ptr() as u64, self.flag.load(SeqCst) + 1);
+        let (limit, began) = (HOLD_LIMIT.as_nanos() as u64, Instant::now());
+        let mut launch = self.stream.launch_builder(&self.hold);
+        // SAFETY: the kernel takes three `u64`, and only reads the flag.
+        unsafe { launch.arg(&flag).arg(&ticket).arg(&limit).launch(ONE_THREAD) }.unwrap();
+        let result = work();
+        self.flag.store(ticket, SeqCst);
+        assert!(began.elapsed() < HOLD_LIMIT / 2, "something waited for the held stream");
+        result
+    }
+
+    /// A stream that synchronizes with the null stream, which cudarc's own do not.
+    pub fn blocking_stream(&self) -> Arc<CudaStream> {
+        let raw = result::stream::create(result::stream::StreamKind::Default).unwrap();
+        // SAFETY: the stream is never destroyed.
+        unsafe { self.gpu.context.wrap_borrowed_stream(raw) }
+    }
+
+    /// A stream of another context: a second device's, or on one GPU a context made for the test.
+    pub fn foreign_stream(&self) -> Arc<CudaStream> {
+        use cudarc::driver::CudaContext;
+        let context = CudaContext::new(1).unwrap_or_else(|_| {
+            type Create = unsafe extern "C" fn(*mut CUcontext, u32, i32) -> CUresult;
+            let mut raw = null_mut();
+            // SAFETY: every driver has this function, though cudarc binds it only up to CUDA 12.
+            unsafe {
+                sys::culib().get::<Create>("cuCtxCreate_v2").unwrap()(&mut raw, 0, 0)
+                    .result()
+                    .unwrap();
+                sys::cuCtxPopCurrent_v2(&mut raw).result().unwrap();
+                CudaContext::from_raw_context(0, 0, raw).unwrap()
+            }
+        });
+        let stream = context.new_stream().unwrap();
+        self.gpu.context.bind_to_thread().unwrap();
+        stream
+    }
+}
+
+pub fn current_context() -> Option<CUcontext> {
+    result::ctx::get_current().unwrap()
+}
+
+pub fn on_new_thread<T: Send>(work: impl FnOnce() -> T + Send) -> T {
+    std::thread::scope(|threads| threads.spawn(work).join().unwrap())
+}
+
+/// Within 1% and 10 µs.
+#[track_caller]
+pub fn assert_near(reading: Duration, length: Duration) {
+    assert!(reading.abs_diff(length) <= length / 100 + us(10), "{length:?} read as {reading:?}");
+}
+
+/// For a reading that may have the host's delays in it.
+#[track_caller]
+pub fn assert_covers(reading: Duration, length: Duration) {
+    assert!(reading >= length && reading < length + ms(2000), "{length:?} read as {reading:?}");
+}
+
+#[track_caller]
+pub fn assert_says(text: impl ToString, words: &str) {
+    let text = text.to_string();
+    assert!(text.contains(words), "{words:?} is not in:\n{text}");
+}
+
+#[track_caller]
+pub fn assert_fault(error: &Error) {
+    assert_says(error, "a kernel faulted");
+    let source = std::error::Error::source(error).unwrap().downcast_ref();
+    assert_eq!(source, Some(&DriverError(CUresult::CUDA_ERROR_LAUNCH_FAILED)));
+}
+
+/// Polls until there is an answer.
+pub fn poll<T>(mut read: impl FnMut() -> Result<Option<T>, Error>) -> Result<T, Error> {
+    loop {
+        if let Some(answer) = read().transpose() {
+            return answer;
+        }
+        std::thread::sleep(us(100));
+    }
+}

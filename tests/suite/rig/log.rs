@@ -1,0 +1,59 @@
+//! A logger that keeps what it is given.
+
+use std::sync::Mutex;
+
+use log::{Level, LevelFilter, Log, Metadata, Record};
+
+#[derive(Debug)]
+pub struct Line {
+    pub level: Level,
+    pub target: String,
+    pub origin: (String, u32),
+    pub text: String,
+}
+
+static LINES: Mutex<Vec<Line>> = Mutex::new(Vec::new());
+
+struct Keeper {
+    targets: &'static str,
+    hook: fn(),
+}
+
+impl Log for Keeper {
+    fn enabled(&self, metadata: &Metadata) -> bool {
+        (self.hook)();
+        metadata.target().starts_with(self.targets)
+    }
+
+    fn log(&self, record: &Record) {
+        let mut lines = LINES.lock().unwrap();
+        (self.hook)();
+        lines.push(Line {
+            level: record.level(),
+            target: record.target().into(),
+            origin: (record.file().unwrap().into(), record.line().unwrap()),
+            text: record.args().to_string(),
+        });
+    }
+
+    fn flush(&self) {}
+}
+
+pub fn listen() {
+    listen_to("gpu_timer", || {});
+}
+
+/// Listens at Debug to the targets with this prefix, and calls `hook` from inside the logger.
+pub fn listen_to(targets: &'static str, hook: fn()) {
+    log::set_logger(Box::leak(Box::new(Keeper { targets, hook }))).unwrap();
+    log::set_max_level(LevelFilter::Debug);
+}
+
+pub fn take() -> Vec<Line> {
+    std::mem::take(&mut LINES.lock().unwrap())
+}
+
+/// What stands before the colon in each line.
+pub fn take_labels() -> Vec<String> {
+    take().iter().map(|line| line.text.split(": ").next().unwrap().into()).collect()
+}

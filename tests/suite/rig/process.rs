@@ -1,0 +1,71 @@
+//! One process for each test: a fault, a logger, a driver and the environment are all per process.
+
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::cell::Cell;
+use std::process::Command;
+use std::sync::{Mutex, PoisonError};
+
+use super::{AnyResult, stand_in};
+
+const CHILD: &str = "GPU_TIMER_TEST_CHILD";
+const SECONDS_TO_A_HANG: u32 = 90;
+
+/// Runs this one test again in a child process, which runs `body`.
+pub fn isolate(module: &str, test: &str, real: bool, body: fn() -> AnyResult) {
+    if std::env::var_os(CHILD).is_some() {
+        // SAFETY: this only sets a timer, whose signal ends the process.
+        unsafe { libc::alarm(SECONDS_TO_A_HANG) };
+        if real {
+            assert!(gpu_timer::cuda_available(), "asked to run on a GPU, but there is none");
+        } else {
+            stand_in::load();
+        }
+        return body().unwrap();
+    }
+    // Processes that share a GPU take turns on it, which would stretch each other's kernels.
+    static GPU: Mutex<()> = Mutex::new(());
+    let _turn = real.then(|| GPU.lock().unwrap_or_else(PoisonError::into_inner));
+
+    let name = format!("{}::{test}", module.split_once("::").unwrap().1);
+    let output = Command::new(std::env::current_exe().unwrap())
+        .args([&name, "--exact", "--include-ignored", "--nocapture"])
+        .env(CHILD, "1")
+        .env_remove("GPU_TIMER_MIN")
+        .output()
+        .unwrap();
+    let [out, err] = [&output.stdout, &output.stderr].map(|bytes| String::from_utf8_lossy(bytes));
+    assert!(output.status.success() && out.contains(" 1 passed"), "{}\n{err}", output.status);
+}
+
+thread_local! {
+    static ALLOCATED: Cell<(usize, isize)> = const { Cell::new((0, 0)) };
+}
+
+/// How many allocations this thread makes in `work`, and how many more bytes it then holds.
+pub fn allocations(work: impl FnOnce()) -> (usize, isize) {
+    ALLOCATED.set((0, 0));
+    work();
+    ALLOCATED.get()
+}
+
+struct Counting;
+
+#[global_allocator]
+static ALLOCATOR: Counting = Counting;
+
+// SAFETY: the system's allocator does the work.
+unsafe impl GlobalAlloc for Counting {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        let (count, bytes) = ALLOCATED.get();
+        ALLOCATED.set((count + 1, bytes + layout.size() as isize));
+        // SAFETY: the caller's promises carry over.
+        unsafe { System.alloc(layout) }
+    }
+
+    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
+        let (count, bytes) = ALLOCATED.get();
+        ALLOCATED.set((count, bytes - layout.size() as isize));
+        // SAFETY: the caller's promises carry over.
+        unsafe { System.dealloc(pointer, layout) }
+    }
+}

@@ -1,0 +1,118 @@
+//! Builds, loads and steers the stand-in driver.
+
+use std::ffi::{CStr, c_char};
+use std::fs::File;
+use std::path::Path;
+use std::process::Command;
+use std::sync::OnceLock;
+use std::time::Duration;
+
+use cudarc::driver::sys::CUresult;
+use libloading::Library;
+
+static LIBRARY: OnceLock<Library> = OnceLock::new();
+
+/// cudarc opens `libcuda.so` by name, and so gets a library of that name that is already loaded.
+pub fn load() {
+    let source = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/stand_in");
+    let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join("stand-in");
+    let built = folder.join("libcuda.so");
+    std::fs::create_dir_all(&folder).unwrap();
+    let lock = File::create(folder.join("lock")).unwrap();
+    lock.lock().unwrap();
+
+    let modified = |path: &Path| path.metadata().and_then(|file| file.modified()).ok();
+    if source.read_dir().unwrap().any(|file| modified(&file.unwrap().path()) > modified(&built)) {
+        let mut rustc = Command::new(std::env::var_os("RUSTC").unwrap_or("rustc".into()));
+        rustc.args([
+            "--edition=2024",
+            "--crate-type=cdylib",
+            "-O",
+            "-Clink-arg=-Wl,-soname,libcuda.so",
+        ]);
+        assert!(rustc.arg(source.join("lib.rs")).arg("-o").arg(&built).status().unwrap().success());
+    }
+    // SAFETY: the library runs no code as it loads.
+    LIBRARY.get_or_init(|| unsafe { Library::new(&built) }.unwrap());
+}
+
+fn symbol<F: Copy>(name: &str) -> F {
+    // SAFETY: the callers' types are those in `tests/stand_in/control.rs`.
+    unsafe { *LIBRARY.get().expect("this test needs the stand-in").get(name).unwrap() }
+}
+
+fn control(command: &CStr, a: i64, b: i64) -> i64 {
+    static CONTROL: OnceLock<extern "C" fn(*const c_char, i64, i64) -> i64> = OnceLock::new();
+    CONTROL.get_or_init(|| symbol("stand_in_control"))(command.as_ptr(), a, b)
+}
+
+/// The driver calls that `work` makes.
+pub fn calls(work: impl FnOnce()) -> Vec<&'static str> {
+    let next_call = symbol::<extern "C" fn(&mut usize) -> *const u8>("stand_in_next_call");
+    let next = || {
+        let mut length = 0;
+        let name = next_call(&mut length);
+        // SAFETY: a name is one of the library's static strings.
+        (!name.is_null())
+            .then(|| str::from_utf8(unsafe { std::slice::from_raw_parts(name, length) }).unwrap())
+    };
+    while next().is_some() {}
+    work();
+    std::iter::from_fn(next).collect()
+}
+
+/// Runs `work` with its `nth` driver call, from zero, failing. Says whether that call came.
+pub fn failing<T>(nth: usize, work: impl FnOnce() -> T) -> (T, bool) {
+    control(c"fail", nth as i64, CUresult::CUDA_ERROR_UNKNOWN as i64);
+    (work(), control(c"disarm", 0, 0) == 0)
+}
+
+/// How many `events`, `contexts`, `streams`, `modules` or `allocations` there are.
+pub fn live(kind: &CStr) -> i64 {
+    control(kind, 0, 0)
+}
+
+pub fn set_version(version: i64) {
+    control(c"version", version, 0);
+}
+
+pub fn force_reading(milliseconds: Option<f32>) {
+    control(c"reading", milliseconds.is_some().into(), milliseconds.map_or(0, f32::to_bits).into());
+}
+
+pub fn hide_faults_from_elapsed() {
+    control(c"hide faults", 0, 0);
+}
+
+/// From here on, time passes only in driver calls, waits and [`skip`], for `Instant` too.
+pub fn freeze(drift_ppm: i64) {
+    control(c"freeze", drift_ppm, 0);
+    let mut real = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    clock_gettime(libc::CLOCK_MONOTONIC, &mut real);
+    FROZEN_OFFSET.set((real.tv_sec + 1) * BILLION - control(c"now", 0, 0)).unwrap();
+}
+
+const BILLION: i64 = 1_000_000_000;
+static FROZEN_OFFSET: OnceLock<i64> = OnceLock::new();
+
+/// The linker prefers this to libc's, so `Instant` reads it.
+#[unsafe(no_mangle)]
+extern "C" fn clock_gettime(clock: libc::clockid_t, time: &mut libc::timespec) -> i32 {
+    type Real = extern "C" fn(libc::clockid_t, &mut libc::timespec) -> i32;
+    static REAL: OnceLock<Real> = OnceLock::new();
+    match FROZEN_OFFSET.get() {
+        Some(offset) if clock == libc::CLOCK_MONOTONIC => {
+            let now = control(c"now", 0, 0) + offset;
+            (time.tv_sec, time.tv_nsec) = (now / BILLION, now % BILLION);
+            0
+        }
+        // SAFETY: the next symbol of this name is libc's, which has this type.
+        _ => REAL.get_or_init(|| unsafe {
+            std::mem::transmute(libc::dlsym(libc::RTLD_NEXT, c"clock_gettime".as_ptr()))
+        })(clock, time),
+    }
+}
+
+pub fn skip(time: Duration) {
+    control(c"skip", time.as_nanos() as i64, 0);
+}

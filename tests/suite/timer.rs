@@ -1,0 +1,204 @@
+//! `GpuTimer` when nothing goes wrong.
+
+use std::time::{Duration, Instant};
+
+use gpu_timer::{Error, GpuTimer, Tag, Timeline, display};
+
+use crate::common::thread_cpu_time;
+use crate::rig::*;
+
+on_both!(
+    kernels_of_known_length_read_true_and_other_streams_do_not_count,
+    elapsed_leaves_the_timer_running_and_take_ends_it,
+    laps_add_up_with_no_gap,
+    a_stopped_timer_keeps_one_reading,
+    only_reads_wait,
+    every_kind_of_stream_can_be_timed,
+    the_per_thread_stream_cannot_end_on_another_thread,
+    eight_threads_time_their_own_streams_and_read_one_timer,
+    a_polled_read_does_not_wait_behind_a_blocking_one,
+    a_sleeping_wait_leaves_the_core_idle,
+);
+
+fn stopped_around(rig: &Rig, length: Duration) -> GpuTimer {
+    rig.held(|| {
+        let mut timer = GpuTimer::start(&rig.stream);
+        rig.spin(length);
+        timer.stop();
+        timer
+    })
+}
+
+fn kernels_of_known_length_read_true_and_other_streams_do_not_count() -> AnyResult {
+    let rig = Rig::new();
+    rig.spin_on(&rig.new_stream(), ms(100));
+    for length in [us(100), ms(10), ms(2000)] {
+        assert_near(stopped_around(&rig, length).elapsed()?, length);
+    }
+    Ok(())
+}
+
+fn elapsed_leaves_the_timer_running_and_take_ends_it() -> AnyResult {
+    let rig = Rig::new();
+    let mut timer = GpuTimer::try_start(&rig.stream)?;
+    rig.spin(ms(2));
+    let first = timer.elapsed()?;
+    assert_covers(first, ms(2));
+    assert_eq!(timer.try_elapsed(), Err(Error::StillRunning));
+    assert_says(Error::StillRunning, "call `stop`");
+    rig.spin(ms(3));
+    assert_covers(timer.take()?, first + ms(3));
+    assert_eq!(timer.elapsed(), Err(Error::NotStarted));
+    Ok(())
+}
+
+fn laps_add_up_with_no_gap() -> AnyResult {
+    let rig = Rig::new();
+    let (start, mut timer) = rig.held(|| (Tag::record(&rig.stream), GpuTimer::start(&rig.stream)));
+    let mut sum = Duration::ZERO;
+    for length in [ms(3), ms(1), ms(2)] {
+        rig.spin(length);
+        let lap = timer.lap()?;
+        assert_covers(lap, length);
+        sum += lap;
+        std::thread::sleep(ms(1));
+    }
+    let end = rig.held(|| {
+        timer.stop();
+        Tag::record(&rig.stream)
+    });
+    assert_near(sum + timer.lap()?, (&end? - &start?)?);
+    Ok(())
+}
+
+fn a_stopped_timer_keeps_one_reading() -> AnyResult {
+    let rig = Rig::new();
+    let mut timer = stopped_around(&rig, ms(2));
+    rig.spin(ms(5));
+    timer.stop();
+    let reading = poll(|| timer.try_elapsed())?;
+    assert_near(reading, ms(2));
+    assert_eq!(format!("{timer:>12.3}"), format!("{:>12.3}", display(reading)));
+    assert_eq!(format!("{timer:#}"), humantime::format_duration(reading).to_string());
+    assert_eq!([timer.elapsed()?, timer.lap()?, timer.lap()?, timer.take()?], [reading; 4]);
+    assert_eq!(timer.try_elapsed(), Err(Error::NotStarted));
+    Ok(())
+}
+
+fn only_reads_wait() -> AnyResult {
+    let rig = Rig::new();
+    rig.held(|| {
+        let mut timer = GpuTimer::try_start(&rig.stream)?;
+        assert_eq!(format!("{timer:?}"), "GpuTimer(running)");
+        timer.restart(&rig.stream);
+        timer.stop();
+        assert_eq!(timer.try_elapsed()?, None);
+        assert_says(format!("{timer:?}"), "stopped");
+        Ok(())
+    })
+}
+
+fn every_kind_of_stream_can_be_timed() -> AnyResult {
+    let rig = Rig::new();
+    let context = &rig.gpu.context;
+    let mut timer = GpuTimer::start(Timeline::host());
+    timer.restart(rig.foreign_stream());
+    timer.elapsed()?;
+    for stream in [context.default_stream(), context.per_thread_stream(), rig.blocking_stream()] {
+        timer.restart(Some(&stream));
+        rig.spin_on(&stream, ms(20));
+        assert_covers(timer.elapsed()?, ms(20));
+    }
+    Ok(())
+}
+
+fn the_per_thread_stream_cannot_end_on_another_thread() -> AnyResult {
+    let rig = Rig::new();
+    let stream = rig.gpu.context.per_thread_stream();
+    let mut timer = GpuTimer::start(&stream);
+    rig.spin_on(&stream, ms(2));
+    assert_eq!(on_new_thread(|| timer.take()), Err(Error::WrongThread));
+    assert_says(on_new_thread(|| timer.to_string()), "on the thread that started it");
+    timer.stop();
+    assert_covers(on_new_thread(|| timer.elapsed())?, ms(2));
+
+    timer.restart(&stream);
+    on_new_thread(|| timer.stop());
+    assert_eq!(timer.elapsed(), Err(Error::WrongThread));
+    Ok(())
+}
+
+fn eight_threads_time_their_own_streams_and_read_one_timer() -> AnyResult {
+    let rig = Rig::new();
+    let shared = GpuTimer::start(&rig.stream);
+    std::thread::scope(|threads| {
+        for index in 1..=8 {
+            let (rig, shared, stream) = (&rig, &shared, rig.new_stream());
+            threads.spawn(move || {
+                let mut last = Duration::ZERO;
+                for _ in 0..20 {
+                    let own = GpuTimer::start(&stream);
+                    rig.spin_on(&stream, us(100 * index));
+                    assert_covers(own.elapsed().unwrap(), us(100 * index));
+                    rig.spin(us(100));
+                    let reading = shared.elapsed().unwrap();
+                    assert!(reading >= last + us(100), "{reading:?} after {last:?}");
+                    last = reading;
+                }
+            });
+        }
+    });
+    Ok(())
+}
+
+fn a_polled_read_does_not_wait_behind_a_blocking_one() -> AnyResult {
+    let rig = Rig::new();
+    let timer = std::sync::OnceLock::new();
+    let waited = std::thread::scope(|threads| {
+        let reader = rig.held(|| {
+            let mut started = GpuTimer::start(&rig.stream);
+            started.stop();
+            let timer = timer.get_or_init(|| started);
+            let reader = threads.spawn(|| timer.elapsed());
+            std::thread::sleep(ms(50));
+            assert_eq!(timer.try_elapsed(), Ok(None));
+            reader
+        });
+        reader.join().unwrap()
+    });
+    assert_eq!(timer.get().unwrap().try_elapsed()?, Some(waited?));
+    Ok(())
+}
+
+fn a_sleeping_wait_leaves_the_core_idle() -> AnyResult {
+    let rig = Rig::new();
+    let timer = GpuTimer::start(Timeline::new(&rig.stream).sleeping());
+    rig.spin(ms(1000));
+    let before = thread_cpu_time();
+    assert_covers(timer.elapsed()?, ms(1000));
+    // This tells sleeping from spinning; `examples/overhead` has the figure.
+    assert!(thread_cpu_time() - before < ms(250));
+    Ok(())
+}
+
+#[test]
+fn a_timer_that_is_not_started_says_so() {
+    let mut timer = GpuTimer::default();
+    timer.stop();
+    assert_eq!([timer.elapsed(), timer.lap(), timer.take()], [const { Err(Error::NotStarted) }; 3]);
+    assert_eq!(format!("{timer}|{timer:#.2}"), "timer not started|timer not started");
+    assert_eq!(format!("{timer:->19.2}"), "--timer not started");
+}
+
+#[test]
+fn no_stream_means_the_host() -> AnyResult {
+    fn shared<T: Send + Sync>(value: T) -> T {
+        value
+    }
+    let (outer, none) = (Instant::now(), None::<Timeline>);
+    let (tag, timer) = (shared(Tag::record(&none)?), shared(GpuTimer::start(&none)));
+    std::thread::sleep(ms(3));
+    let (reading, around) = (timer.elapsed()?, (&Tag::record(&none)? - &tag)?);
+    assert!([ms(3), reading, around, outer.elapsed()].is_sorted());
+    Ok(())
+}
