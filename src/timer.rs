@@ -96,9 +96,14 @@ impl GpuTimer {
     /// }
     /// ```
     pub fn restart(&mut self, on: impl AsTimeline) {
-        self.reset();
-        self.state = Running::begin(Timeline::new(on), &self.spares)
-            .map_or_else(State::Failed, State::Running);
+        let spares = self.reset();
+        self.state = match Running::begin(Timeline::new(on), spares) {
+            Ok((running, end)) => {
+                self.spares = Spares::new([Some(end), None]);
+                State::Running(running)
+            }
+            Err(error) => State::Failed(error),
+        };
     }
 
     /// The time from the start to the end of the work queued so far. **Waits** for that work.
@@ -204,30 +209,28 @@ impl GpuTimer {
     /// As for [`elapsed`](Self::elapsed).
     pub fn take(&mut self) -> Result<Duration> {
         let reading = self.elapsed()?;
-        self.reset();
+        self.spares = Spares::new(self.reset());
         Ok(reading)
     }
 
-    fn reset(&mut self) {
+    /// Goes back to not started, and gives the marks that can be used again.
+    fn reset(&mut self) -> [Option<Mark>; 2] {
+        let [first, second] = mem::take(&mut self.spares).into_inner();
         match mem::take(&mut self.state) {
-            State::NotStarted | State::Failed(_) => {}
-            State::Running(running) => self.spares.put(running.begin),
-            State::Stopped(stopped) => {
-                self.spares.put(stopped.begin);
-                self.spares.put(stopped.end);
-            }
+            State::NotStarted | State::Failed(_) => [first, second],
+            State::Running(running) => [Some(running.begin), first.or(second)],
+            State::Stopped(stopped) => [Some(stopped.begin), Some(stopped.end)],
         }
     }
 }
 
 impl Running {
-    fn begin(timeline: Timeline, spares: &Spares) -> Result<Self> {
+    /// Also gives the mark for the end, so that making it is not part of the reading.
+    fn begin(timeline: Timeline, spares: [Option<Mark>; 2]) -> Result<(Self, Mark)> {
         let place = timeline.place();
-        let mut begin = place.mark(spares.take())?;
-        // The end is made now so that making it is not part of the reading.
-        spares.put(place.mark(spares.take())?);
+        let [mut begin, end] = place.pair(spares)?;
         place.record(&mut begin)?;
-        Ok(Self { thread: place.thread(), timeline, begin })
+        Ok((Self { thread: place.thread(), timeline, begin }, end))
     }
 
     fn end(&self, spares: &Spares) -> Result<Mark> {
@@ -271,6 +274,14 @@ impl Stopped {
 struct Spares(Mutex<[Option<Mark>; 2]>);
 
 impl Spares {
+    fn new(marks: [Option<Mark>; 2]) -> Self {
+        Self(Mutex::new(marks))
+    }
+
+    fn into_inner(self) -> [Option<Mark>; 2] {
+        self.0.into_inner().unwrap_or_default()
+    }
+
     fn take(&self) -> Option<Mark> {
         lock(&self.0).iter_mut().find_map(Option::take)
     }

@@ -26,6 +26,16 @@ impl Place<'_> {
         }
     }
 
+    /// Two marks to record here, as [`mark`](Self::mark) gives them.
+    pub(crate) fn pair(self, [first, second]: [Option<Mark>; 2]) -> Result<[Mark; 2]> {
+        let first = self.mark(first)?;
+        let second = match (&first, second) {
+            (Mark::Cuda(event), None) => Mark::Cuda(Event::new(event.context().clone())?),
+            (_, spare) => self.mark(spare)?,
+        };
+        Ok([first, second])
+    }
+
     /// Moves the mark behind all the work queued so far.
     pub(crate) fn record(self, mark: &mut Mark) -> Result<()> {
         match (self.stream, mark) {
@@ -33,7 +43,7 @@ impl Place<'_> {
                 *instant = Instant::now();
                 Ok(())
             }
-            (Some(stream), Mark::Cuda(event)) => event.record(stream.cu_stream()),
+            (Some(stream), Mark::Cuda(event)) => event.record(stream),
             _ => Err(Error::DifferentClocks),
         }
     }

@@ -15,7 +15,11 @@ on_both!(
     a_parked_error_stays_parked,
     a_restarted_timer_allocates_nothing,
 );
-on_stand_in!(counted: a_timer_makes_two_events_and_polls_before_it_waits, timers_leave_nothing_behind);
+on_stand_in!(counted:
+    a_timer_makes_two_events_and_polls_before_it_waits,
+    under_the_sanitizer_a_poll_asks_a_query_first,
+    timers_leave_nothing_behind,
+);
 
 fn a_timer_and_tags_outlive_the_stream_and_then_free_the_context() -> AnyResult {
     let rig = Rig::new();
@@ -119,6 +123,17 @@ fn a_timer_makes_two_events_and_polls_before_it_waits() -> AnyResult {
     assert_eq!([count("cuEventCreate"), count("cuEventDestroy_v2")], [2, 2]);
     // Both ends of each lap. Reading finished work needs no wait.
     assert_eq!(count("cuEventSynchronize"), 6);
+    Ok(())
+}
+
+fn under_the_sanitizer_a_poll_asks_a_query_first() -> AnyResult {
+    // SAFETY: this test has its process to itself.
+    unsafe { std::env::set_var("NV_SANITIZER_INJECTION_PORT_BASE", "1") };
+    let rig = Rig::new();
+    let timer = GpuTimer::start(&rig.stream);
+    rig.spin(ms(20));
+    let calls = stand_in::calls(|| assert_covers(timer.elapsed().unwrap(), ms(20)));
+    assert_eq!(calls.iter().filter(|call| call.starts_with("cuEventElapsedTime")).count(), 1);
     Ok(())
 }
 

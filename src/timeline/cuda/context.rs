@@ -30,22 +30,22 @@ impl Context {
         self.0.cu_ctx() == other.cu_ctx()
     }
 
-    /// Runs `calls` with this context current.
-    pub(super) fn bound<T>(&self, calls: impl FnOnce() -> Result<T>) -> Result<T> {
-        if current()? == self.0.cu_ctx() {
-            return calls();
-        }
-        // SAFETY: `self` keeps the context alive.
-        unsafe { call!(cuCtxPushCurrent_v2(self.0.cu_ctx())) }?;
-        let (result, popped) = (calls(), pop());
-        result.and_then(|value| popped.map(|()| value))
-    }
-
-    /// [`bound`](Self::bound), for calls that would otherwise invalidate a graph capture on any
-    /// thread: waits, queries, loads and allocations.
+    /// [`bound`], for calls that would otherwise invalidate a graph capture on any thread: waits,
+    /// queries, loads and allocations.
     pub(super) fn relaxed<T>(&self, calls: impl FnOnce() -> Result<T>) -> Result<T> {
-        self.bound(|| relaxed(calls))
+        bound(&self.0, || relaxed(calls))
     }
+}
+
+/// Runs `calls` with the context current.
+pub(super) fn bound<T>(context: &CudaContext, calls: impl FnOnce() -> Result<T>) -> Result<T> {
+    if current()? == context.cu_ctx() {
+        return calls();
+    }
+    // SAFETY: the context is alive.
+    unsafe { call!(cuCtxPushCurrent_v2(context.cu_ctx())) }?;
+    let (result, popped) = (calls(), pop());
+    result.and_then(|value| popped.map(|()| value))
 }
 
 fn relaxed<T>(calls: impl FnOnce() -> Result<T>) -> Result<T> {

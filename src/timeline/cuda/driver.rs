@@ -1,5 +1,6 @@
 //! Whether there is a driver, whether it is new enough, and how its answers become errors.
 
+use std::sync::LazyLock;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use cudarc::driver::{CudaContext, sys};
@@ -44,6 +45,14 @@ pub fn cuda_available() -> bool {
         is_culib_present()
     };
     present && CudaContext::device_count().is_ok_and(|count| count > 0)
+}
+
+/// compute-sanitizer reports each `NOT_READY` from `cuEventElapsedTime` as an error in the program,
+/// which would bury the user's real ones. Under it, polls ask `cuEventQuery` first.
+pub(super) fn under_sanitizer() -> bool {
+    static ATTACHED: LazyLock<bool> =
+        LazyLock::new(|| std::env::var_os("NV_SANITIZER_INJECTION_PORT_BASE").is_some());
+    *ATTACHED
 }
 
 /// Fails where cudarc would panic on a symbol that the driver lacks.

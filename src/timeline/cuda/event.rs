@@ -4,12 +4,12 @@ use std::ptr::null_mut;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use cudarc::driver::sys::{CUevent, CUevent_flags, CUresult, CUstream};
-use cudarc::driver::{CudaEvent, DriverError, result};
+use cudarc::driver::sys::{CUevent, CUevent_flags, CUresult};
+use cudarc::driver::{CudaEvent, CudaStream, DriverError, result};
 
-use super::context::{Context, Held};
-use super::driver::{call, failed};
-use super::stream::refuse_capture;
+use super::context::{Context, Held, bound};
+use super::driver::{call, failed, under_sanitizer};
+use super::stream::{refuse_capture, using};
 use crate::error::{Error, Result};
 use crate::timeline::Wait;
 
@@ -20,7 +20,7 @@ const LONGEST_NAP: Duration = Duration::from_millis(10);
 
 #[derive(Debug)]
 pub(crate) struct Event {
-    raw: CUevent,
+    pub(super) raw: CUevent,
     /// The owner of `raw`, if the user made it.
     adopted: Option<Held<CudaEvent>>,
     context: Context,
@@ -36,7 +36,7 @@ impl Event {
         let mut event = Self { raw: null_mut(), adopted: None, context };
         let timed = CUevent_flags::CU_EVENT_DEFAULT as u32;
         // SAFETY: the pointer is to a local.
-        event.context.bound(|| unsafe { call!(cuEventCreate(&mut event.raw, timed)) })?;
+        bound(event.context.handle(), || unsafe { call!(cuEventCreate(&mut event.raw, timed)) })?;
         Ok(event)
     }
 
@@ -45,7 +45,8 @@ impl Event {
         let owner = Held::new(Arc::new(event));
         let context = Context::new(owner.context())?;
         let event = Self { raw: owner.cu_event(), adopted: Some(owner), context };
-        match event.poll(&event) {
+        // Not `poll`, which may query: a query of a captured event breaks its capture.
+        match event.elapsed(&event) {
             Ok(_) => Ok(event),
             Err(error @ Error::Driver { source, .. }) => Err(match source.0 {
                 CUresult::CUDA_ERROR_INVALID_HANDLE => Error::TimingDisabled,
@@ -61,13 +62,16 @@ impl Event {
         &self.context
     }
 
-    /// Records on a live stream of this event's context, unless that stream is capturing.
-    pub(crate) fn record(&self, stream: CUstream) -> Result<()> {
-        self.context.bound(|| {
-            refuse_capture(stream)?;
-            // SAFETY: both handles are alive.
-            unsafe { call!(cuEventRecord(self.raw, stream)) }
-        })
+    /// Records on a stream of this event's context, unless that stream is capturing.
+    pub(crate) fn record(&self, stream: &CudaStream) -> Result<()> {
+        refuse_capture(stream)?;
+        self.record_uncaptured(stream)
+    }
+
+    /// [`record`](Self::record), for a caller that has just seen that there is no capture.
+    pub(crate) fn record_uncaptured(&self, stream: &CudaStream) -> Result<()> {
+        // SAFETY: both handles are alive.
+        using(stream, || unsafe { call!(cuEventRecord(self.raw, stream.cu_stream())) })
     }
 
     /// Waits for both events.
@@ -79,14 +83,14 @@ impl Event {
             }
             let waited = began.elapsed();
             match wait {
-                _ if waited < POLL => std::hint::spin_loop(),
+                _ if waited < POLL => {}
                 // SAFETY: both events are alive.
                 Wait::Driver => self.context.relaxed(|| unsafe {
                     call!(cuEventSynchronize(self.raw))?;
                     call!(cuEventSynchronize(start.raw))
                 })?,
                 Wait::Sleep => {
-                    self.check_for_fault(start)?;
+                    self.query(start)?;
                     std::thread::sleep((waited / 100).min(LONGEST_NAP));
                 }
             }
@@ -97,16 +101,23 @@ impl Event {
     pub(crate) fn try_since(&self, start: &Self) -> Result<Option<Duration>> {
         match self.poll(start)? {
             Some(reading) => reading.forward().map(Some),
-            None => self.check_for_fault(start).map(|()| None),
+            None => self.query(start).map(|_| None),
         }
     }
 
-    /// The cheapest look at a pair, a tenth of the cost of `cuEventQuery`, and safe during any
-    /// capture. The driver does not promise that it notices a fault in pending work.
+    /// The cheapest look at a pair, a tenth of the cost of [`query`](Self::query). The driver does
+    /// not promise that it notices a fault in pending work.
     pub(crate) fn poll(&self, start: &Self) -> Result<Option<Reading>> {
         if !self.context.is(start.context.handle()) {
             return Err(Error::DifferentClocks);
         }
+        if under_sanitizer() && !self.query(start)? {
+            return Ok(None);
+        }
+        self.elapsed(start)
+    }
+
+    fn elapsed(&self, start: &Self) -> Result<Option<Reading>> {
         // SAFETY: both events are alive.
         match unsafe { result::event::elapsed(start.raw, self.raw) } {
             Ok(milliseconds) => Reading::new(milliseconds).map(Some),
@@ -116,16 +127,17 @@ impl Event {
         }
     }
 
-    fn check_for_fault(&self, start: &Self) -> Result<()> {
+    /// Whether the device has reached both events. This does report a fault.
+    fn query(&self, start: &Self) -> Result<bool> {
         self.context.relaxed(|| {
             for event in [self, start] {
                 // SAFETY: the event is alive.
                 match unsafe { result::event::query(event.raw) } {
-                    Err(DriverError(CUresult::CUDA_ERROR_NOT_READY)) => break,
+                    Err(DriverError(CUresult::CUDA_ERROR_NOT_READY)) => return Ok(false),
                     answer => answer.map_err(failed("cuEventQuery"))?,
                 }
             }
-            Ok(())
+            Ok(true)
         })
     }
 }

@@ -1,23 +1,33 @@
 //! What kind of stream a handle is, and whether it is capturing.
 
-use cudarc::driver::sys::{CUresult, CUstream, CUstreamCaptureStatus};
+use cudarc::driver::sys::{CUresult, CUstreamCaptureStatus};
 use cudarc::driver::{CudaStream, DriverError};
 
+use super::context::bound;
 use super::driver::call;
 use crate::error::{Error, Result};
 
+/// Handles up to this one are not streams, but name one of the current context's own.
+const CU_STREAM_PER_THREAD: usize = 2;
+
 pub(crate) fn is_per_thread(stream: &CudaStream) -> bool {
-    const CU_STREAM_PER_THREAD: usize = 2;
     stream.cu_stream().addr() == CU_STREAM_PER_THREAD
 }
 
-/// Fails if work queued on the stream now would join a graph, or break one. The stream's context
-/// must be current.
-pub(super) fn refuse_capture(stream: CUstream) -> Result<()> {
+/// Runs `calls` where the stream's handle means that stream.
+pub(super) fn using<T>(stream: &CudaStream, calls: impl FnOnce() -> Result<T>) -> Result<T> {
+    match stream.cu_stream().addr() {
+        ..=CU_STREAM_PER_THREAD => bound(stream.context(), calls),
+        _ => calls(),
+    }
+}
+
+/// Fails if work queued on the stream now would join a graph, or break one.
+pub(crate) fn refuse_capture(stream: &CudaStream) -> Result<()> {
     const NONE: CUstreamCaptureStatus = CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE;
     let mut status = NONE;
-    // SAFETY: the caller's stream is alive, and the pointer is to a local.
-    match unsafe { call!(cuStreamIsCapturing(stream, &mut status)) } {
+    // SAFETY: the stream is alive, and the pointer is to a local.
+    match using(stream, || unsafe { call!(cuStreamIsCapturing(stream.cu_stream(), &mut status)) }) {
         Ok(()) if status == NONE => Ok(()),
         // The second is the null stream's answer while a blocking stream captures.
         Ok(())
