@@ -50,6 +50,12 @@ pub enum Error {
         /// The driver's CUDA version as `cuDriverGetVersion` gives it: 12040 is 12.4.
         driver: u32,
     },
+    /// A benchmark or a profiler was given a setting that it cannot work with.
+    #[non_exhaustive]
+    InvalidSetting {
+        /// The rule that the setting breaks.
+        rule: &'static str,
+    },
     /// A driver call failed.
     #[non_exhaustive]
     Driver {
@@ -110,6 +116,7 @@ impl fmt::Display for Error {
                     ),
                 }
             }
+            Self::InvalidSetting { rule } => write!(f, "invalid setting: {rule}"),
             Self::Driver { call, source } => {
                 write!(f, "{call} failed with {:?}: {}", source.0, advice(source.0))
             }

@@ -2,8 +2,11 @@
 #![deny(unsafe_code)]
 
 mod error;
+#[cfg(feature = "profile")]
+pub mod profile;
 mod report;
 mod scope;
+mod sync;
 mod tag;
 #[allow(unsafe_code)]
 mod timeline;

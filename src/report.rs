@@ -2,3 +2,12 @@
 
 pub(crate) mod duration;
 pub(crate) mod text;
+
+#[cfg(feature = "profile")]
+pub(crate) mod left_out;
+#[cfg(feature = "profile")]
+pub(crate) mod profile;
+#[cfg(feature = "profile")]
+mod table;
+#[cfg(feature = "profile")]
+pub(crate) mod trace;

@@ -9,6 +9,8 @@ use std::panic::Location;
 
 use log::Level;
 
+#[cfg(feature = "profile")]
+use crate::profile::{State, installed, span::Span};
 use crate::timeline::{AsTimeline, Timeline};
 use logged::Logged;
 use site::Site;
@@ -105,6 +107,8 @@ pub struct Scope {
 trait Open {}
 
 impl Open for Logged {}
+#[cfg(feature = "profile")]
+impl Open for Span {}
 
 impl Scope {
     /// Begins a scope at level Debug. Does not wait.
@@ -138,13 +142,21 @@ pub struct Listener<'a>(Who<'a>);
 
 enum Who<'a> {
     Log(&'a Site, Level),
+    #[cfg(feature = "profile")]
+    Profiler(std::sync::Arc<State>),
 }
 
 impl Site {
     /// This is all that a scope costs when nobody listens.
     #[inline]
     pub fn listener(&self, level: Level) -> Option<Listener<'_>> {
-        logged::enabled(self, level).then_some(Listener(Who::Log(self, level)))
+        #[cfg(feature = "profile")]
+        if installed::any()
+            && let Some(state) = installed::latest()
+        {
+            return Some(Listener(Who::Profiler(state)));
+        }
+        logged::enabled(self, level).then(|| Listener(Who::Log(self, level)))
     }
 }
 
@@ -154,6 +166,8 @@ impl Listener<'_> {
         let timeline = Timeline::new(on);
         let open: Box<dyn Open> = match self.0 {
             Who::Log(site, level) => Box::new(Logged::begin(*site, level, timeline, label)),
+            #[cfg(feature = "profile")]
+            Who::Profiler(state) => Box::new(Span::begin(state, timeline, label)),
         };
         Scope { open: Some(open), not_send: PhantomData }
     }

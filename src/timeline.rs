@@ -5,7 +5,7 @@ pub(crate) mod host;
 mod mark;
 mod target;
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
 use cudarc::driver::CudaStream;
 
@@ -106,9 +106,4 @@ impl From<&Arc<CudaStream>> for Timeline {
     fn from(stream: &Arc<CudaStream>) -> Self {
         stream.clone().into()
     }
-}
-
-/// Locks past poison: one thread's panic must not make a timer panic on another.
-pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

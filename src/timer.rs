@@ -6,7 +6,8 @@ use std::{fmt, mem};
 
 use crate::error::{Error, Result};
 use crate::report::{duration::display, text::pad};
-use crate::timeline::{AsTimeline, Mark, Timeline, Wait, lock};
+use crate::sync::lock;
+use crate::timeline::{AsTimeline, Mark, Timeline, Wait};
 
 /// Times the work queued on a stream, with the device's own clock.
 ///

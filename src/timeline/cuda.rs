@@ -7,4 +7,13 @@
 pub(crate) mod context;
 pub(crate) mod driver;
 pub(crate) mod event;
+#[cfg(feature = "profile")]
+mod module;
 pub(crate) mod stream;
+
+#[cfg(feature = "profile")]
+pub(crate) mod capture;
+#[cfg(feature = "profile")]
+pub(crate) mod probe;
+#[cfg(feature = "profile")]
+pub(crate) mod stamp;

@@ -3,7 +3,7 @@
 use std::mem::ManuallyDrop;
 use std::ops::Deref;
 use std::ptr::null_mut;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use cudarc::driver::sys::{CUcontext, CUstreamCaptureMode};
 use cudarc::driver::{CudaContext, CudaEvent, CudaStream};
@@ -19,6 +19,17 @@ impl Context {
     pub(crate) fn new(context: &Arc<CudaContext>) -> Result<Self> {
         check_version()?;
         Ok(Self(Arc::new(Held::new(context.clone()))))
+    }
+
+    /// A context that [`new`](Self::new) has passed before, if it still lives.
+    pub(super) fn upgrade(context: &Weak<CudaContext>) -> Option<Self> {
+        context.upgrade().map(|context| Self(Arc::new(Held::new(context))))
+    }
+
+    /// Whether this and its clones are all that keeps the cudarc handle alive.
+    #[cfg(feature = "profile")]
+    pub(crate) fn is_abandoned(&self) -> bool {
+        Arc::strong_count(self.handle()) == 1
     }
 
     pub(crate) fn handle(&self) -> &Arc<CudaContext> {

@@ -1,0 +1,222 @@
+//! One stream's closed scopes, in the order that the device will reach them.
+
+use std::collections::VecDeque;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, MutexGuard};
+
+use cudarc::driver::CudaStream;
+
+use super::anchors::Anchor;
+use super::device::Device;
+use super::ledger::{Entry, Ledger, Miss};
+use super::tree::Account;
+use crate::error::Result;
+use crate::report::trace::{Interval, Slice, Track};
+use crate::sync::lock;
+use crate::timeline::Wait;
+use crate::timeline::cuda::event::Event;
+
+/// A stream is looked at after this many scopes, so that few polls find nothing.
+const EVERY: usize = 16;
+/// The most scopes collected under one hold of the lock.
+const BATCH: usize = 256;
+/// The most event pairs that a stream keeps for reuse.
+const POOL: usize = 1024;
+/// A scope longer than this, in nanoseconds, has its end placed from an anchor of its own: its
+/// `f32` duration is too coarse to keep its last child inside it.
+const LONG: i64 = 1_000_000_000;
+
+pub(super) struct Queue {
+    pub track: Arc<Track>,
+    /// For the graphs captured on this stream, which may be launched on any.
+    pub graph_track: Arc<Track>,
+    inner: Mutex<Inner>,
+    pub device: Arc<Device>,
+}
+
+#[derive(Default)]
+struct Inner {
+    pending: VecDeque<Pending>,
+    /// How many scopes have ever been closed here.
+    closed: usize,
+    pool: Vec<Arc<Pair>>,
+    /// A copy of the device's, so that threads do not meet at its lock.
+    anchor: Option<Arc<Anchor>>,
+}
+
+/// Shared only so that a report can wait for it without holding the lock.
+struct Pair {
+    begin: Event,
+    end: Event,
+}
+
+/// A place within the limit on pending scopes, given back on drop.
+pub(super) struct Slot(Arc<AtomicUsize>);
+
+pub(super) struct Begun {
+    pub start: i64,
+    pair: Arc<Pair>,
+    /// `None` if the trace was full.
+    anchor: Option<Arc<Anchor>>,
+    _slot: Slot,
+}
+
+struct Pending {
+    begun: Begun,
+    end_anchor: Option<Arc<Anchor>>,
+    host: Interval,
+    account: Account,
+}
+
+impl Slot {
+    pub(super) fn take(taken: &Arc<AtomicUsize>, limit: usize) -> Option<Self> {
+        let before = taken.fetch_add(1, Relaxed);
+        Some(Self(taken.clone())).filter(|_| before < limit)
+    }
+}
+
+impl Drop for Slot {
+    fn drop(&mut self) {
+        self.0.fetch_sub(1, Relaxed);
+    }
+}
+
+impl Queue {
+    pub(super) fn new(device: Arc<Device>, name: String) -> Self {
+        let (track, graph_track) = (Track::new(name.clone()), Track::new(name + " graphs"));
+        Self { track, graph_track, inner: Mutex::default(), device }
+    }
+
+    /// Records on a stream that is not capturing. A record blocks while the driver's queue is
+    /// full, so none is made under the lock.
+    pub(super) fn begin(&self, stream: &CudaStream, slot: Slot, ledger: &Ledger) -> Result<Begun> {
+        let mut start = ledger.now();
+        let (pooled, mut anchor) = {
+            let mut inner = lock(&self.inner);
+            (inner.pool.pop(), ledger.tracing().then(|| inner.anchor.clone()))
+        };
+        let event = || Event::new(self.device.context.clone());
+        let pair = match pooled {
+            Some(pair) => pair,
+            None => Arc::new(Pair { begin: event()?, end: event()? }),
+        };
+        if let Some(anchor) = &mut anchor
+            && anchor.as_ref().is_none_or(|anchor| anchor.expires <= start)
+        {
+            *anchor = Some(self.device.anchor(ledger)?);
+            lock(&self.inner).anchor.clone_from(anchor);
+            start = ledger.now();
+        }
+        pair.begin.record_uncaptured(stream)?;
+        Ok(Begun { start, pair, anchor: anchor.flatten(), _slot: slot })
+    }
+
+    pub(super) fn end(
+        &self,
+        stream: &CudaStream,
+        begun: Begun,
+        account: Account,
+        host: Interval,
+        ledger: &Ledger,
+    ) -> Result<(), Miss> {
+        begun.pair.end.record(stream)?;
+        let is_long = begun.anchor.is_some() && host.end - host.start > LONG;
+        let end_anchor = is_long.then(|| self.device.anchor(ledger)).transpose()?;
+        let mut inner = lock(&self.inner);
+        inner.pending.push_back(Pending { begun, end_anchor, host, account });
+        inner.closed += 1;
+        if inner.closed.is_multiple_of(EVERY) {
+            self.collect(inner, ledger);
+        }
+        Ok(())
+    }
+
+    pub(super) fn pending(&self) -> usize {
+        lock(&self.inner).pending.len()
+    }
+
+    /// Collects a batch, unless another thread is here.
+    pub(super) fn collect_in_passing(&self, ledger: &Ledger) {
+        if let Ok(inner) = self.inner.try_lock() {
+            self.collect(inner, ledger);
+        }
+    }
+
+    /// Marks the scopes closed so far, for [`catch_up`](Self::catch_up).
+    pub(super) fn closed(&self) -> usize {
+        lock(&self.inner).closed
+    }
+
+    /// Collects the first `closed` scopes: all of them if it may `wait`, else the finished ones.
+    pub(super) fn catch_up(&self, closed: usize, wait: bool, ledger: &Ledger) {
+        loop {
+            self.collect(lock(&self.inner), ledger);
+            let inner = lock(&self.inner);
+            let next =
+                inner.pending.front().filter(|_| inner.closed - inner.pending.len() < closed);
+            let Some(pair) = next.map(|next| next.begun.pair.clone()) else { return };
+            drop(inner);
+            // Unlike a poll, these reads are sure to notice a fault.
+            let reading = match wait {
+                true => pair.end.since(&pair.begin, Wait::Sleep).map(Some),
+                false => pair.end.try_since(&pair.begin),
+            };
+            match reading {
+                Ok(Some(_)) => {}
+                Ok(None) => return,
+                Err(error) => {
+                    let mut inner = lock(&self.inner);
+                    if inner
+                        .pending
+                        .front()
+                        .is_some_and(|next| Arc::ptr_eq(&next.begun.pair, &pair))
+                    {
+                        inner.pending.pop_front();
+                        ledger.miss(error);
+                    }
+                }
+            }
+        }
+    }
+
+    fn collect(&self, mut inner: MutexGuard<'_, Inner>, ledger: &Ledger) {
+        let (mut timed, mut entries) = (0, Vec::new());
+        for _ in 0..BATCH {
+            let Some(Pair { begin, end }) = inner.pending.front().map(|next| &*next.begun.pair)
+            else {
+                break;
+            };
+            let Some(reading) = end.poll(begin).transpose() else { break };
+            let Some(scope) = inner.pending.pop_front() else { break };
+            let nanos = match reading.and_then(|reading| reading.forward()) {
+                Ok(duration) => duration.as_nanos() as u64,
+                Err(error) => {
+                    ledger.miss(error);
+                    continue;
+                }
+            };
+            scope.account.record(nanos, (scope.host.end - scope.host.start) as u64);
+            timed += 1;
+            if let Some(anchor) = scope.begun.anchor.as_ref().filter(|_| ledger.tracing()) {
+                entries.push(self.entry(&scope, anchor, nanos, ledger));
+            }
+            if inner.pool.len() < POOL && Arc::strong_count(&scope.begun.pair) == 1 {
+                inner.pool.push(scope.begun.pair);
+            }
+        }
+        ledger.trace(timed, entries);
+    }
+
+    fn entry(&self, scope: &Pending, anchor: &Anchor, nanos: u64, ledger: &Ledger) -> Entry {
+        let (anchors, pair) = (&self.device.anchors, &scope.begun.pair);
+        let locate = |event, anchor| {
+            anchors.locate(event, anchor, ledger).map_err(|error| ledger.fault(error)).ok()?
+        };
+        let device = locate(&pair.begin, anchor).map(|start| {
+            let end = scope.end_anchor.as_deref().and_then(|anchor| locate(&pair.end, anchor));
+            Interval { track: self.track.clone(), start, end: end.unwrap_or(start + nanos as i64) }
+        });
+        let label = scope.account.node.label.clone();
+        (Slice { label, nanos, host: Some(scope.host.clone()), device }, Some(anchors.fit.clone()))
+    }
+}

@@ -1,0 +1,193 @@
+//! One profiled scope, from its beginning to its end.
+
+use std::fmt::{self, Write};
+use std::mem;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use cudarc::driver::CudaStream;
+
+use super::graphs::Stamped;
+use super::ledger::Miss;
+use super::nesting::{self, Family, Parent};
+use super::queue::{Begun, Queue};
+use super::tree::{Account, Node};
+use super::{Kind, Limit, State};
+use crate::error::{Error, Result};
+use crate::report::trace::{Interval, Slice, Track};
+use crate::timeline::Timeline;
+use crate::timeline::cuda::stream::refuse_capture;
+
+pub(crate) struct Span {
+    frame: Option<u64>,
+    timed: Option<(Arc<Node>, Timing)>,
+    timeline: Timeline,
+    state: Arc<State>,
+}
+
+enum Timing {
+    Host { start: i64 },
+    Events(Arc<Queue>, Begun),
+    Stamps(Arc<Queue>, Stamped),
+}
+
+impl Span {
+    pub(crate) fn begin(state: Arc<State>, timeline: Timeline, label: &dyn fmt::Display) -> Self {
+        let mut span = Self { frame: None, timed: None, timeline, state };
+        if let Err(miss) = span.open(label) {
+            span.state.ledger.miss(miss);
+        }
+        span
+    }
+
+    fn open(&mut self, label: &dyn fmt::Display) -> Result<(), Miss> {
+        let (state, stream) = (&self.state, self.timeline.stream());
+        let kind = match stream.map(|stream| refuse_capture(stream)) {
+            None => Kind::Host,
+            Some(Err(Error::Capturing)) => Kind::Graph,
+            Some(other) => other.map(|()| Kind::Device)?,
+        };
+        let family = Family::new(state, kind);
+        let mut push =
+            |parent, track| self.frame = nesting::with(|t| t.push(family, parent, track));
+
+        let parent = match nesting::with(|thread| thread.parent(family)).flatten() {
+            None => None,
+            Some(Parent::NotSampled) => return Ok(()),
+            Some(Parent::Unlabelled) => return Err(Limit::Labels.into()),
+            Some(Parent::Node(node)) if node.depth < state.limit(Limit::Depth) => Some(node),
+            Some(Parent::Node(_)) => return Err(Limit::Depth.into()),
+        };
+        let Some(node) = find_node(state, parent.as_deref(), kind, label) else {
+            push(Parent::Unlabelled, None);
+            return Err(Limit::Labels.into());
+        };
+        // A graph is captured once, so its sampling is of replays.
+        let one_in = u64::from(state.ledger.settings.one_in);
+        let samples = one_in > 1 && parent.is_none() && kind != Kind::Graph;
+        if samples && node.entered.fetch_add(1, Relaxed) % one_in != 0 {
+            push(Parent::NotSampled, None);
+            return Ok(());
+        }
+
+        let timing = Timing::begin(state, stream, kind);
+        push(Parent::Node(node.clone()), timing.as_ref().ok().map(Timing::track));
+        self.timed = Some((node, timing?));
+        Ok(())
+    }
+}
+
+impl Drop for Span {
+    fn drop(&mut self) {
+        let covering = self.frame.and_then(|frame| nesting::with(|thread| thread.remove(frame))?);
+        let Some((node, timing)) = self.timed.take() else { return };
+        let [covered, covers] = covering.unwrap_or_default();
+        let now = self.state.ledger.now();
+        let account = Account { node, covered, covers };
+        if let Err(miss) = timing.end(&self.state, self.timeline.stream(), account, now) {
+            self.state.ledger.miss(miss);
+        }
+        self.state.collect_in_passing(now);
+    }
+}
+
+impl Timing {
+    fn begin(state: &State, stream: Option<&Arc<CudaStream>>, kind: Kind) -> Result<Self, Miss> {
+        let Some(stream) = stream else { return Ok(Self::Host { start: state.ledger.now() }) };
+        let queue = state.queue(stream)?;
+        if kind == Kind::Graph {
+            let stamped = queue.device.graphs(&state.ledger)?.begin(stream, &state.ledger)?;
+            return Ok(Self::Stamps(queue, stamped));
+        }
+        let begun = queue.begin(stream, state.reserve()?, &state.ledger)?;
+        Ok(Self::Events(queue, begun))
+    }
+
+    fn track(&self) -> u64 {
+        match self {
+            Self::Host { .. } => 0,
+            Self::Events(queue, _) | Self::Stamps(queue, _) => queue.track.id,
+        }
+    }
+
+    fn end(
+        self,
+        state: &State,
+        stream: Option<&Arc<CudaStream>>,
+        account: Account,
+        end: i64,
+    ) -> Result<(), Miss> {
+        let ledger = &state.ledger;
+        let on_host = |start| {
+            let track = nesting::with(|thread| thread.track.clone());
+            Interval {
+                track: track.unwrap_or_else(|| Track::new("exiting thread".into())),
+                start,
+                end,
+            }
+        };
+        match (self, stream) {
+            (Self::Host { start }, _) => {
+                let nanos = (end - start) as u64;
+                account.record(nanos, nanos);
+                let slice = || Slice {
+                    label: account.node.label.clone(),
+                    nanos,
+                    host: Some(on_host(start)),
+                    device: None,
+                };
+                ledger.trace(1, ledger.tracing().then(|| (slice(), None)));
+                Ok(())
+            }
+            (Self::Events(queue, begun), Some(stream)) => {
+                let host = on_host(begun.start);
+                queue.end(stream, begun, account, host, ledger)
+            }
+            (Self::Stamps(queue, stamped), Some(stream)) => {
+                queue.device.graphs(ledger)?.end(stream, stamped, account, &queue.graph_track)
+            }
+            (_, None) => Err(Error::DifferentClocks.into()),
+        }
+    }
+}
+
+/// `None` if there is no room for another label.
+fn find_node(
+    state: &State,
+    parent: Option<&Node>,
+    kind: Kind,
+    label: &dyn fmt::Display,
+) -> Option<Arc<Node>> {
+    // The buffer is taken out, because a label's `Display` may open a scope of its own.
+    let text = nesting::with(|thread| mem::take(&mut thread.buffer)).unwrap_or_default();
+    let mut bounded = Bounded { text, limit: state.limit(Limit::LabelLength), cut: false };
+    bounded.text.clear();
+    // What a failing `Display` wrote will do.
+    let _ = write!(bounded, "{label}");
+    if bounded.cut {
+        state.ledger.miss(Limit::LabelLength);
+    }
+    let node = state.tree.node(parent, kind, &bounded.text, state.limit(Limit::Labels));
+    nesting::with(|thread| thread.buffer = bounded.text);
+    node
+}
+
+/// Text that ends in an ellipsis where it would pass `limit` bytes.
+struct Bounded {
+    text: String,
+    limit: usize,
+    cut: bool,
+}
+
+impl Write for Bounded {
+    fn write_str(&mut self, more: &str) -> fmt::Result {
+        if !self.cut {
+            let room = self.limit - self.text.len();
+            let fits = (0..=room.min(more.len())).rfind(|end| more.is_char_boundary(*end));
+            self.text += &more[..fits.unwrap_or(0)];
+            self.cut = more.len() > room;
+            self.text.extend(self.cut.then_some('…'));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,191 @@
+//! A profiler's streams and contexts, and collecting from all of them.
+
+use std::collections::HashMap;
+use std::sync::atomic::{AtomicI64, AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, RwLock};
+
+use cudarc::driver::{CudaContext, CudaStream};
+
+use super::device::Device;
+use super::ledger::{Ledger, Miss};
+use super::queue::{Queue, Slot};
+use super::settings::Settings;
+use super::tree::Tree;
+use super::{Limit, Report, Row};
+use crate::error::Result;
+use crate::sync::{read, write};
+use crate::timeline::cuda::stream::is_per_thread;
+use crate::timeline::host::thread_number;
+
+/// How often, in nanoseconds, a closing scope also collects from other streams and from graphs.
+const SWEEP: i64 = 2_000_000;
+
+pub(crate) struct State {
+    pub(super) ledger: Ledger,
+    pub(super) tree: Tree,
+    pending: Arc<AtomicUsize>,
+    next_sweep: AtomicI64,
+    registry: RwLock<Registry>,
+}
+
+#[derive(PartialEq)]
+pub(super) enum Read {
+    Finished,
+    Wait,
+    WaitAndReset,
+}
+
+#[derive(Default)]
+struct Registry {
+    /// By the addresses of the cudarc context and of the stream, and for the per-thread stream by
+    /// thread.
+    queues: HashMap<(usize, usize, Option<u64>), Arc<Queue>>,
+    devices: Vec<Arc<Device>>,
+    streams_seen: usize,
+}
+
+impl State {
+    pub(super) fn new(settings: Settings) -> Self {
+        Self {
+            ledger: Ledger::new(settings),
+            tree: Tree::default(),
+            pending: Arc::default(),
+            next_sweep: AtomicI64::new(0),
+            registry: RwLock::default(),
+        }
+    }
+
+    pub(super) fn limit(&self, limit: Limit) -> usize {
+        self.ledger.settings.limit(limit)
+    }
+
+    pub(super) fn queue(&self, stream: &CudaStream) -> Result<Arc<Queue>, Miss> {
+        let context = stream.context();
+        let thread = is_per_thread(stream).then(thread_number);
+        let key = (Arc::as_ptr(context).addr(), stream.cu_stream().addr(), thread);
+        if let Some(queue) = read(&self.registry).queues.get(&key) {
+            return Ok(queue.clone());
+        }
+        let limit = self.limit(Limit::Streams);
+        if read(&self.registry).queues.len() >= limit {
+            self.sweep();
+            drop(self.remove_idle_queues(|_| true));
+        }
+        let device = self.device(context, limit)?.ok_or(Limit::Streams)?;
+        let Registry { queues, streams_seen, .. } = &mut *write(&self.registry);
+        if queues.len() >= limit && !queues.contains_key(&key) {
+            return Err(Limit::Streams.into());
+        }
+        let queue = queues.entry(key).or_insert_with(|| {
+            *streams_seen += 1;
+            Arc::new(Queue::new(device, format!("GPU {} stream {streams_seen}", context.ordinal())))
+        });
+        Ok(queue.clone())
+    }
+
+    /// `None` if it would be one more than `limit`.
+    fn device(&self, context: &Arc<CudaContext>, limit: usize) -> Result<Option<Arc<Device>>> {
+        let find = |devices: &[Arc<Device>]| {
+            devices.iter().find(|device| Arc::ptr_eq(device.context.handle(), context)).cloned()
+        };
+        if let Some(device) = find(&read(&self.registry).devices) {
+            return Ok(Some(device));
+        }
+        let new = Arc::new(Device::new(context)?);
+        let devices = &mut write(&self.registry).devices;
+        if find(devices).is_none() && devices.len() < limit {
+            devices.push(new.clone());
+        }
+        Ok(find(devices))
+    }
+
+    /// Gives them back, so that they are dropped outside the lock.
+    fn remove_idle_queues(&self, only: impl Fn(&Device) -> bool) -> Vec<Arc<Queue>> {
+        let idle = |queue: &Arc<Queue>| Arc::strong_count(queue) == 1 && queue.pending() == 0;
+        let queues = &mut write(&self.registry).queues;
+        queues.extract_if(|_, queue| only(&queue.device) && idle(queue)).map(|(_, q)| q).collect()
+    }
+
+    pub(super) fn prepare(&self, stream: &CudaStream) -> Result<()> {
+        let device = self.device(stream.context(), usize::MAX)?;
+        device.map_or(Ok(()), |device| device.graphs(&self.ledger).map(drop))
+    }
+
+    pub(super) fn has_stamps(&self) -> bool {
+        read(&self.registry).devices.iter().any(|device| device.loaded_graphs().is_some())
+    }
+
+    /// Room for one more pending scope.
+    pub(super) fn reserve(&self) -> Result<Slot, Limit> {
+        let take = || Slot::take(&self.pending, self.limit(Limit::Pending));
+        let after_a_sweep = || {
+            self.sweep();
+            take()
+        };
+        take().or_else(after_a_sweep).ok_or(Limit::Pending)
+    }
+
+    pub(super) fn collect_in_passing(&self, now: i64) {
+        let claim = |due| (due <= now).then_some(now + SWEEP);
+        if self.next_sweep.fetch_update(Relaxed, Relaxed, claim).is_ok() {
+            self.sweep();
+        }
+    }
+
+    fn sweep(&self) {
+        let (queues, devices) = self.everything();
+        queues.iter().for_each(|queue| queue.collect_in_passing(&self.ledger));
+        for graphs in devices.iter().filter_map(|device| device.loaded_graphs()) {
+            graphs.collect_in_passing(&self.ledger);
+        }
+    }
+
+    fn everything(&self) -> (Vec<Arc<Queue>>, Vec<Arc<Device>>) {
+        let registry = read(&self.registry);
+        (registry.queues.values().cloned().collect(), registry.devices.clone())
+    }
+
+    /// Collects from every stream and ring, and gives the number of scopes still pending.
+    fn catch_up(&self, wait: bool) -> usize {
+        let (queues, devices) = self.everything();
+        let closed: Vec<usize> = queues.iter().map(|queue| queue.closed()).collect();
+        for (queue, closed) in queues.iter().zip(closed) {
+            queue.catch_up(closed, wait, &self.ledger);
+        }
+        for device in devices {
+            if let Some(graphs) = device.loaded_graphs() {
+                if wait {
+                    graphs.wait(&self.ledger);
+                }
+                graphs.catch_up(&self.ledger);
+            }
+            if let Err(error) = device.anchors.close(&device.context, &self.ledger) {
+                self.ledger.fault(error);
+            }
+        }
+        queues.iter().map(|queue| queue.pending()).sum()
+    }
+
+    /// Lets go of the contexts that the application has dropped. Releasing one waits.
+    fn release_abandoned(&self) {
+        let abandoned = |device: &Device| device.context.is_abandoned();
+        drop(self.remove_idle_queues(abandoned));
+        let unused = |device: &mut Arc<Device>| Arc::strong_count(device) == 1 && abandoned(device);
+        let removed: Vec<_> = write(&self.registry).devices.extract_if(.., unused).collect();
+        for graphs in removed.iter().filter_map(|device| device.loaded_graphs()) {
+            graphs.catch_up(&self.ledger);
+        }
+    }
+
+    pub(super) fn report(&self, read: Read) -> Report {
+        let (wait, reset) = (read != Read::Finished, read == Read::WaitAndReset);
+        let pending = self.catch_up(wait);
+        if wait {
+            self.release_abandoned();
+        }
+        let (slices, left_out, fault) = self.ledger.read(reset);
+        let mut rows = self.tree.read(reset);
+        Row::share_out(&mut rows);
+        Report { rows, slices, left_out, fault, pending, one_in: self.ledger.settings.one_in }
+    }
+}

@@ -1,0 +1,106 @@
+//! What a profiler did not keep, and why.
+
+use std::fmt;
+
+/// A bound on something that could grow. Past one, the profiler neither waits nor grows: it counts
+/// what it [left out](super::profile::Report::left_out).
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[non_exhaustive]
+pub enum Limit {
+    /// Scopes on streams that are open or not yet collected. Default 65,536.
+    Pending,
+    /// Rows in the report. Default 4,096. A scope with no row takes its children with it.
+    Labels,
+    /// Bytes in a label. Default 256. A longer label is cut, ends in `…`, and is still timed.
+    LabelLength,
+    /// Levels of nesting. Default 64, from 1 to 512.
+    Depth,
+    /// Streams with scopes pending at once, and contexts. Default 1,024, at least 1.
+    Streams,
+    /// Scopes in a context's living graphs. Default 65,536, at most 2²⁴.
+    GraphScopes,
+    /// Graph samples that a context holds between collections, at 32 bytes of pinned memory each.
+    /// Default 262,144, from 1 to 2²⁶, rounded up to a power of two. The oldest are lost.
+    RingSlots,
+    /// Scopes in the trace, which keeps the first ones since the last reset. Default 200,000.
+    /// Later ones are still in the statistics.
+    TraceEvents,
+}
+
+impl Limit {
+    /// In the order of declaration.
+    pub(crate) const ALL: [Self; 8] = [
+        Self::Pending,
+        Self::Labels,
+        Self::LabelLength,
+        Self::Depth,
+        Self::Streams,
+        Self::GraphScopes,
+        Self::RingSlots,
+        Self::TraceEvents,
+    ];
+}
+
+/// Why something was [left out](LeftOut).
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[non_exhaustive]
+pub enum Reason {
+    /// A limit was reached.
+    Over(Limit),
+    /// The scope's two ends were not in one valid graph capture, nor both outside any.
+    SplitByCapture,
+    /// Two copies of one captured graph were inside the scope at once.
+    Overlapped,
+    /// The device or the driver failed.
+    Failed,
+    /// The scope is in the statistics, but could not be placed on the trace's clock.
+    Unplaced,
+}
+
+/// How much was left out for one reason. It prints as a sentence.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct LeftOut {
+    pub(crate) reason: Reason,
+    pub(crate) count: u64,
+    pub(crate) limit: Option<usize>,
+}
+
+impl LeftOut {
+    /// Why.
+    pub fn reason(&self) -> Reason {
+        self.reason
+    }
+
+    /// How many scopes or replays.
+    pub fn count(&self) -> u64 {
+        self.count
+    }
+
+    /// The limit's value, if the reason is one.
+    pub fn limit(&self) -> Option<usize> {
+        self.limit
+    }
+}
+
+impl fmt::Display for LeftOut {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let what = match self.reason {
+            Reason::Over(Limit::LabelLength) => "labels cut",
+            Reason::Over(Limit::TraceEvents) | Reason::Unplaced => "left out of the trace",
+            _ => "left out",
+        };
+        write!(f, "{what}: {} (", self.count)?;
+        match self.reason {
+            Reason::Over(limit) => {
+                write!(f, "Limit::{limit:?} is {}", self.limit.unwrap_or_default())
+            }
+            Reason::SplitByCapture => {
+                f.write_str("only one end in a graph capture, or a broken capture")
+            }
+            Reason::Overlapped => f.write_str("two copies of a graph ran at once"),
+            Reason::Failed => f.write_str("the device or the driver failed"),
+            Reason::Unplaced => f.write_str("the device had not yet reached their clock anchor"),
+        }?;
+        f.write_str(")")
+    }
+}

@@ -1,0 +1,141 @@
+//! The crate's own kernels, and pinned memory to talk to them through.
+//!
+//! Loading, unloading and freeing all wait for every stream of the context. Neither a module nor
+//! an allocation keeps its context alive, because a graph may need them for longer than the crate
+//! has any claim on it. One that outlives the context has been freed with it.
+
+use std::ffi::{CStr, c_void};
+use std::ptr::null_mut;
+use std::sync::atomic::AtomicU64;
+use std::sync::{Arc, Weak};
+
+use cudarc::driver::CudaContext;
+use cudarc::driver::sys::{self, CUfunction, CUmodule, CUstream};
+
+use super::context::Context;
+use super::driver::call;
+use crate::error::Result;
+
+pub(super) struct Module {
+    raw: CUmodule,
+    context: Weak<CudaContext>,
+}
+
+/// A one-thread kernel with `N` parameters, all `u64`.
+pub(super) struct Kernel<const N: usize>(CUfunction);
+
+/// Zeroed host memory that kernels can read and write.
+pub(super) struct Pinned {
+    host: *mut c_void,
+    words: usize,
+    pub device_address: u64,
+    context: Weak<CudaContext>,
+}
+
+// SAFETY: the driver lets any thread use a module.
+unsafe impl Send for Module {}
+// SAFETY: as above.
+unsafe impl Sync for Module {}
+// SAFETY: the driver lets any thread launch a function.
+unsafe impl<const N: usize> Send for Kernel<N> {}
+// SAFETY: as above.
+unsafe impl<const N: usize> Sync for Kernel<N> {}
+// SAFETY: the memory belongs to no thread.
+unsafe impl Send for Pinned {}
+// SAFETY: it is only handed out as atomics.
+unsafe impl Sync for Pinned {}
+
+impl Module {
+    pub(super) fn load(context: &Context, ptx: &str) -> Result<Self> {
+        let text = format!("{ptx}\0");
+        let mut module = Self { raw: null_mut(), context: Arc::downgrade(context.handle()) };
+        // SAFETY: the text ends in a NUL.
+        context.relaxed(|| unsafe {
+            call!(cuModuleLoadData(&mut module.raw, text.as_ptr().cast()))
+        })?;
+        Ok(module)
+    }
+
+    pub(super) fn kernel<const N: usize>(
+        &self,
+        context: &Context,
+        name: &CStr,
+    ) -> Result<Kernel<N>> {
+        let mut raw = null_mut();
+        // SAFETY: the module is loaded while its context lives.
+        context
+            .relaxed(|| unsafe { call!(cuModuleGetFunction(&mut raw, self.raw, name.as_ptr())) })?;
+        Ok(Kernel(raw))
+    }
+
+    #[cfg(feature = "profile")]
+    pub(super) fn has_context(&self) -> bool {
+        self.context.strong_count() > 0
+    }
+}
+
+impl<const N: usize> Kernel<N> {
+    /// # Safety
+    /// The stream is alive, and the module and whatever the arguments point to stay so until the
+    /// kernel has run.
+    pub(super) unsafe fn launch(
+        &self,
+        context: &Context,
+        stream: CUstream,
+        mut arguments: [u64; N],
+    ) -> Result<()> {
+        let mut pointers =
+            arguments.each_mut().map(|word| std::ptr::from_mut(word).cast::<c_void>());
+        let pointers = if N == 0 { null_mut() } else { pointers.as_mut_ptr() };
+        // SAFETY: the caller's promise; the driver copies the arguments before it returns.
+        context.relaxed(|| unsafe {
+            call!(cuLaunchKernel(self.0, 1, 1, 1, 1, 1, 1, 0, stream, pointers, null_mut()))
+        })
+    }
+}
+
+impl Pinned {
+    pub(super) fn new(context: &Context, words: usize) -> Result<Self> {
+        let weak = Arc::downgrade(context.handle());
+        let mut new = Self { host: null_mut(), words, device_address: 0, context: weak };
+        // SAFETY: the pointers are to a local, and only the new allocation is written.
+        context.relaxed(|| unsafe {
+            call!(cuMemHostAlloc(&mut new.host, words * 8, sys::CU_MEMHOSTALLOC_DEVICEMAP))?;
+            new.host.write_bytes(0, words * 8);
+            call!(cuMemHostGetDevicePointer_v2(&mut new.device_address, new.host, 0))
+        })?;
+        Ok(new)
+    }
+
+    /// Borrows the context too, since the memory goes with it.
+    pub(super) fn words<'a>(&'a self, context: &'a Context) -> &'a [AtomicU64] {
+        debug_assert_eq!(self.context.as_ptr(), Arc::as_ptr(context.handle()));
+        // SAFETY: the allocation is aligned, zeroed, this long, and alive while its context is.
+        unsafe { std::slice::from_raw_parts(self.host.cast(), self.words) }
+    }
+}
+
+impl Drop for Module {
+    fn drop(&mut self) {
+        if !self.raw.is_null() {
+            // SAFETY: the module is ours, and the driver first lets its kernels finish.
+            release(&self.context, || unsafe { call!(cuModuleUnload(self.raw)) });
+        }
+    }
+}
+
+impl Drop for Pinned {
+    fn drop(&mut self) {
+        if !self.host.is_null() {
+            // SAFETY: the memory is ours, and the driver first lets queued kernels finish.
+            release(&self.context, || unsafe { call!(cuMemFreeHost(self.host)) });
+        }
+    }
+}
+
+/// This fails only in a lost context, which tells the application so at its next call.
+fn release(context: &Weak<CudaContext>, call: impl FnOnce() -> Result<()>) {
+    if let Some(context) = Context::upgrade(context) {
+        let _ = context.relaxed(call);
+    }
+}
