@@ -50,11 +50,17 @@ pub enum Error {
         /// The driver's CUDA version as `cuDriverGetVersion` gives it: 12040 is 12.4.
         driver: u32,
     },
-    /// A benchmark or a profiler was given a setting that it cannot work with.
+    /// A setting cannot be worked with.
     #[non_exhaustive]
     InvalidSetting {
         /// The rule that the setting breaks.
         rule: &'static str,
+    },
+    /// The timeline's back end cannot do this.
+    #[non_exhaustive]
+    Unsupported {
+        /// What cannot be done, and what to do instead.
+        what: &'static str,
     },
     /// A driver call failed.
     #[non_exhaustive]
@@ -117,6 +123,7 @@ impl fmt::Display for Error {
                 }
             }
             Self::InvalidSetting { rule } => write!(f, "invalid setting: {rule}"),
+            Self::Unsupported { what } => write!(f, "unsupported: {what}"),
             Self::Driver { call, source } => {
                 write!(f, "{call} failed with {:?}: {}", source.0, advice(source.0))
             }

@@ -1,7 +1,12 @@
 #![doc = include_str!("../README.md")]
 #![deny(unsafe_code)]
 
+pub mod bench;
+pub mod check;
+#[cfg(feature = "profile")]
+mod env;
 mod error;
+pub mod kernel_clock;
 #[cfg(feature = "profile")]
 pub mod profile;
 mod report;
@@ -11,9 +16,13 @@ mod tag;
 #[allow(unsafe_code)]
 mod timeline;
 mod timer;
+#[cfg(feature = "tracing")]
+pub mod tracing;
 
 pub use cudarc;
 
+#[cfg(feature = "profile")]
+pub use env::*;
 pub use error::{Error, Result};
 pub use report::duration::display;
 pub use scope::Scope;

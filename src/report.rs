@@ -1,13 +1,13 @@
 //! Plain data in, text out. Nothing here touches a device.
 
 pub(crate) mod duration;
+pub(crate) mod summary;
+pub(crate) mod table;
 pub(crate) mod text;
 
 #[cfg(feature = "profile")]
 pub(crate) mod left_out;
 #[cfg(feature = "profile")]
 pub(crate) mod profile;
-#[cfg(feature = "profile")]
-mod table;
 #[cfg(feature = "profile")]
 pub(crate) mod trace;

@@ -4,6 +4,10 @@
 
 #[path = "../common/mod.rs"]
 mod common;
+#[cfg(feature = "tracing")]
+mod layer;
+#[cfg(feature = "profile")]
+mod profiler;
 mod timer;
 
 use std::time::Instant;
@@ -12,7 +16,12 @@ use common::{AnyResult, Gpu, median};
 
 type Section = (&'static str, fn(&Gpu) -> AnyResult);
 
-const SECTIONS: &[Section] = &[("timer", timer::costs), ("readings", timer::readings)];
+const SECTIONS: &[Section] = &[
+    ("timer", timer::costs),
+    ("readings", timer::readings),
+    #[cfg(feature = "tracing")]
+    ("layer", layer::cost),
+];
 
 fn main() -> AnyResult {
     let wanted: Vec<String> = std::env::args().skip(1).collect();

@@ -8,7 +8,7 @@ use std::time::Duration;
 use hdrhistogram::Histogram;
 
 use super::{Kind, Row};
-use crate::report::profile::Spread;
+use crate::report::summary::Summary;
 use crate::sync::{lock, read, write};
 
 #[derive(Default)]
@@ -127,21 +127,21 @@ impl Stats {
     }
 
     fn fill(&self, row: &mut Row) {
-        let percentile = |quantile| {
-            let bucket = self.histogram.value_at_quantile(quantile);
-            Duration::from_nanos(self.histogram.median_equivalent(bucket).clamp(self.min, self.max))
+        let quantile = |fraction| match fraction {
+            0.0 => self.min,
+            1.0 => self.max,
+            _ => {
+                let bucket = self.histogram.value_at_quantile(fraction);
+                self.histogram.median_equivalent(bucket).clamp(self.min, self.max)
+            }
         };
         let sum = |nanos: u128| {
             Duration::new((nanos / 1_000_000_000) as u64, (nanos % 1_000_000_000) as u32)
         };
         row.calls = self.histogram.len();
         [row.total, row.self_time, row.host_time] = [self.total, self.own, self.host].map(sum);
-        row.spread = Some(Spread {
-            min: Duration::from_nanos(self.min),
-            median: percentile(0.5),
-            p99: percentile(0.99),
-            max: Duration::from_nanos(self.max),
-        });
+        let mean = self.total as f64 / row.calls as f64;
+        row.summary = Some(Summary::new(mean, |fraction| quantile(fraction) as f64));
     }
 }
 

@@ -4,9 +4,15 @@ use std::sync::Arc;
 use std::time::Duration;
 use std::{fmt, io};
 
+use super::duration::display;
 use super::left_out::LeftOut;
+use super::summary::{Summary, from_nanos};
+use super::table::Table;
 use super::trace::{self, Slice};
 use crate::error::Error;
+
+const HEADINGS: [&str; 10] =
+    ["scope", "calls", "total", "self", "share", "host", "min", "median", "p99", "max"];
 
 /// A profiler's statistics and trace at one moment. No method waits or touches a device.
 ///
@@ -66,11 +72,11 @@ impl Report {
     /// # Errors
     /// Those of the writer.
     pub fn write_chrome_trace(&self, out: impl io::Write) -> io::Result<()> {
-        trace::write(self, out)
+        trace::write(&self.slices, &self.notes(), out)
     }
 
     /// A sentence for each thing that the rows and the slices lack.
-    pub(super) fn notes(&self) -> Vec<String> {
+    fn notes(&self) -> Vec<String> {
         let mut notes = Vec::new();
         if self.one_in > 1 {
             let n = self.one_in;
@@ -84,6 +90,19 @@ impl Report {
         notes.extend(self.left_out.iter().map(LeftOut::to_string));
         notes.extend(self.fault.iter().map(|fault| format!("fault: {fault}")));
         notes
+    }
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.rows.is_empty() {
+            f.write_str("no scope was timed")?;
+        } else {
+            let mut table = Table::new(HEADINGS);
+            self.rows.iter().for_each(|row| row.tabulate(&mut table, "", ""));
+            write!(f, "{table}")?;
+        }
+        self.notes().iter().try_for_each(|note| write!(f, "\n{note}"))
     }
 }
 
@@ -104,16 +123,9 @@ pub struct Row {
     pub(crate) total: Duration,
     pub(crate) self_time: Duration,
     pub(crate) host_time: Duration,
-    pub(crate) spread: Option<Spread>,
+    /// In nanoseconds.
+    pub(crate) summary: Option<Summary>,
     pub(crate) children: Vec<Row>,
-}
-
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Spread {
-    pub min: Duration,
-    pub median: Duration,
-    pub p99: Duration,
-    pub max: Duration,
 }
 
 /// What timed a [`Row`]. One label has a row for each kind that it was used with.
@@ -131,8 +143,8 @@ pub enum Kind {
 impl Row {
     pub(crate) fn new(label: Arc<str>, kind: Kind) -> Self {
         let [total, self_time, host_time] = [Duration::ZERO; 3];
-        let (share, calls, spread, children) = (0.0, 0, None, Vec::new());
-        Self { label, kind, share, calls, total, self_time, host_time, spread, children }
+        let (share, calls, summary, children) = (0.0, 0, None, Vec::new());
+        Self { label, kind, share, calls, total, self_time, host_time, summary, children }
     }
 
     /// Gives every row under these outermost ones its share.
@@ -191,26 +203,54 @@ impl Row {
 
     /// The shortest call, if there was any.
     pub fn min(&self) -> Option<Duration> {
-        self.spread.map(|spread| spread.min)
+        self.summary.map(|summary| from_nanos(summary.min))
     }
 
     /// The median call, within 0.4%.
     pub fn median(&self) -> Option<Duration> {
-        self.spread.map(|spread| spread.median)
+        self.summary.map(|summary| from_nanos(summary.median))
     }
 
     /// The 99th percentile, within 0.4%.
     pub fn p99(&self) -> Option<Duration> {
-        self.spread.map(|spread| spread.p99)
+        self.summary.map(|summary| from_nanos(summary.p99))
     }
 
     /// The longest call.
     pub fn max(&self) -> Option<Duration> {
-        self.spread.map(|spread| spread.max)
+        self.summary.map(|summary| from_nanos(summary.max))
     }
 
     /// The scopes opened directly inside this one, in the order first seen.
     pub fn children(&self) -> &[Row] {
         &self.children
+    }
+
+    /// `branch` stands before this row's label, and `trunk` before its children's branches.
+    fn tabulate(&self, table: &mut Table<{ HEADINGS.len() }>, branch: &str, trunk: &str) {
+        let clock = match self.kind {
+            Kind::Device => "",
+            Kind::Graph => " (graph)",
+            Kind::Host => " (host)",
+        };
+        let cell = |text: Option<String>| text.filter(|_| self.calls > 0).unwrap_or("-".into());
+        let time = |time: Option<Duration>| cell(time.map(|time| display(time).to_string()));
+        table.push([
+            format!("{branch}{}{clock}", self.label),
+            self.calls.to_string(),
+            time(Some(self.total)),
+            time(Some(self.self_time)),
+            cell(Some(format!("{:.1}%", self.share * 100.0))),
+            time(self.host_time()),
+            time(self.min()),
+            time(self.median()),
+            time(self.p99()),
+            time(self.max()),
+        ]);
+        for (index, child) in self.children.iter().enumerate() {
+            let is_last = index + 1 == self.children.len();
+            let [branch, more] = if is_last { ["└─ ", "   "] } else { ["├─ ", "│  "] };
+            child.tabulate(table, &format!("{trunk}{branch}"), &format!("{trunk}{more}"));
+        }
     }
 }

@@ -1,70 +1,47 @@
-//! A profile as an aligned table.
+//! The aligned table that every report prints.
 
 use std::fmt;
-use std::time::Duration;
 
-use unicode_width::UnicodeWidthStr;
-
-use super::duration::display;
-use super::profile::{Kind, Report, Row};
 use super::text::OneLine;
 
-const HEADINGS: [&str; 10] =
-    ["scope", "calls", "total", "self", "share", "host", "min", "median", "p99", "max"];
+/// The first column is of labels, set left. The others are of figures, set right.
+pub(crate) struct Table<const COLUMNS: usize>(Vec<[String; COLUMNS]>);
 
-type Line = [String; HEADINGS.len()];
+impl<const COLUMNS: usize> Table<COLUMNS> {
+    pub(crate) fn new(headings: [&str; COLUMNS]) -> Self {
+        Self(vec![headings.map(String::from)])
+    }
 
-impl fmt::Display for Report {
+    /// Escapes the cells, so that a user's label stays on its line.
+    pub(crate) fn push(&mut self, cells: [String; COLUMNS]) {
+        self.0.push(cells.map(|cell| OneLine(&cell).to_string()));
+    }
+}
+
+/// With no newline at the end.
+impl<const COLUMNS: usize> fmt::Display for Table<COLUMNS> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if self.rows.is_empty() {
-            f.write_str("no scope was timed")?;
-        } else {
-            let mut lines = vec![HEADINGS.map(String::from)];
-            self.rows.iter().for_each(|row| add_lines(&mut lines, row, "", ""));
-            write_aligned(f, &lines)?;
+        let widths: [usize; COLUMNS] = std::array::from_fn(|column| {
+            self.0.iter().map(|line| width(&line[column])).max().unwrap_or(0)
+        });
+        for (index, line) in self.0.iter().enumerate() {
+            for (column, cell) in line.iter().enumerate() {
+                let room = " ".repeat(widths[column] - width(cell));
+                match (index, column) {
+                    (0, 0) => write!(f, "{cell}{room}"),
+                    (_, 0) => write!(f, "\n{cell}{room}"),
+                    _ => write!(f, "  {room}{cell}"),
+                }?;
+            }
         }
-        self.notes().iter().try_for_each(|note| write!(f, "\n{note}"))
+        Ok(())
     }
 }
 
-/// `branch` stands before this row's label, and `trunk` before its children's branches.
-fn add_lines(lines: &mut Vec<Line>, row: &Row, branch: &str, trunk: &str) {
-    let clock = match row.kind() {
-        Kind::Device => "",
-        Kind::Graph => " (graph)",
-        Kind::Host => " (host)",
-    };
-    let cell = |text: Option<String>| text.filter(|_| row.calls > 0).unwrap_or_else(|| "-".into());
-    let time = |time: Option<Duration>| cell(time.map(|time| display(time).to_string()));
-    lines.push([
-        format!("{branch}{}{clock}", OneLine(row.label())),
-        row.calls.to_string(),
-        time(Some(row.total)),
-        time(Some(row.self_time)),
-        cell(Some(format!("{:.1}%", row.share() * 100.0))),
-        time(row.host_time()),
-        time(row.min()),
-        time(row.median()),
-        time(row.p99()),
-        time(row.max()),
-    ]);
-    for (index, child) in row.children.iter().enumerate() {
-        let [branch, more] =
-            if index + 1 < row.children.len() { ["├─ ", "│  "] } else { ["└─ ", "   "] };
-        add_lines(lines, child, &format!("{trunk}{branch}"), &format!("{trunk}{more}"));
-    }
-}
-
-fn write_aligned(f: &mut fmt::Formatter<'_>, lines: &[Line]) -> fmt::Result {
-    let widths: [usize; HEADINGS.len()] = std::array::from_fn(|column| {
-        lines.iter().map(|line| line[column].width()).max().unwrap_or(0)
-    });
-    for (index, [label, figures @ ..]) in lines.iter().enumerate() {
-        let newline = if index == 0 { "" } else { "\n" };
-        write!(f, "{newline}{label}{}", " ".repeat(widths[0] - label.width()))?;
-        for (figure, width) in figures.iter().zip(&widths[1..]) {
-            write!(f, "  {figure:>width$}")?;
-        }
-    }
-    Ok(())
+/// Wide characters take a library to measure, which the default features do without.
+fn width(text: &str) -> usize {
+    #[cfg(feature = "profile")]
+    return unicode_width::UnicodeWidthStr::width(text);
+    #[cfg(not(feature = "profile"))]
+    text.chars().count()
 }

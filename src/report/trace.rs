@@ -1,4 +1,4 @@
-//! A profile as Chrome trace JSON.
+//! Slices as Chrome trace JSON.
 
 use std::cmp::Reverse;
 use std::io::{self, BufWriter, Write};
@@ -7,13 +7,11 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use serde_json::{Value, json};
 
-use super::profile::Report;
-
 /// Viewers group tracks by process.
 const HOST: u32 = 1;
 const GPU: u32 = 2;
 
-/// A stream or a host thread.
+/// A stream, a host thread or an SM.
 pub(crate) struct Track {
     /// Unique in the process, and never 0.
     pub id: u64,
@@ -45,19 +43,18 @@ pub(crate) struct Slice {
     pub device: Option<Interval>,
 }
 
-pub(super) fn write(report: &Report, out: impl Write) -> io::Result<()> {
+/// The notes say what the slices lack.
+pub(crate) fn write(slices: &[Slice], notes: &[String], out: impl Write) -> io::Result<()> {
     let mut events = Events { out: BufWriter::new(out), any: false, lanes: 0 };
     events.out.write_all(b"{\"displayTimeUnit\":\"ns\",\"traceEvents\":[")?;
     for (pid, name) in [(HOST, "Host"), (GPU, "GPU")] {
         events
             .add(json!({"ph": "M", "name": "process_name", "pid": pid, "args": {"name": name}}))?;
-        events.side(pid, &report.slices)?;
+        events.side(pid, slices)?;
     }
-    let notes = report.notes();
     if !notes.is_empty() {
         let tid = events.lane(HOST, "notes")?;
-        let ts =
-            report.slices.iter().flat_map(|s| s.host.iter().chain(&s.device)).map(|i| i.end).max();
+        let ts = slices.iter().flat_map(|s| s.host.iter().chain(&s.device)).map(|i| i.end).max();
         for note in notes {
             let ts = micros(ts.unwrap_or(0));
             events.add(json!({"ph": "i", "s": "t", "cat": "note", "name": note, "pid": HOST, "tid": tid, "ts": ts}))?;

@@ -4,10 +4,10 @@
 //! context and take the error that the application has parked there. It cannot see cudarc's
 //! features, so it uses only items that exist under all of them.
 
+pub(crate) mod buffer;
 pub(crate) mod context;
 pub(crate) mod driver;
 pub(crate) mod event;
-#[cfg(feature = "profile")]
 mod module;
 pub(crate) mod stream;
 

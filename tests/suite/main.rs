@@ -9,10 +9,21 @@ mod common;
 #[macro_use]
 mod rig;
 
+mod bench;
 mod captures;
+mod check;
 mod driver;
+#[cfg(feature = "profile")]
+mod env;
 mod faults;
+mod kernel_clock;
+#[cfg(feature = "tracing")]
+mod layer;
 mod model;
+#[cfg(feature = "opencl")]
+mod opencl;
+#[cfg(feature = "profile")]
+mod profile;
 mod resources;
 mod scope;
 mod tag;

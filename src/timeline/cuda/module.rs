@@ -62,9 +62,9 @@ impl Module {
         name: &CStr,
     ) -> Result<Kernel<N>> {
         let mut raw = null_mut();
+        let name = name.as_ptr();
         // SAFETY: the module is loaded while its context lives.
-        context
-            .relaxed(|| unsafe { call!(cuModuleGetFunction(&mut raw, self.raw, name.as_ptr())) })?;
+        context.relaxed(|| unsafe { call!(cuModuleGetFunction(&mut raw, self.raw, name)) })?;
         Ok(Kernel(raw))
     }
 

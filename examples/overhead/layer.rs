@@ -1,0 +1,4 @@
+//! Empty.
+pub fn cost(_: &crate::common::Gpu) -> crate::common::AnyResult {
+    todo!()
+}
