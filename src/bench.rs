@@ -1,1 +1,148 @@
-//! Empty.
+//! A kernel benchmark that keeps the host, and the cost of measuring, out of its readings.
+//!
+//! ```
+//! use gpu_timer::bench::Bench;
+//! # let s = gpu_timer::Timeline::host();
+//! # fn launch(_: &gpu_timer::Timeline) -> std::io::Result<()> { Ok(std::thread::yield_now()) }
+//!
+//! let m = Bench::new(&s).run(|| launch(&s))?;
+//! println!("{m}");
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+//!
+#![doc = include_str!("../docs/bench.md")]
+
+mod case;
+mod comparison;
+mod estimate;
+mod measurement;
+mod rounds;
+mod sampler;
+
+use std::time::Duration;
+
+pub use case::{Case, RunError};
+pub use comparison::{Comparison, Ratio};
+pub use measurement::{Measurement, Stop, Warning};
+
+use crate::error::Error;
+use crate::timeline::{AsTimeline, Timeline};
+
+/// The settings of a benchmark, which can run any number of closures.
+///
+/// Each run **waits** for all the work queued in the stream's context. No other method does.
+#[derive(Clone, Debug)]
+#[must_use = "a benchmark does nothing until it is run"]
+pub struct Bench {
+    timeline: Timeline,
+    cold: bool,
+    budget: Duration,
+    samples: Option<u64>,
+    bytes: Option<u64>,
+    items: Option<u64>,
+}
+
+impl Bench {
+    /// A benchmark with a cold L2 cache and a budget of one second.
+    pub fn new(on: impl AsTimeline) -> Self {
+        let (timeline, budget) = (Timeline::new(on), Duration::from_secs(1));
+        Self { timeline, cold: true, budget, samples: None, bytes: None, items: None }
+    }
+
+    /// Leaves the L2 cache as the previous call left it. The host's caches are never flushed.
+    pub fn warm(self) -> Self {
+        Self { cold: false, ..self }
+    }
+
+    /// The wall time after which a run stops, however well the median is known. It begins after
+    /// the first call, and a run takes at least one sample.
+    pub fn budget(self, budget: Duration) -> Self {
+        Self { budget, ..self }
+    }
+
+    /// Takes exactly this many samples, from 1 to 1,000,000, whatever the budget.
+    pub fn samples(self, samples: u64) -> Self {
+        Self { samples: Some(samples), ..self }
+    }
+
+    /// The bytes that one call moves, for [`Measurement::bytes_per_second`].
+    pub fn bytes(self, bytes: u64) -> Self {
+        Self { bytes: Some(bytes), ..self }
+    }
+
+    /// The items that one call handles, for [`Measurement::items_per_second`].
+    pub fn items(self, items: u64) -> Self {
+        Self { items: Some(items), ..self }
+    }
+
+    /// Measures what `work` queues on the stream, or on the host, `work` itself. **Waits.**
+    ///
+    /// What `work` returns is dropped after its reading.
+    ///
+    /// # Errors
+    /// [`RunError::Closure`] with the closure's first error. Otherwise [`RunError::Timer`]:
+    /// [`Error::InvalidSetting`], [`Error::Capturing`], [`Error::Unsupported`] on an OpenCL queue,
+    /// or a failed [driver call](Error::Driver), which is how a kernel's fault shows.
+    pub fn run<T, E>(
+        &self,
+        work: impl FnMut() -> Result<T, E>,
+    ) -> Result<Measurement, RunError<E>> {
+        self.run_one(Case::new("", work))
+    }
+
+    /// [`run`](Self::run), with `setup` called before each call of `work`, and not timed. Both get
+    /// `state`, which two closures could not otherwise both change. **Waits.**
+    ///
+    /// ```
+    /// # let host = gpu_timer::Timeline::host();
+    /// let mut keys: Vec<u32> = (0..10_000).collect();
+    /// let m = gpu_timer::bench::Bench::new(&host).run_with_setup(
+    ///     &mut keys,
+    ///     |keys| Ok(keys.reverse()),
+    ///     |keys| Ok::<_, std::io::Error>(keys.sort()),
+    /// )?;
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    ///
+    /// # Errors
+    /// As for [`run`](Self::run).
+    pub fn run_with_setup<S: ?Sized, T, E>(
+        &self,
+        state: &mut S,
+        setup: impl FnMut(&mut S) -> Result<(), E>,
+        work: impl FnMut(&mut S) -> Result<T, E>,
+    ) -> Result<Measurement, RunError<E>> {
+        self.run_one(Case::with_setup("", state, setup, work))
+    }
+
+    /// Measures two or more cases in turn, and each against the first. **Waits.**
+    ///
+    /// ```
+    /// use gpu_timer::bench::{Bench, Case};
+    /// # let s = gpu_timer::Timeline::host();
+    /// # fn naive(_: &gpu_timer::Timeline) -> std::io::Result<()> { Ok(std::thread::yield_now()) }
+    /// # use naive as tiled;
+    ///
+    /// let cases = [Case::new("naive", || naive(&s)), Case::new("tiled", || tiled(&s))];
+    /// println!("{}", Bench::new(&s).compare(cases)?);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    ///
+    /// # Errors
+    /// As for [`run`](Self::run).
+    pub fn compare<'a, E>(
+        &self,
+        cases: impl IntoIterator<Item = Case<'a, E>>,
+    ) -> Result<Comparison, RunError<E>> {
+        let mut cases: Vec<_> = cases.into_iter().collect();
+        if cases.len() < 2 {
+            return Err(Error::InvalidSetting { rule: "`compare` needs at least two cases" }.into());
+        }
+        let readings = rounds::collect(self, &mut cases)?;
+        Ok(Comparison::new(self, &readings, cases.into_iter().map(|case| case.label).collect()))
+    }
+
+    fn run_one<E>(&self, case: Case<'_, E>) -> Result<Measurement, RunError<E>> {
+        Ok(Measurement::new(self, &rounds::collect(self, &mut [case])?, 0))
+    }
+}

@@ -8,6 +8,8 @@ pub(crate) mod buffer;
 pub(crate) mod context;
 pub(crate) mod driver;
 pub(crate) mod event;
+pub(crate) mod flush;
+pub(crate) mod gate;
 mod module;
 pub(crate) mod stream;
 

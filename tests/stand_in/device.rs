@@ -116,7 +116,7 @@ impl Driver {
         match stream.queue.pop_front().unwrap().1 {
             Work::Record(reached) => reached.store(end, Relaxed),
             Work::Kernel(launch) => {
-                if let Err(fault) = self.finish(&launch, start) {
+                if let Err(fault) = self.finish(&launch, start, end) {
                     self.faults.insert(context, fault);
                 }
             }

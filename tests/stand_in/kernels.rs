@@ -9,6 +9,16 @@ use crate::*;
 pub struct Module {
     pub context: Handle,
     ptx: String,
+    /// The globals of `stamp.ptx`.
+    cells: BTreeMap<u64, Cell>,
+    written: u64,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Cell {
+    begin: u64,
+    inside: u32,
+    entered: u32,
 }
 
 #[derive(Clone)]
@@ -26,7 +36,7 @@ impl Driver {
         match (launch.name.as_str(), &launch.arguments[..]) {
             ("spin" | "trap_after", &[nanos]) => start + nanos,
             ("saxpy", &[_, _, count]) => start + count / 200,
-            ("hold", &[flag, ticket, limit]) => {
+            ("hold" | "gpu_timer_gate", &[flag, ticket, limit]) => {
                 let open = self.word(flag).map_or(true, |word| word.load(SeqCst) >= ticket);
                 if open { now.clamp(start, start + limit) } else { start + limit }
             }
@@ -35,12 +45,38 @@ impl Driver {
     }
 
     /// Applies a finished kernel's effects. An error is a fault on the device.
-    pub fn finish(&mut self, launch: &Launch, start: u64) -> Answer {
-        self.modules.get(&launch.module).ok_or(ILLEGAL_ADDRESS)?;
+    pub fn finish(&mut self, launch: &Launch, start: u64, end: u64) -> Answer {
+        let module = self.modules.get_mut(&launch.module).ok_or(ILLEGAL_ADDRESS)?;
+        let now = self.clock.device(end);
         match (launch.name.as_str(), &launch.arguments[..]) {
             ("trap_after", _) => return Err(LAUNCH_FAILED),
-            ("spin" | "saxpy" | "hold" | "empty", _) => {}
-            (name, _) => panic!("the stand-in does not know the kernel {name} (at {start} ns)"),
+            ("gpu_timer_begin", &[cell]) => {
+                let cell = module.cells.entry(cell).or_default();
+                *cell = Cell { begin: now, inside: cell.inside + 1, entered: cell.entered + 1 };
+            }
+            ("gpu_timer_end", &[number, ring, mask]) => {
+                let cell = module.cells.entry(number).or_default();
+                let begin = if cell.entered == 1 { cell.begin } else { 0 };
+                cell.inside -= 1;
+                if cell.inside == 0 {
+                    cell.entered = 0;
+                }
+                let slot = ring + (module.written & mask) * 32;
+                module.written += 1;
+                let (head, now) = (module.written << 24 | number, self.clock.device(start));
+                let sum = head.wrapping_add(begin).wrapping_add(now);
+                for (index, value) in (0..).zip([head, begin, now, sum]) {
+                    self.word(slot + index * 8)?.store(value, SeqCst);
+                }
+            }
+            ("gpu_timer_now", &[word]) => self.word(word)?.store(now, SeqCst),
+            ("gpu_timer_gate", &[words, ticket, limit]) => {
+                let gave_up = self.word(words + 8)?;
+                if end - start >= limit {
+                    gave_up.store(ticket, SeqCst);
+                }
+            }
+            _ => {}
         }
         Ok(())
     }
@@ -52,7 +88,7 @@ entry_points! {
         d.forbid_in_capture()?;
         d = drain(d, context)?;
         *module = d.handle();
-        d.modules.insert(*module, Module { context, ptx })
+        d.modules.insert(*module, Module { context, ptx, cells: BTreeMap::new(), written: 0 })
     }
     fn cuModuleUnload(d, module: Handle) {
         d.forbid_in_capture()?;

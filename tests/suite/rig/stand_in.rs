@@ -36,6 +36,10 @@ pub fn load() {
     LIBRARY.get_or_init(|| unsafe { Library::new(&built) }.unwrap());
 }
 
+pub fn is_loaded() -> bool {
+    LIBRARY.get().is_some()
+}
+
 fn symbol<F: Copy>(name: &str) -> F {
     // SAFETY: the callers' types are those in `tests/stand_in/control.rs`.
     unsafe { *LIBRARY.get().expect("this test needs the stand-in").get(name).unwrap() }
@@ -82,6 +86,11 @@ pub fn force_reading(milliseconds: Option<f32>) {
 
 pub fn hide_faults_from_elapsed() {
     control(c"hide faults", 0, 0);
+}
+
+/// From here on, launches take this many nanoseconds longer for each millisecond that passes.
+pub fn slow_down(nanos: i64) {
+    control(c"slow down", nanos, 0);
 }
 
 /// From here on, time passes only in driver calls, waits and [`skip`], for `Instant` too.
