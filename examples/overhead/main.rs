@@ -1,6 +1,6 @@
 //! What the crate costs, beside what it replaces: `cargo run --release --example overhead`.
 //!
-//! Name sections to run only those: `timer`, `readings`.
+//! Add `--all-features` for every section, and name sections to run only those.
 
 #[path = "../common/mod.rs"]
 mod common;
@@ -19,6 +19,12 @@ type Section = (&'static str, fn(&Gpu) -> AnyResult);
 const SECTIONS: &[Section] = &[
     ("timer", timer::costs),
     ("readings", timer::readings),
+    #[cfg(feature = "profile")]
+    ("profiler", profiler::costs),
+    #[cfg(feature = "profile")]
+    ("graphs", profiler::graphs),
+    #[cfg(feature = "profile")]
+    ("memory", profiler::memory),
     #[cfg(feature = "tracing")]
     ("layer", layer::cost),
 ];

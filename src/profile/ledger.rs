@@ -77,7 +77,7 @@ impl Ledger {
 
     /// Takes the entries of `scopes` timed scopes, and counts those with no entry or no room.
     pub(super) fn trace(&self, scopes: usize, entries: impl IntoIterator<Item = Entry>) {
-        if scopes == 0 {
+        if scopes == 0 || self.settings.limit(Limit::TraceEvents) == 0 {
             return;
         }
         let mut book = lock(&self.book);

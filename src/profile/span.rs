@@ -40,6 +40,14 @@ impl Span {
         span
     }
 
+    /// Ends the scope with no reading, where its true end is not known.
+    #[cfg(feature = "tracing")]
+    pub(crate) fn abandon(mut self) {
+        if self.timed.take().is_some() {
+            self.state.ledger.count(super::Reason::NotExited, 1);
+        }
+    }
+
     fn open(&mut self, label: &dyn fmt::Display) -> Result<(), Miss> {
         let (state, stream) = (&self.state, self.timeline.stream());
         let kind = match stream.map(|stream| refuse_capture(stream)) {

@@ -23,7 +23,7 @@ pub enum Limit {
     /// Default 262,144, from 1 to 2²⁶, rounded up to a power of two. The oldest are lost.
     RingSlots,
     /// Scopes in the trace, which keeps the first ones since the last reset. Default 200,000.
-    /// Later ones are still in the statistics.
+    /// Later ones are still in the statistics. At 0 there is no trace, and none counts as left out.
     TraceEvents,
 }
 
@@ -51,6 +51,8 @@ pub enum Reason {
     SplitByCapture,
     /// Two copies of one captured graph were inside the scope at once.
     Overlapped,
+    /// A `tracing` span was entered on a thread and not exited there.
+    NotExited,
     /// The device or the driver failed.
     Failed,
     /// The scope is in the statistics, but could not be placed on the trace's clock.
@@ -98,6 +100,7 @@ impl fmt::Display for LeftOut {
                 f.write_str("only one end in a graph capture, or a broken capture")
             }
             Reason::Overlapped => f.write_str("two copies of a graph ran at once"),
+            Reason::NotExited => f.write_str("a span was not exited on the thread that entered it"),
             Reason::Failed => f.write_str("the device or the driver failed"),
             Reason::Unplaced => f.write_str("the device had not yet reached their clock anchor"),
         }?;

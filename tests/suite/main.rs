@@ -24,6 +24,7 @@ mod model;
 mod opencl;
 #[cfg(feature = "profile")]
 mod profile;
+mod recipes;
 mod resources;
 mod scope;
 mod tag;

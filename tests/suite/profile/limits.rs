@@ -1,0 +1,105 @@
+//! Past a limit the profiler neither waits nor grows, and says what it left out.
+
+use gpu_timer::{Error, Scope, Timeline, scope};
+
+use super::*;
+use crate::rig::process::allocations;
+
+on_both!(pending_scopes, streams);
+on_stand_in!(host: labels, label_length, depth, trace_events_and_memory);
+
+/// The table and the trace both show the count and the limit.
+#[track_caller]
+fn assert_over(profiler: &Profiler, rows: &str, limit: Limit, value: usize, count: u64) {
+    let report = profiler.take_report().unwrap();
+    assert_report(&report, rows, &[(Reason::Over(limit), count)]);
+    assert_eq!(report.left_out()[0].limit(), Some(value));
+    let note = format!(": {count} (Limit::{limit:?} is {value})");
+    assert_says(&report, &note);
+    assert_says(Value::from(trace_events(&report)), &note);
+}
+
+fn pending_scopes() -> AnyResult {
+    let (rig, (profiler, _on)) = (Rig::new(), installed_with(Limit::Pending, 5));
+    rig.held(|| (0..12).for_each(|_| scoped_spin(&rig, "tick", us(1))));
+    rig.sync();
+    // Finished scopes make room, with no read.
+    scoped_spin(&rig, "tick", us(1));
+    assert_over(&profiler, "tick 6", Limit::Pending, 5, 7);
+    Ok(())
+}
+
+fn streams() -> AnyResult {
+    let (rig, (profiler, _on)) = (Rig::new(), installed_with(Limit::Streams, 1));
+    let other = rig.new_stream();
+    rig.held(|| {
+        scoped_spin(&rig, "first", us(1));
+        scope!(&other, "second");
+    });
+    rig.sync();
+    drop(Scope::enter(&other, "second"));
+    assert_over(&profiler, "first 1, second 1", Limit::Streams, 1, 1);
+    Ok(())
+}
+
+fn labels() -> AnyResult {
+    let (profiler, _on) = installed_with(Limit::Labels, 3);
+    let request = |id| {
+        scope!(Timeline::host(), "request {id}");
+        scope!(Timeline::host(), "decode");
+    };
+    [0, 1, 2, 0].into_iter().for_each(request);
+    assert_over(&profiler, "request 0 2 [decode 2], request 1 1", Limit::Labels, 3, 3);
+    request(7);
+    assert_report(&profiler.report()?, "request 7 1 [decode 1]", &[]);
+    Ok(())
+}
+
+fn label_length() -> AnyResult {
+    let (profiler, _on) = installed_with(Limit::LabelLength, 4);
+    for label in ["four", "aééé", "aéé"] {
+        scope!(Timeline::host(), label);
+    }
+    assert_over(&profiler, "four 1, aé… 2", Limit::LabelLength, 4, 2);
+    Ok(())
+}
+
+fn depth() -> AnyResult {
+    fn recurse(levels: u32) {
+        scope!(Timeline::host());
+        (levels > 1).then(|| recurse(levels - 1));
+    }
+    let (profiler, _on) = installed_with(Limit::Depth, 2);
+    recurse(10);
+    assert_over(&profiler, "depth::recurse 1 [depth::recurse 1]", Limit::Depth, 2, 8);
+    Ok(())
+}
+
+fn trace_events_and_memory() -> AnyResult {
+    let (rig, (profiler, _on)) = (Rig::new(), installed_with(Limit::TraceEvents, 1500));
+    stand_in::freeze(0);
+    let run = || (0..10_000).for_each(|_| scoped_spin(&rig, "tick", us(0)));
+    run();
+    assert!(allocations(run).1 < 4096);
+    rig.sync();
+    let on_gpu = |event: &&Value| event["cat"] == "gpu";
+    assert_eq!(trace_events(&profiler.report()?).iter().filter(on_gpu).count(), 1500);
+    assert_over(&profiler, "tick 20000", Limit::TraceEvents, 1500, 18_500);
+    Ok(())
+}
+
+#[test]
+fn a_setting_out_of_range_is_named() {
+    let builder = Profiler::builder;
+    for (builder, name) in [
+        (builder().sample_one_in(0), "sample_one_in"),
+        (builder().limit(Limit::Depth, 513), "Limit::Depth"),
+        (builder().limit(Limit::Streams, 0), "Limit::Streams"),
+        (builder().limit(Limit::RingSlots, usize::MAX), "Limit::RingSlots"),
+        (builder().limit(Limit::GraphScopes, usize::MAX), "Limit::GraphScopes"),
+    ] {
+        let error = builder.build().unwrap_err();
+        assert!(matches!(error, Error::InvalidSetting { .. }));
+        assert_says(error, name);
+    }
+}
