@@ -1,1 +1,111 @@
-//! Empty.
+//! Device times for a program's existing `tracing` spans (feature `tracing`).
+//!
+//! A span around kernel launches sees only how long they took to queue. [`GpuLayer`] makes each
+//! entry into a span a scope of the installed [`Profiler`](crate::profile::Profiler), which sees
+//! how long they took to run.
+//!
+//! ```
+//! use gpu_timer::{profile::Profiler, tracing::GpuLayer};
+//! use tracing_subscriber::prelude::*;
+//! # let stream = gpu_timer::Timeline::host();
+//!
+//! tracing_subscriber::registry().with(GpuLayer::new(&stream)).init();
+//! let profiler = Profiler::new();
+//! let _on = profiler.install();
+//!
+//! tracing::trace_span!("attention").in_scope(|| { /* launch kernels */ });
+//! assert_eq!(profiler.report()?.rows()[0].label(), "attention");
+//! # Ok::<(), gpu_timer::Error>(())
+//! ```
+
+mod entered;
+
+use std::fmt;
+
+use tracing_core::{Metadata, Subscriber, span::Id};
+use tracing_subscriber::layer::{Context, Layer};
+use tracing_subscriber::registry::LookupSpan;
+
+use crate::profile::{installed, span::Span};
+use crate::timeline::{AsTimeline, Timeline};
+use entered::Entered;
+
+/// A [`Layer`] that times spans on a stream. See the [module](self) for an example.
+///
+/// Each entry into a span, up to its exit, is one profiled [`scope!`](crate::scope!) with the
+/// span's name as its label, and like one it never waits. While no profiler is installed the layer
+/// makes no driver call and logs nothing.
+///
+/// A span may be entered many times, inside itself, and on several threads at once. An entry that
+/// is exited on another thread, as happens to a guard held across an `.await`, has no true time
+/// and is [left out](crate::profile::Reason::NotExited).
+///
+/// Every span costs two events on the stream, so choose the spans with a per-layer filter:
+///
+/// ```
+/// use tracing_subscriber::{filter::Targets, prelude::*};
+/// # let stream = gpu_timer::Timeline::host();
+///
+/// let models = Targets::new().with_target("candle_transformers", tracing::Level::TRACE);
+/// let layer = gpu_timer::tracing::GpuLayer::new(&stream).with_filter(models);
+/// tracing_subscriber::registry().with(layer).init();
+/// ```
+pub struct GpuLayer {
+    choose: Box<dyn Fn(&Metadata<'_>) -> Timeline + Send + Sync>,
+    entered: Entered,
+}
+
+impl GpuLayer {
+    /// Times every span on one stream, which the layer keeps alive. Touches no driver.
+    pub fn new(on: impl AsTimeline) -> Self {
+        let timeline = Timeline::new(on);
+        Self::from_fn(move |_| timeline.clone())
+    }
+
+    /// Asks `choose` for the stream at each entry, on the entering thread, while a profiler is
+    /// installed. Touches no driver.
+    ///
+    /// This suits a stream that is made after the subscriber, or one for each thread or device.
+    ///
+    /// ```
+    /// use std::sync::{Arc, OnceLock};
+    /// use gpu_timer::{cudarc::driver::CudaStream, tracing::GpuLayer};
+    ///
+    /// static STREAM: OnceLock<Arc<CudaStream>> = OnceLock::new();
+    /// // Until the stream is set, `None` times spans on the host.
+    /// let layer = GpuLayer::from_fn(|_span| STREAM.get());
+    /// ```
+    pub fn from_fn<T: AsTimeline>(
+        choose: impl Fn(&Metadata<'_>) -> T + Send + Sync + 'static,
+    ) -> Self {
+        Self { choose: Box::new(move |span| Timeline::new(choose(span))), entered: Entered::new() }
+    }
+
+    fn begin(&self, span: &Metadata<'_>) -> Option<Span> {
+        Some(Span::begin(installed::latest()?, (self.choose)(span), &span.name()))
+    }
+}
+
+impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for GpuLayer {
+    fn on_enter(&self, id: &Id, context: Context<'_, S>) {
+        self.entered.enter(id, || match installed::any() {
+            true => self.begin(context.metadata(id)?),
+            false => None,
+        });
+    }
+
+    fn on_exit(&self, id: &Id, _: Context<'_, S>) {
+        self.entered.exit(id);
+    }
+}
+
+impl fmt::Debug for GpuLayer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("GpuLayer").finish_non_exhaustive()
+    }
+}
+
+/// Runs the examples of the manual's page.
+#[cfg(doctest)]
+#[doc = include_str!("../docs/existing-programs.md")]
+struct Page;
