@@ -1,1 +1,137 @@
-//! Empty.
+//! A profiler that `GPU_TIMER` switches on.
+
+use std::ffi::OsStr;
+use std::fs::File;
+use std::io::{self, ErrorKind, Write};
+use std::path::{Path, PathBuf};
+
+use crate::profile::{Installed, Limit, Profiler};
+
+/// Installs a [`Profiler`] if the environment variable `GPU_TIMER` asks for one (feature
+/// `profile`). Call it once, early in `main`. It touches no driver and does not wait.
+///
+/// | `GPU_TIMER` | When the guard drops |
+/// |---|---|
+/// | Unset or empty | Nothing. No profiler is made, and scopes behave as without this call. |
+/// | `report` | Prints the report to standard error. |
+/// | `trace=PATH` | Writes a Chrome trace to `PATH`, in which `{pid}` stands for the process id. |
+/// | `report,trace=PATH` | Both. |
+///
+/// ```
+/// # let stream = gpu_timer::Timeline::host();
+/// let _profile = gpu_timer::init_from_env()?;
+/// gpu_timer::scope!(&stream, "main");
+/// # Ok::<(), std::io::Error>(())
+/// ```
+///
+/// The trace's file is created, or emptied, here: a run that is killed leaves no older trace that
+/// could pass for its own.
+///
+/// # Errors
+/// [`InvalidInput`](ErrorKind::InvalidInput) for any other value, or the error from creating the
+/// file. The message quotes the value, and nothing is installed.
+pub fn init_from_env() -> io::Result<EnvGuard> {
+    let Some(value) = std::env::var_os("GPU_TIMER").filter(|value| !value.is_empty()) else {
+        return Ok(EnvGuard(None));
+    };
+    let (print, path) = parse(&value).ok_or_else(|| {
+        let forms = "`report`, `trace=PATH` or `report,trace=PATH`, in UTF-8";
+        let message = format!("GPU_TIMER={value:?} is not understood: unset it, or use {forms}");
+        io::Error::new(ErrorKind::InvalidInput, message)
+    })?;
+    let trace = path.map(TraceFile::create).transpose()?;
+    let profiler = match trace {
+        Some(_) => Profiler::new(),
+        None => {
+            Profiler::builder().limit(Limit::TraceEvents, 0).build().map_err(io::Error::other)?
+        }
+    };
+    Ok(EnvGuard(Some(Run { installed: profiler.install(), profiler, print, trace })))
+}
+
+/// Whether to print the report, and where the trace goes.
+fn parse(value: &OsStr) -> Option<(bool, Option<&str>)> {
+    let value = value.to_str()?;
+    if value == "report" {
+        return Some((true, None));
+    }
+    let after_report = value.strip_prefix("report,");
+    let path = after_report.unwrap_or(value).strip_prefix("trace=")?;
+    // The second is the two words in the other order, far more likely than such a file name.
+    (!path.is_empty() && !path.ends_with(",report")).then_some((after_report.is_some(), Some(path)))
+}
+
+/// Keeps the profiler of [`init_from_env`] installed, and writes its output when dropped.
+///
+/// If there is a profiler, dropping this **waits** for the scopes that have closed, and prints any
+/// failure to standard error. During a panic it writes what has finished, and leaves the rest.
+/// [`std::process::exit`] drops nothing: call [`finish`](Self::finish) before it.
+#[derive(Debug)]
+#[must_use = "the output is written when this drops: bind it with `let _profile = ...`"]
+pub struct EnvGuard(Option<Run>);
+
+impl EnvGuard {
+    /// The profiler, if `GPU_TIMER` asked for one. Does not wait.
+    pub fn profiler(&self) -> Option<&Profiler> {
+        self.0.as_ref().map(|run| &run.profiler)
+    }
+
+    /// Does what dropping does, and so **waits**, but gives a failure to the caller.
+    ///
+    /// # Errors
+    /// The output could not be written, as on a disk that has filled since set-up.
+    pub fn finish(mut self) -> io::Result<()> {
+        self.0.take().map_or(Ok(()), Run::finish)
+    }
+}
+
+impl Drop for EnvGuard {
+    fn drop(&mut self) {
+        if let Some(Err(error)) = self.0.take().map(Run::finish) {
+            // `eprintln!` would panic on a closed pipe.
+            let _ = writeln!(io::stderr(), "{error}");
+        }
+    }
+}
+
+#[derive(Debug)]
+struct Run {
+    installed: Installed,
+    profiler: Profiler,
+    print: bool,
+    trace: Option<TraceFile>,
+}
+
+impl Run {
+    fn finish(self) -> io::Result<()> {
+        drop(self.installed);
+        // After a panic, the device may be waiting for something that will never come.
+        let read = if std::thread::panicking() { Profiler::try_report } else { Profiler::report };
+        let report = read(&self.profiler).map_err(io::Error::other)?;
+        let printed = if self.print { writeln!(io::stderr(), "{report}") } else { Ok(()) };
+        let written = self.trace.map_or(Ok(()), |TraceFile { path, file }| {
+            report.write_chrome_trace(file).map_err(|error| cannot_write(&path, &error))
+        });
+        written.and(printed)
+    }
+}
+
+/// Open from the start, so that neither the working directory nor the permissions matter later.
+#[derive(Debug)]
+struct TraceFile {
+    path: PathBuf,
+    file: File,
+}
+
+impl TraceFile {
+    fn create(pattern: &str) -> io::Result<Self> {
+        let path = PathBuf::from(pattern.replace("{pid}", &std::process::id().to_string()));
+        let file = File::create(&path).map_err(|error| cannot_write(&path, &error))?;
+        Ok(Self { path, file })
+    }
+}
+
+fn cannot_write(path: &Path, error: &io::Error) -> io::Error {
+    let fix = "give `trace=` a file that can be written, in a folder that exists";
+    io::Error::new(error.kind(), format!("GPU_TIMER: cannot write {path:?}: {error}; {fix}"))
+}

@@ -1,1 +1,168 @@
-//! Empty.
+//! The profiler that `GPU_TIMER` installs.
+
+use std::ffi::OsStr;
+use std::fs::{self, File};
+use std::io::{self, ErrorKind};
+use std::os::fd::AsRawFd;
+use std::os::unix::ffi::OsStrExt;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use gpu_timer::{EnvGuard, Timeline, init_from_env, scope};
+use serde_json::Value;
+
+use crate::rig::*;
+
+on_both!(the_guard_waits_and_writes_the_report_and_the_trace);
+on_stand_in!(values:
+    unset_or_empty_costs_nothing_and_leaves_scopes_to_the_log,
+    each_word_gives_its_own_output_alone,
+    a_bad_value_is_quoted_and_changes_nothing,
+    a_path_that_cannot_be_written_fails_at_set_up,
+    a_write_that_fails_late_is_told,
+    a_panic_writes_what_has_finished_without_waiting,
+);
+
+fn init(value: impl AsRef<OsStr>) -> io::Result<EnvGuard> {
+    // SAFETY: the test has a process to itself, whose other threads do not read the environment.
+    unsafe { std::env::set_var("GPU_TIMER", value) };
+    init_from_env()
+}
+
+/// An empty working directory, for as long as this lives.
+struct Folder(std::path::PathBuf);
+
+impl Folder {
+    fn enter() -> io::Result<Self> {
+        let path = std::env::temp_dir().join(format!("gpu-timer-env-{}", std::process::id()));
+        fs::create_dir(&path)?;
+        std::env::set_current_dir(&path).map(|()| Self(path))
+    }
+}
+
+impl Drop for Folder {
+    fn drop(&mut self) {
+        let _ = fs::remove_dir_all(&self.0);
+    }
+}
+
+/// What `work` writes to standard error.
+fn standard_error(folder: &Folder, work: impl FnOnce()) -> AnyResult<String> {
+    let path = folder.0.join("stderr");
+    let file = File::create(&path)?;
+    // SAFETY: descriptor 2 is valid throughout, and the copy of it is this function's own.
+    unsafe {
+        let before = libc::dup(2);
+        libc::dup2(file.as_raw_fd(), 2);
+        work();
+        libc::dup2(before, 2);
+        libc::close(before);
+    }
+    Ok(fs::read_to_string(path)?)
+}
+
+/// The name and the microseconds of each slice of one category.
+fn slices(path: impl AsRef<std::path::Path>, category: &str) -> AnyResult<Vec<(String, u64)>> {
+    let trace: Value = serde_json::from_slice(&fs::read(path)?)?;
+    let events = trace["traceEvents"].as_array().ok_or("no events")?;
+    let slice = |e: &Value| Some((e["name"].as_str()?.to_owned(), e["dur"].as_f64()? as u64));
+    Ok(events.iter().filter(|event| event["cat"] == category).filter_map(slice).collect())
+}
+
+fn the_guard_waits_and_writes_the_report_and_the_trace() -> AnyResult {
+    let (folder, guard) = (Folder::enter()?, init("report,trace=a,b={pid}.json")?);
+    std::env::set_current_dir("/")?;
+    // As in a `main`, the stream and the context go before the guard.
+    let rig = Rig::new();
+    rig.held(|| {
+        scope!(&rig.stream, "kernel");
+        rig.spin(ms(50));
+    });
+    drop(rig);
+    assert_says(standard_error(&folder, || drop(guard))?, "\nkernel ");
+    let slices = slices(folder.0.join(format!("a,b={}.json", std::process::id())), "gpu")?;
+    assert_eq!((slices.len(), &*slices[0].0), (1, "kernel"));
+    assert_near(us(slices[0].1), ms(50));
+    Ok(())
+}
+
+fn unset_or_empty_costs_nothing_and_leaves_scopes_to_the_log() -> AnyResult {
+    log::listen();
+    let empty = init("")?;
+    // SAFETY: as in `init`.
+    unsafe { std::env::remove_var("GPU_TIMER") };
+    assert_eq!(process::allocations(|| drop(init_from_env())), (0, 0));
+    assert_eq!(stand_in::calls(|| drop(init_from_env())), [""; 0]);
+    for guard in [empty, init_from_env()?] {
+        assert!(guard.profiler().is_none());
+        scope!(Timeline::host(), "logged");
+    }
+    assert_eq!(log::take_labels(), ["logged"; 2]);
+    Ok(())
+}
+
+fn each_word_gives_its_own_output_alone() -> AnyResult {
+    let folder = Folder::enter()?;
+    let run = |value| {
+        standard_error(&folder, || {
+            let _profile = init(value).unwrap();
+            scope!(Timeline::host(), "work");
+        })
+    };
+    let report = run("report")?;
+    assert_says(&report, "\nwork (host) ");
+    assert_eq!((report.lines().count(), fs::read_dir(".")?.count()), (2, 1), "{report}");
+
+    fs::write("old.json", "x".repeat(100_000))?;
+    assert_eq!(run("trace=old.json")?, "");
+    assert_eq!(slices("old.json", "host")?[0].0, "work");
+    Ok(())
+}
+
+fn a_bad_value_is_quoted_and_changes_nothing() -> AnyResult {
+    let _folder = Folder::enter()?;
+    log::listen();
+    let texts = ["1", "Report", "report,", "report\n", "trace", "trace=", "trace=a,report"];
+    for value in texts.map(OsStr::new).into_iter().chain([OsStr::from_bytes(b"trace=\xff")]) {
+        let error = init(value).unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::InvalidInput);
+        assert_says(&error, &format!("GPU_TIMER={value:?}"));
+        assert_says(&error, "`report`, `trace=PATH`");
+    }
+    drop(gpu_timer::Scope::enter(Timeline::host(), "logged"));
+    assert_eq!((log::take_labels(), fs::read_dir(".")?.count()), (vec!["logged".into()], 0));
+    Ok(())
+}
+
+fn a_path_that_cannot_be_written_fails_at_set_up() -> AnyResult {
+    let _folder = Folder::enter()?;
+    for (path, kind) in [("missing/t.json", ErrorKind::NotFound), (".", ErrorKind::IsADirectory)] {
+        let error = init(format!("trace={path}")).unwrap_err();
+        assert_eq!(error.kind(), kind);
+        assert_says(error, &format!("GPU_TIMER: cannot write {path:?}"));
+    }
+    Ok(())
+}
+
+fn a_write_that_fails_late_is_told() -> AnyResult {
+    let folder = Folder::enter()?;
+    assert_eq!(init("trace=/dev/full")?.finish().unwrap_err().kind(), ErrorKind::StorageFull);
+    let guard = init("report,trace=/dev/full")?;
+    let told = standard_error(&folder, || drop(guard))?;
+    assert_says(told, "no scope was timed\nGPU_TIMER: cannot write \"/dev/full\"");
+    Ok(())
+}
+
+fn a_panic_writes_what_has_finished_without_waiting() -> AnyResult {
+    let (folder, rig, guard) = (Folder::enter()?, Rig::new(), init("report")?);
+    drop(gpu_timer::Scope::enter(&rig.stream, "finished"));
+    rig.sync();
+    let doomed = AssertUnwindSafe(|| {
+        let _profile = guard;
+        scope!(&rig.stream, "stuck");
+        std::panic::resume_unwind(Box::new(()));
+    });
+    let report = standard_error(&folder, || drop(rig.held(|| catch_unwind(doomed))))?;
+    assert_says(&report, "\nfinished ");
+    assert_says(&report, "not finished yet: 1");
+    Ok(())
+}
