@@ -1,1 +1,106 @@
-//! Empty.
+//! The recipes of `examples/recipes` do what `docs/recipes.md` says.
+
+#[path = "../../examples/recipes/awaiting.rs"]
+mod awaiting;
+#[cfg(feature = "profile")]
+#[path = "../../examples/recipes/exporting.rs"]
+mod exporting;
+#[path = "../../examples/recipes/library.rs"]
+mod library;
+#[path = "../../examples/recipes/raw_stream.rs"]
+mod raw_stream;
+#[cfg(feature = "profile")]
+#[path = "../../examples/recipes/recorder.rs"]
+mod recorder;
+
+use std::path::Path;
+
+use cudarc::driver::result::stream::{self, StreamKind};
+use gpu_timer::GpuTimer;
+
+use crate::rig::*;
+
+on_both!(
+    awaiting_a_timer_leaves_the_executor_free,
+    a_raw_stream_is_timed_and_left_to_its_owner,
+    a_library_logs_device_time_where_there_is_a_gpu,
+);
+
+fn awaiting_a_timer_leaves_the_executor_free() -> AnyResult {
+    let rig = Rig::new();
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build()?;
+    let timer = rig.held(|| {
+        let mut timer = GpuTimer::start(&rig.stream);
+        rig.spin(ms(5));
+        timer.stop();
+        let briefly = async { tokio::time::timeout(ms(20), awaiting::elapsed(&timer)).await };
+        assert!(runtime.block_on(briefly).is_err());
+        timer
+    });
+    let task = runtime.spawn(async move { awaiting::elapsed(&timer).await });
+    assert_near(runtime.block_on(task)??, ms(5));
+    Ok(())
+}
+
+fn a_raw_stream_is_timed_and_left_to_its_owner() -> AnyResult {
+    let rig = Rig::new();
+    let raw = stream::create(StreamKind::NonBlocking)?;
+    // SAFETY: the stream is of device 0's primary context, and is destroyed last.
+    unsafe {
+        let timer = GpuTimer::start(raw_stream::borrow(raw.cast(), 0)?);
+        rig.spin_on(&rig.gpu.context.wrap_borrowed_stream(raw), ms(5));
+        assert_covers(timer.elapsed()?, ms(5));
+        drop(timer);
+        stream::synchronize(raw)?;
+        Ok(stream::destroy(raw)?)
+    }
+}
+
+fn a_library_logs_device_time_where_there_is_a_gpu() -> AnyResult {
+    log::listen();
+    assert_eq!(library::Engine::new()?.zeros(64)?, [0; 64]);
+    let [line] = &log::take()[..] else { panic!("not one line") };
+    humantime::parse_duration(&line.text.trim_start_matches("zeros: ").replace('µ', "u"))?;
+    Ok(())
+}
+
+#[cfg(feature = "profile")]
+mod profiled {
+    use super::*;
+
+    on_both!(the_exported_metrics_add_up_to_every_scope);
+
+    fn the_exported_metrics_add_up_to_every_scope() -> AnyResult {
+        let rig = Rig::new();
+        let metrics = recorder::exported_during(|| {
+            for _ in 0..20 {
+                gpu_timer::scope!(&rig.stream, "step");
+                gpu_timer::scope!(&rig.stream, "kernel");
+                rig.spin(ms(2));
+                rig.sync();
+            }
+            Ok(())
+        })?;
+        let seconds = std::time::Duration::from_secs_f64;
+        assert_eq!(metrics["gpu_calls /step Device"], 20.0);
+        assert_eq!(metrics["gpu_calls /step/kernel Device"], 20.0);
+        assert_covers(seconds(metrics["gpu_nanoseconds /step/kernel Device"] / 1e9), ms(40));
+        assert_covers(seconds(metrics["gpu_p99_seconds /step Device"]), us(1990));
+        assert_eq!([metrics["gpu_left_out"], metrics["gpu_faults"]], [0.0; 2]);
+        Ok(())
+    }
+}
+
+#[test]
+fn the_page_quotes_the_recipes_word_for_word() -> AnyResult {
+    let root = Path::new(env!("CARGO_MANIFEST_DIR"));
+    let page = std::fs::read_to_string(root.join("docs/recipes.md"))?;
+    let sections: Vec<&str> = page.split("\n## ").skip(1).collect();
+    assert_eq!(sections.len(), 4);
+    for section in sections {
+        let between = |from, to| Some(section.split_once(from)?.1.split_once(to)?.0);
+        let file = std::fs::read_to_string(root.join(between("](../", ")").ok_or("no link")?))?;
+        assert_says(file, between("```rust\n", "```").ok_or("no code")?);
+    }
+    Ok(())
+}

@@ -1,0 +1,75 @@
+//! Runs the recipes of `docs/recipes.md`: `cargo run --example recipes --features profile`.
+//!
+//! Without a GPU they time the host, and the one that needs a raw stream says that it is skipped.
+
+mod awaiting;
+#[path = "../common/mod.rs"]
+mod common;
+#[cfg(feature = "profile")]
+mod exporting;
+mod library;
+mod raw_stream;
+#[cfg(feature = "profile")]
+mod recorder;
+
+use std::time::Duration;
+
+use common::{AnyResult, Gpu, ms, spin_cpu};
+use cudarc::driver::result::stream::{self, StreamKind};
+use gpu_timer::{GpuTimer, cuda_available, display};
+
+fn main() -> AnyResult {
+    env_logger::Builder::from_env(env_logger::Env::new().default_filter_or("gpu_timer=debug"))
+        .target(env_logger::Target::Stdout)
+        .init();
+    let gpu = cuda_available().then(|| Gpu::open(0)).transpose()?;
+    let stream = gpu.as_ref().map(|gpu| gpu.context.new_stream()).transpose()?;
+    let work = |time: Duration| -> AnyResult {
+        match gpu.as_ref().zip(stream.as_ref()) {
+            Some((gpu, stream)) => gpu.spin(stream, time)?,
+            None => spin_cpu(time),
+        }
+        Ok(())
+    };
+    work(ms(0))?; // The first launch pays for loading the kernel.
+    println!("Timing {}.", if gpu.is_some() { "the GPU" } else { "the host: there is no GPU" });
+
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build()?;
+    let mut timer = GpuTimer::start(&stream);
+    work(ms(20))?;
+    timer.stop();
+    println!("tokio: 20 ms read as {}", display(runtime.block_on(awaiting::elapsed(&timer))?));
+
+    match &gpu {
+        Some(gpu) => borrow_a_stream(gpu)?,
+        None => println!("raw stream: skipped"),
+    }
+
+    println!("library: made {} zeros", library::Engine::new()?.zeros(1 << 20)?.len());
+
+    #[cfg(feature = "profile")]
+    {
+        let metrics = recorder::exported_during(|| {
+            (0..20).try_for_each(|_| {
+                gpu_timer::scope!(&stream, "step");
+                work(ms(2))
+            })
+        })?;
+        println!("metrics: 20 steps of 2 ms gave {metrics:#?}");
+    }
+    Ok(())
+}
+
+/// Plays the C++ side too, which makes the stream and destroys it.
+fn borrow_a_stream(gpu: &Gpu) -> AnyResult {
+    let raw = stream::create(StreamKind::NonBlocking)?;
+    // SAFETY: the stream is of device 0's primary context, and outlives the wrapper and the timer.
+    unsafe {
+        let borrowed = raw_stream::borrow(raw.cast(), 0)?;
+        let timer = GpuTimer::start(&borrowed);
+        gpu.spin(&borrowed, ms(5))?;
+        println!("raw stream: 5 ms read as {timer}");
+        drop((timer, borrowed));
+        Ok(stream::destroy(raw)?)
+    }
+}
