@@ -174,7 +174,7 @@ fn every_entry_is_one_call_in_any_order() -> AnyResult {
                     open.push((which, spans[which].enter()));
                     expected[which].0 += 1;
                 } else {
-                    open.remove(random.usize(..open.len()));
+                    drop(open.remove(random.usize(..open.len())));
                 }
                 rig.spin(ms(100));
                 open.iter().for_each(|(which, _)| expected[*which].1 += ms(100));
