@@ -20,7 +20,9 @@ const SECTIONS: &[Section] = &[
     ("timer", timer::costs),
     ("readings", timer::readings),
     #[cfg(feature = "profile")]
-    ("profiler", profiler::costs),
+    ("profiler", profiler::host),
+    #[cfg(feature = "profile")]
+    ("loop", profiler::slowdown),
     #[cfg(feature = "profile")]
     ("graphs", profiler::graphs),
     #[cfg(feature = "profile")]

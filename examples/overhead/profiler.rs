@@ -1,105 +1,114 @@
 //! The profiler.
 
-use std::sync::{Arc, Barrier};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
 use cudarc::driver::result::event;
 use cudarc::driver::sys::{self, CUevent_flags::CU_EVENT_DEFAULT};
-use cudarc::driver::{CudaGraph, CudaStream};
+use cudarc::driver::{CudaEvent, CudaGraph, CudaStream};
 use gpu_timer::profile::{Limit, Profiler};
 use gpu_timer::{GpuTimer, display, scope};
 
-use crate::common::{AnyResult, Gpu, capture, median, resident_mib, us};
+use crate::common::{AnyResult, Gpu, capture, resident_mib, us};
 use crate::{interleave, nanos_each};
 
-/// What scopes cost the host, and a loop of kernels.
-pub fn costs(gpu: &Gpu) -> AnyResult {
+/// A stream, with a pair of events to record on it by hand.
+type Lane = (Arc<CudaStream>, [CudaEvent; 2]);
+
+fn lane(gpu: &Gpu) -> AnyResult<Lane> {
+    let event = || gpu.context.new_event(Some(CU_EVENT_DEFAULT));
+    Ok((gpu.context.new_stream()?, [event()?, event()?]))
+}
+
+fn record(event: &CudaEvent, stream: &CudaStream) -> AnyResult {
+    // SAFETY: both are alive.
+    Ok(unsafe { event::record(event.cu_event(), stream.cu_stream()) }?)
+}
+
+/// What a scope costs the host, with the collection of earlier ones.
+pub fn host(gpu: &Gpu) -> AnyResult {
     for threads in [1, 8] {
-        let streams: Result<Vec<_>, _> = (0..threads).map(|_| gpu.context.new_stream()).collect();
-        let streams = streams?;
-        let traced = Profiler::builder().limit(Limit::TraceEvents, usize::MAX).build()?;
-        let untraced = Profiler::builder().limit(Limit::TraceEvents, 0).build()?;
+        let lanes = (0..threads).map(|_| lane(gpu)).collect::<AnyResult<Vec<_>>>()?;
+        let profiler = |slices| Profiler::builder().limit(Limit::TraceEvents, slices).build();
+        let (tracing, counting) = (profiler(usize::MAX)?, profiler(0)?);
         let scopes = |profiler: &Profiler| {
             let _on = profiler.install();
-            on_threads(&streams, |stream| {
-                nanos_each(CALLS, || {
-                    scope!(stream, "ntt");
-                    Ok(())
-                })
+            in_bursts(&lanes, |(stream, _)| {
+                scope!(stream, "ntt");
+                Ok(())
             })
         };
-        let [bare, with_trace, without] = interleave(
+        let records = |(stream, pair): &Lane| pair.iter().try_for_each(|e| record(e, stream));
+        let [bare, traced, counted] = interleave(
             21,
-            [&mut || on_threads(&streams, two_records), &mut || scopes(&traced), &mut || {
-                scopes(&untraced)
+            [&mut || in_bursts(&lanes, records), &mut || scopes(&tracing), &mut || {
+                scopes(&counting)
             }],
         )?;
-        for (way, time, profiler) in
-            [("traced", with_trace, traced), ("trace full", without, untraced)]
-        {
+        for (way, time) in [("with a trace", traced), ("with none", counted)] {
             let (ratio, time, bare) = (time / bare, time / 1e3, bare / 1e3);
-            let timed = profiler.report()?.rows()[0].calls();
             println!(
-                "  {threads} threads, {way:10}: a scope {time:.2} µs, two records {bare:.2} µs, \
-                 {ratio:.3}x ({timed} timed)"
+                "  {threads} x a scope {way:12} {time:5.2} µs   two records {bare:5.2} µs   {ratio:.3}x"
             );
         }
     }
-
-    let stream = gpu.context.new_stream()?;
-    let (all, sampled) = (Profiler::new(), Profiler::builder().sample_one_in(16).build()?);
-    let kernels = |profiler: Option<&Profiler>| {
-        let _on = profiler.map(Profiler::install);
-        nanos_each(1, || {
-            for _ in 0..256 {
-                scope!(&stream, "kernel");
-                gpu.spin(&stream, us(200))?;
-            }
-            Ok(stream.synchronize()?)
-        })
-    };
-    let [none, all, sampled] = interleave(
-        15,
-        [&mut || kernels(None), &mut || kernels(Some(&all)), &mut || kernels(Some(&sampled))],
-    )?;
-    let [all, sampled] = [all, sampled].map(|time| (time / none - 1.0) * 100.0);
-    println!("  a loop of 200 µs kernels: {all:+.2}%, and {sampled:+.2}% at one in 16");
     Ok(())
 }
 
-/// Enough that nearly all scopes are also collected within the time.
-const CALLS: u32 = 2_000;
-
-fn two_records(stream: &Arc<CudaStream>) -> AnyResult<f64> {
-    let new = || stream.context().new_event(Some(CU_EVENT_DEFAULT));
-    let pair = [new()?, new()?];
-    nanos_each(CALLS, || {
-        // SAFETY: the events and the stream are alive.
-        let record = |e: &_| unsafe {
-            event::record(cudarc::driver::CudaEvent::cu_event(e), stream.cu_stream())
+/// The mean time of a call to `work` while a thread for each lane is calling it.
+///
+/// A burst fits in the driver's queue. A longer run would measure the device's pace, not the host's.
+fn in_bursts(lanes: &[Lane], work: impl Fn(&Lane) -> AnyResult + Sync) -> AnyResult<f64> {
+    const BURSTS: usize = 10;
+    let arrived = AtomicUsize::new(0);
+    let run = |lane: &Lane| {
+        let burst = |number| {
+            // A `Barrier` wakes its threads too far apart for so short a burst.
+            arrived.fetch_add(1, SeqCst);
+            while arrived.load(SeqCst) < number * lanes.len() {}
+            let time = nanos_each(400, || work(lane)).expect("the burst failed");
+            lane.0.synchronize().expect("the burst failed");
+            time
         };
-        Ok(pair.iter().try_for_each(record)?)
-    })
+        (1..=BURSTS).map(burst).sum::<f64>()
+    };
+    let total: f64 = std::thread::scope(|threads| {
+        let running: Vec<_> = lanes.iter().map(|lane| threads.spawn(|| run(lane))).collect();
+        running.into_iter().map(|thread| thread.join().expect("a thread panicked")).sum()
+    });
+    Ok(total / (BURSTS * lanes.len()) as f64)
 }
 
-/// The median of what `work` gives on a thread for each stream.
-fn on_threads(
-    streams: &[Arc<CudaStream>],
-    work: fn(&Arc<CudaStream>) -> AnyResult<f64>,
-) -> AnyResult<f64> {
-    let start = Barrier::new(streams.len());
-    let run = |stream: &Arc<CudaStream>| {
-        let bound = stream.context().bind_to_thread();
-        start.wait();
-        bound?;
-        let time = work(stream)?;
-        AnyResult::Ok(stream.synchronize().map(|()| time)?)
+/// What scopes add to a loop of kernels.
+pub fn slowdown(gpu: &Gpu) -> AnyResult {
+    let (stream, [begin, end]) = lane(gpu)?;
+    let kernel = || Ok(gpu.spin(&stream, us(200))?);
+    let looped = |step: &dyn Fn() -> AnyResult| {
+        nanos_each(1, || {
+            (0..2_000).try_for_each(|_| step()).and_then(|()| Ok(stream.synchronize()?))
+        })
     };
-    let times: Result<_, String> = std::thread::scope(|threads| {
-        let spawn = |stream| threads.spawn(move || run(stream).map_err(|e| e.to_string()));
-        let running: Vec<_> = streams.iter().map(spawn).collect();
-        running.into_iter().map(|thread| thread.join().expect("no thread panics")).collect()
-    });
-    Ok(median(times?))
+    let scoped = |profiler: &Profiler| {
+        let _on = profiler.install();
+        looped(&|| {
+            scope!(&stream, "kernel");
+            kernel()
+        })
+    };
+    let (all, sampled) = (Profiler::new(), Profiler::builder().sample_one_in(16).build()?);
+    let [none, times @ ..] = interleave(
+        3,
+        [
+            &mut || looped(&kernel),
+            &mut || looped(&|| record(&begin, &stream).and(kernel()).and(record(&end, &stream))),
+            &mut || scoped(&all),
+            &mut || scoped(&sampled),
+        ],
+    )?;
+    for (way, time) in ["two records each", "a scope each", "sampled one in 16"].iter().zip(times) {
+        println!("  200 µs kernels, {way:17} {:+.2}%", (time / none - 1.0) * 100.0);
+    }
+    Ok(())
 }
 
 /// What a scope adds to a graph, and whether each replay arrives.
