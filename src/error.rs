@@ -1,10 +1,16 @@
 //! The crate's one error type.
 
+#[cfg(feature = "opencl")]
+mod opencl;
+
 use std::fmt;
 use std::time::Duration;
 
 use cudarc::driver::DriverError;
 use cudarc::driver::sys::{CUDA_VERSION, CUresult};
+
+#[cfg(feature = "opencl")]
+pub use opencl::OpenClError;
 
 /// A result whose error is [`Error`] unless another is named.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -23,7 +29,8 @@ pub enum Error {
     NotStarted,
     /// A read that may not wait was made on a timer that has no end yet.
     StillRunning,
-    /// The event has timing off, which is cudarc's default, or was never recorded.
+    /// The CUDA event has timing off, which is cudarc's default, or was never recorded; or the
+    /// OpenCL queue has profiling off.
     TimingDisabled,
     /// The two ends are on different contexts, devices or back ends.
     DifferentClocks,
@@ -70,6 +77,29 @@ pub enum Error {
         /// The driver's answer.
         source: DriverError,
     },
+    /// An OpenCL call failed, or there is no OpenCL library.
+    #[cfg(feature = "opencl")]
+    #[non_exhaustive]
+    OpenCl {
+        /// The call, such as `clFlush`.
+        call: &'static str,
+        /// The driver's answer.
+        source: OpenClError,
+    },
+    /// The OpenCL command behind a tag ended in an error, its own or an earlier command's.
+    #[cfg(feature = "opencl")]
+    #[non_exhaustive]
+    CommandFailed {
+        /// The command's execution status.
+        source: OpenClError,
+    },
+    /// The OpenCL driver gave a finished command a stamp that is zero or out of order.
+    #[cfg(feature = "opencl")]
+    #[non_exhaustive]
+    InvalidStamp {
+        /// The first such stamp, such as `CL_PROFILING_COMMAND_START`.
+        name: &'static str,
+    },
 }
 
 /// The oldest CUDA that cudarc has bindings for.
@@ -85,12 +115,13 @@ impl fmt::Display for Error {
                 "the timer is still running: call `stop` before `try_elapsed`, or wait with `elapsed`",
             ),
             Self::TimingDisabled => f.write_str(
-                "the event has timing off or was never recorded: \
-                 make it with `record_event(Some(CU_EVENT_DEFAULT))`",
+                "timing is off, or the event was never recorded: \
+                 make a CUDA event with `record_event(Some(CU_EVENT_DEFAULT))`, \
+                 and an OpenCL queue with `CL_QUEUE_PROFILING_ENABLE`",
             ),
             Self::DifferentClocks => f.write_str(
                 "the two ends are on different clocks: \
-                 record both in one CUDA context, or both on the host",
+                 record both on one device in one context, or both on the host",
             ),
             Self::Reversed { by } => write!(
                 f,
@@ -127,6 +158,23 @@ impl fmt::Display for Error {
             Self::Driver { call, source } => {
                 write!(f, "{call} failed with {:?}: {}", source.0, advice(source.0))
             }
+            #[cfg(feature = "opencl")]
+            Self::OpenCl { call, source } => {
+                write!(f, "{call} failed with {source}: {}", source.advice())
+            }
+            #[cfg(feature = "opencl")]
+            Self::CommandFailed { source } => write!(
+                f,
+                "an OpenCL command failed with status {}: \
+                 find it by the status of the events queued before this tag",
+                source.code()
+            ),
+            #[cfg(feature = "opencl")]
+            Self::InvalidStamp { name } => write!(
+                f,
+                "the driver's {name} is zero or out of order: \
+                 test its clock with `gpu_timer::check::clock`, and update the driver"
+            ),
         }
     }
 }
@@ -135,6 +183,8 @@ impl std::error::Error for Error {
     fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
         match self {
             Self::Driver { source, .. } => Some(source),
+            #[cfg(feature = "opencl")]
+            Self::OpenCl { source, .. } | Self::CommandFailed { source } => Some(source),
             _ => None,
         }
     }

@@ -20,14 +20,18 @@ mod timer;
 pub mod tracing;
 
 pub use cudarc;
+#[cfg(feature = "opencl")]
+pub use opencl3;
 
 #[cfg(feature = "profile")]
 pub use env::*;
+#[cfg(feature = "opencl")]
+pub use error::OpenClError;
 pub use error::{Error, Result};
 pub use report::duration::display;
 pub use scope::Scope;
 pub use tag::Tag;
-pub use timeline::{AsTimeline, TagTarget, Timeline, cuda_available};
+pub use timeline::{AsTimeline, Capabilities, Stage, TagTarget, Timeline, cuda_available};
 pub use timer::GpuTimer;
 
 /// What [`scope!`] expands to. Not part of the API.

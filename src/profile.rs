@@ -30,6 +30,8 @@ mod graphs;
 pub(crate) mod installed;
 mod ledger;
 mod nesting;
+#[cfg(feature = "opencl")]
+mod opencl;
 mod queue;
 mod settings;
 pub(crate) mod span;

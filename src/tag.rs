@@ -7,12 +7,12 @@ use cudarc::driver::CudaEvent;
 
 use crate::error::Result;
 use crate::timeline::cuda::event::Event;
-use crate::timeline::{Mark, TagTarget, Wait};
+use crate::timeline::{Mark, Stage, TagTarget, Wait};
 
 /// One point in a stream's order. Subtract two to get the time between them.
 ///
-/// Tags on two streams of one context subtract. A tag keeps its context alive, so it stays
-/// readable after the stream and the context have been dropped. `Debug` and `Drop` never wait.
+/// Tags on two streams or queues of one context and device subtract. A tag keeps what it needs
+/// alive, so it stays readable after those have been dropped. `Debug` and `Drop` never wait.
 ///
 /// ```
 /// use gpu_timer::Tag;
@@ -60,6 +60,22 @@ impl Tag {
         Ok(Self { mark: Mark::Cuda(Event::adopt(event)?), wait: Wait::Driver })
     }
 
+    /// A tag at the end of an OpenCL command, such as a kernel of yours. Does not wait.
+    ///
+    /// It retains the event and adds nothing to the queue. See
+    /// [`profiling_info`](Self::profiling_info) for an example.
+    ///
+    /// # Errors
+    /// [`TimingDisabled`](crate::Error::TimingDisabled) if the command's queue was made without
+    /// `CL_QUEUE_PROFILING_ENABLE`, also once that queue is released.
+    /// [`Unsupported`](crate::Error::Unsupported) for a user event, or a failed
+    /// [call](crate::Error::OpenCl).
+    #[cfg(feature = "opencl")]
+    pub fn from_opencl_event(event: &opencl3::event::Event) -> Result<Self> {
+        let event = crate::timeline::opencl::event::Event::adopt(event)?;
+        Ok(Self { mark: Mark::OpenCl(event), wait: Wait::Driver })
+    }
+
     /// The time from `earlier` to this tag, as `&self - &earlier` gives it. **Waits** for both,
     /// asleep if either is from a [sleeping](crate::Timeline::sleeping) timeline.
     ///
@@ -77,6 +93,26 @@ impl Tag {
     /// As for [`duration_since`](Self::duration_since).
     pub fn try_duration_since(&self, earlier: &Tag) -> Result<Option<Duration>> {
         self.mark.try_since(&earlier.mark)
+    }
+
+    /// When the tag's OpenCL command reached `stage`, counted from an origin that the device
+    /// chooses: SYCL's `get_profiling_info`. **Waits** for the command to end.
+    ///
+    /// ```no_run
+    /// # #[cfg(feature = "opencl")]
+    /// # fn show(kernel_event: gpu_timer::opencl3::event::Event) -> gpu_timer::Result<()> {
+    /// use gpu_timer::{Stage, Tag};
+    ///
+    /// let kernel = Tag::from_opencl_event(&kernel_event)?;
+    /// let ran = kernel.profiling_info(Stage::End)? - kernel.profiling_info(Stage::Start)?;
+    /// # Ok(()) }
+    /// ```
+    ///
+    /// # Errors
+    /// [`Unsupported`](crate::Error::Unsupported) on CUDA and the host, which have no such stamps.
+    /// On OpenCL, a failed command or call, or stamps that are zero or out of order.
+    pub fn profiling_info(&self, stage: Stage) -> Result<Duration> {
+        self.mark.stamp(stage, self.wait)
     }
 }
 

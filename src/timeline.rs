@@ -1,26 +1,32 @@
 //! Where work runs and whose clock times it. All driver calls and all `unsafe` are under here.
 
+mod capabilities;
 pub(crate) mod cuda;
 pub(crate) mod host;
 mod mark;
+#[cfg(feature = "opencl")]
+pub(crate) mod opencl;
 mod target;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use cudarc::driver::CudaStream;
 
+pub use capabilities::Capabilities;
 pub use cuda::driver::cuda_available;
 pub(crate) use mark::Mark;
-pub(crate) use target::Place;
+pub use mark::Stage;
 pub use target::{AsTimeline, TagTarget};
+pub(crate) use target::{On, Place};
 
 use cuda::context::Held;
 
-/// A CUDA stream or the CPU, chosen at run time.
+/// A CUDA stream, an OpenCL queue (feature `opencl`) or the CPU, chosen at run time.
 ///
 /// Everything that takes a timeline also takes an `Arc<CudaStream>`, so this type is needed only
-/// to time the host, to choose between the two, or to wait [asleep](Self::sleeping). It keeps its
-/// stream alive. No method waits.
+/// to time the host or OpenCL, to choose between them, or to wait [asleep](Self::sleeping). It
+/// keeps its stream or queue alive. No method waits.
 ///
 /// ```
 /// use gpu_timer::cudarc::driver::CudaContext;
@@ -44,6 +50,8 @@ pub struct Timeline {
 enum Backend {
     Host,
     Cuda(Held<CudaStream>),
+    #[cfg(feature = "opencl")]
+    OpenCl(Arc<opencl::queue::Queue>),
 }
 
 /// What a thread does once a brief poll has not found the device finished.
@@ -51,6 +59,12 @@ enum Backend {
 pub(crate) enum Wait {
     Driver,
     Sleep,
+}
+
+/// Sleeps for a hundredth of the time `waited` so far, so a long wait ends about 1% late.
+pub(crate) fn nap(waited: Duration) {
+    const LONGEST: Duration = Duration::from_millis(10);
+    std::thread::sleep((waited / 100).min(LONGEST));
 }
 
 impl Timeline {
@@ -86,13 +100,19 @@ impl Timeline {
 
     pub(crate) fn stream(&self) -> Option<&Arc<CudaStream>> {
         match &self.backend {
-            Backend::Host => None,
             Backend::Cuda(stream) => Some(stream),
+            _ => None,
         }
     }
 
     pub(crate) fn place(&self) -> Place<'_> {
-        Place { stream: self.stream().map(Arc::as_ref), wait: self.wait }
+        let on = match &self.backend {
+            Backend::Host => On::Host,
+            Backend::Cuda(stream) => On::Cuda(stream),
+            #[cfg(feature = "opencl")]
+            Backend::OpenCl(queue) => On::OpenCl(queue),
+        };
+        Place { on, wait: self.wait }
     }
 }
 

@@ -1,5 +1,8 @@
 //! One stream's closed scopes, in the order that the device will reach them.
 
+#[cfg(feature = "opencl")]
+mod markers;
+
 use std::collections::VecDeque;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard};
@@ -13,8 +16,8 @@ use super::tree::Account;
 use crate::error::Result;
 use crate::report::trace::{Interval, Slice, Track};
 use crate::sync::lock;
-use crate::timeline::Wait;
 use crate::timeline::cuda::event::Event;
+use crate::timeline::{Mark, Wait};
 
 /// A stream is looked at after this many scopes, so that few polls find nothing.
 const EVERY: usize = 16;
@@ -31,7 +34,13 @@ pub(super) struct Queue {
     /// For the graphs captured on this stream, which may be launched on any.
     pub graph_track: Arc<Track>,
     inner: Mutex<Inner>,
-    pub device: Arc<Device>,
+    pub source: Source,
+}
+
+pub(super) enum Source {
+    Cuda(Arc<Device>),
+    #[cfg(feature = "opencl")]
+    OpenCl(super::opencl::Watched),
 }
 
 #[derive(Default)]
@@ -46,8 +55,8 @@ struct Inner {
 
 /// Shared only so that a report can wait for it without holding the lock.
 struct Pair {
-    begin: Event,
-    end: Event,
+    begin: Mark,
+    end: Mark,
 }
 
 /// A place within the limit on pending scopes, given back on drop.
@@ -56,7 +65,7 @@ pub(super) struct Slot(Arc<AtomicUsize>);
 pub(super) struct Begun {
     pub start: i64,
     pair: Arc<Pair>,
-    /// `None` if the trace was full.
+    /// `None` if the trace was full, and on OpenCL.
     anchor: Option<Arc<Anchor>>,
     _slot: Slot,
 }
@@ -82,9 +91,27 @@ impl Drop for Slot {
 }
 
 impl Queue {
-    pub(super) fn new(device: Arc<Device>, name: String) -> Self {
+    pub(super) fn new(source: Source, name: String) -> Self {
         let (track, graph_track) = (Track::new(name.clone()), Track::new(name + " graphs"));
-        Self { track, graph_track, inner: Mutex::default(), device }
+        Self { track, graph_track, inner: Mutex::default(), source }
+    }
+
+    /// The device of a queue that is known to be a CUDA stream's.
+    pub(super) fn device(&self) -> Result<&Device> {
+        match &self.source {
+            Source::Cuda(device) => Ok(device),
+            #[cfg(feature = "opencl")]
+            Source::OpenCl(_) => Err(crate::Error::DifferentClocks),
+        }
+    }
+
+    /// Whether the application has let go of what this queue's scopes ran on.
+    pub(super) fn is_abandoned(&self) -> bool {
+        match &self.source {
+            Source::Cuda(device) => device.context.is_abandoned(),
+            #[cfg(feature = "opencl")]
+            Source::OpenCl(watched) => watched.is_abandoned(),
+        }
     }
 
     /// Records on a stream that is not capturing. A record blocks while the driver's queue is
@@ -95,7 +122,7 @@ impl Queue {
             let mut inner = lock(&self.inner);
             (inner.pool.pop(), ledger.tracing().then(|| inner.anchor.clone()))
         };
-        let event = || Event::new(self.device.context.clone());
+        let event = || Event::new(self.device()?.context.clone()).map(Mark::Cuda);
         let pair = match pooled {
             Some(pair) => pair,
             None => Arc::new(Pair { begin: event()?, end: event()? }),
@@ -103,11 +130,11 @@ impl Queue {
         if let Some(anchor) = &mut anchor
             && anchor.as_ref().is_none_or(|anchor| anchor.expires <= start)
         {
-            *anchor = Some(self.device.anchor(ledger)?);
+            *anchor = Some(self.device()?.anchor(ledger)?);
             lock(&self.inner).anchor.clone_from(anchor);
             start = ledger.now();
         }
-        pair.begin.record_uncaptured(stream)?;
+        pair.begin.cuda()?.record_uncaptured(stream)?;
         Ok(Begun { start, pair, anchor: anchor.flatten(), _slot: slot })
     }
 
@@ -119,16 +146,20 @@ impl Queue {
         host: Interval,
         ledger: &Ledger,
     ) -> Result<(), Miss> {
-        begun.pair.end.record(stream)?;
+        begun.pair.end.cuda()?.record(stream)?;
         let is_long = begun.anchor.is_some() && host.end - host.start > LONG;
-        let end_anchor = is_long.then(|| self.device.anchor(ledger)).transpose()?;
+        let end_anchor = is_long.then(|| self.device()?.anchor(ledger)).transpose()?;
+        self.push(Pending { begun, end_anchor, host, account }, ledger);
+        Ok(())
+    }
+
+    fn push(&self, scope: Pending, ledger: &Ledger) {
         let mut inner = lock(&self.inner);
-        inner.pending.push_back(Pending { begun, end_anchor, host, account });
+        inner.pending.push_back(scope);
         inner.closed += 1;
         if inner.closed.is_multiple_of(EVERY) {
             self.collect(inner, ledger);
         }
-        Ok(())
     }
 
     pub(super) fn pending(&self) -> usize {
@@ -188,7 +219,7 @@ impl Queue {
             };
             let Some(reading) = end.poll(begin).transpose() else { break };
             let Some(scope) = inner.pending.pop_front() else { break };
-            let nanos = match reading.and_then(|reading| reading.forward()) {
+            let nanos = match reading {
                 Ok(duration) => duration.as_nanos() as u64,
                 Err(error) => {
                     ledger.miss(error);
@@ -197,26 +228,39 @@ impl Queue {
             };
             scope.account.record(nanos, (scope.host.end - scope.host.start) as u64);
             timed += 1;
-            if let Some(anchor) = scope.begun.anchor.as_ref().filter(|_| ledger.tracing()) {
-                entries.push(self.entry(&scope, anchor, nanos, ledger));
+            if ledger.tracing() {
+                entries.extend(self.entry(&scope, nanos, ledger));
             }
-            if inner.pool.len() < POOL && Arc::strong_count(&scope.begun.pair) == 1 {
+            let reusable = matches!(self.source, Source::Cuda(_));
+            if reusable && inner.pool.len() < POOL && Arc::strong_count(&scope.begun.pair) == 1 {
                 inner.pool.push(scope.begun.pair);
             }
         }
         ledger.trace(timed, entries);
     }
 
-    fn entry(&self, scope: &Pending, anchor: &Anchor, nanos: u64, ledger: &Ledger) -> Entry {
-        let (anchors, pair) = (&self.device.anchors, &scope.begun.pair);
-        let locate = |event, anchor| {
-            anchors.locate(event, anchor, ledger).map_err(|error| ledger.fault(error)).ok()?
+    /// `None` if the trace was full when the scope began.
+    fn entry(&self, scope: &Pending, nanos: u64, ledger: &Ledger) -> Option<Entry> {
+        let pair = &scope.begun.pair;
+        let (start, end, fit) = match &self.source {
+            Source::Cuda(device) => {
+                let locate = |mark: &Mark, anchor| {
+                    let found = device.anchors.locate(mark.cuda().ok()?, anchor, ledger);
+                    found.map_err(|error| ledger.fault(error)).ok()?
+                };
+                let start = locate(&pair.begin, scope.begun.anchor.as_deref()?);
+                let end = scope.end_anchor.as_deref().and_then(|anchor| locate(&pair.end, anchor));
+                (start, end, &device.anchors.fit)
+            }
+            #[cfg(feature = "opencl")]
+            Source::OpenCl(watched) => (markers::start(pair, ledger), None, &watched.clock.fit),
         };
-        let device = locate(&pair.begin, anchor).map(|start| {
-            let end = scope.end_anchor.as_deref().and_then(|anchor| locate(&pair.end, anchor));
-            Interval { track: self.track.clone(), start, end: end.unwrap_or(start + nanos as i64) }
+        let device = start.map(|start| Interval {
+            track: self.track.clone(),
+            start,
+            end: end.unwrap_or(start + nanos as i64),
         });
         let label = scope.account.node.label.clone();
-        (Slice { label, nanos, host: Some(scope.host.clone()), device }, Some(anchors.fit.clone()))
+        Some((Slice { label, nanos, host: Some(scope.host.clone()), device }, Some(fit.clone())))
     }
 }

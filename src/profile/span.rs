@@ -5,8 +5,6 @@ use std::mem;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use cudarc::driver::CudaStream;
-
 use super::graphs::Stamped;
 use super::ledger::Miss;
 use super::nesting::{self, Family, Parent};
@@ -15,8 +13,8 @@ use super::tree::{Account, Node};
 use super::{Kind, Limit, State};
 use crate::error::{Error, Result};
 use crate::report::trace::{Interval, Slice, Track};
-use crate::timeline::Timeline;
 use crate::timeline::cuda::stream::refuse_capture;
+use crate::timeline::{On, Place, Timeline};
 
 pub(crate) struct Span {
     frame: Option<u64>,
@@ -49,11 +47,15 @@ impl Span {
     }
 
     fn open(&mut self, label: &dyn fmt::Display) -> Result<(), Miss> {
-        let (state, stream) = (&self.state, self.timeline.stream());
-        let kind = match stream.map(|stream| refuse_capture(stream)) {
-            None => Kind::Host,
-            Some(Err(Error::Capturing)) => Kind::Graph,
-            Some(other) => other.map(|()| Kind::Device)?,
+        let (state, place) = (&self.state, self.timeline.place());
+        let kind = match place.on {
+            On::Host => Kind::Host,
+            On::Cuda(stream) => match refuse_capture(stream) {
+                Err(Error::Capturing) => Kind::Graph,
+                other => other.map(|()| Kind::Device)?,
+            },
+            #[cfg(feature = "opencl")]
+            On::OpenCl(_) => Kind::Device,
         };
         let family = Family::new(state, kind);
         let mut push =
@@ -78,7 +80,7 @@ impl Span {
             return Ok(());
         }
 
-        let timing = Timing::begin(state, stream, kind);
+        let timing = Timing::begin(state, place, kind);
         push(Parent::Node(node.clone()), timing.as_ref().ok().map(Timing::track));
         self.timed = Some((node, timing?));
         Ok(())
@@ -92,7 +94,7 @@ impl Drop for Span {
         let [covered, covers] = covering.unwrap_or_default();
         let now = self.state.ledger.now();
         let account = Account { node, covered, covers };
-        if let Err(miss) = timing.end(&self.state, self.timeline.stream(), account, now) {
+        if let Err(miss) = timing.end(&self.state, &self.timeline, account, now) {
             self.state.ledger.miss(miss);
         }
         self.state.collect_in_passing(now);
@@ -100,11 +102,20 @@ impl Drop for Span {
 }
 
 impl Timing {
-    fn begin(state: &State, stream: Option<&Arc<CudaStream>>, kind: Kind) -> Result<Self, Miss> {
-        let Some(stream) = stream else { return Ok(Self::Host { start: state.ledger.now() }) };
+    fn begin(state: &State, place: Place<'_>, kind: Kind) -> Result<Self, Miss> {
+        let stream = match place.on {
+            On::Host => return Ok(Self::Host { start: state.ledger.now() }),
+            On::Cuda(stream) => stream,
+            #[cfg(feature = "opencl")]
+            On::OpenCl(queue) => {
+                let queue = state.opencl_queue(queue)?;
+                let begun = queue.begin_markers(place, state.reserve()?, &state.ledger)?;
+                return Ok(Self::Events(queue, begun));
+            }
+        };
         let queue = state.queue(stream)?;
         if kind == Kind::Graph {
-            let stamped = queue.device.graphs(&state.ledger)?.begin(stream, &state.ledger)?;
+            let stamped = queue.device()?.graphs(&state.ledger)?.begin(stream, &state.ledger)?;
             return Ok(Self::Stamps(queue, stamped));
         }
         let begun = queue.begin(stream, state.reserve()?, &state.ledger)?;
@@ -121,7 +132,7 @@ impl Timing {
     fn end(
         self,
         state: &State,
-        stream: Option<&Arc<CudaStream>>,
+        timeline: &Timeline,
         account: Account,
         end: i64,
     ) -> Result<(), Miss> {
@@ -134,7 +145,7 @@ impl Timing {
                 end,
             }
         };
-        match (self, stream) {
+        match (self, timeline.stream()) {
             (Self::Host { start }, _) => {
                 let nanos = (end - start) as u64;
                 account.record(nanos, nanos);
@@ -151,8 +162,13 @@ impl Timing {
                 let host = on_host(begun.start);
                 queue.end(stream, begun, account, host, ledger)
             }
+            #[cfg(feature = "opencl")]
+            (Self::Events(queue, begun), None) => {
+                let host = on_host(begun.start);
+                Ok(queue.end_markers(timeline.place(), begun, account, host, ledger)?)
+            }
             (Self::Stamps(queue, stamped), Some(stream)) => {
-                queue.device.graphs(ledger)?.end(stream, stamped, account, &queue.graph_track)
+                queue.device()?.graphs(ledger)?.end(stream, stamped, account, &queue.graph_track)
             }
             (_, None) => Err(Error::DifferentClocks.into()),
         }

@@ -8,7 +8,7 @@ use cudarc::driver::{CudaContext, CudaStream};
 
 use super::device::Device;
 use super::ledger::{Ledger, Miss};
-use super::queue::{Queue, Slot};
+use super::queue::{Queue, Slot, Source};
 use super::settings::Settings;
 use super::tree::Tree;
 use super::{Limit, Report, Row};
@@ -35,11 +35,13 @@ pub(super) enum Read {
     WaitAndReset,
 }
 
+/// The addresses of the context and of the stream or queue. Then, for the per-thread stream, the
+/// thread, and for OpenCL the device.
+type Key = (usize, usize, Option<u64>);
+
 #[derive(Default)]
 struct Registry {
-    /// By the addresses of the cudarc context and of the stream, and for the per-thread stream by
-    /// thread.
-    queues: HashMap<(usize, usize, Option<u64>), Arc<Queue>>,
+    queues: HashMap<Key, Arc<Queue>>,
     devices: Vec<Arc<Device>>,
     streams_seen: usize,
 }
@@ -63,6 +65,31 @@ impl State {
         let context = stream.context();
         let thread = is_per_thread(stream).then(thread_number);
         let key = (Arc::as_ptr(context).addr(), stream.cu_stream().addr(), thread);
+        self.queue_at(key, |limit| {
+            let device = self.device(context, limit)?.ok_or(Limit::Streams)?;
+            Ok((Source::Cuda(device), format!("GPU {} stream", context.ordinal())))
+        })
+    }
+
+    #[cfg(feature = "opencl")]
+    pub(super) fn opencl_queue(
+        &self,
+        queue: &Arc<crate::timeline::opencl::queue::Queue>,
+    ) -> Result<Arc<Queue>, Miss> {
+        let key = (queue.clock.context as usize, queue.raw.addr(), Some(queue.clock.device as u64));
+        self.queue_at(key, |_| {
+            let (queues, _) = self.everything();
+            let others = queues.iter().filter_map(|other| other.watched());
+            Ok((Source::OpenCl(super::opencl::Watched::new(queue, others)?), "OpenCL queue".into()))
+        })
+    }
+
+    /// For a new key, `open` gets the limit on streams, and gives the source and the track's name.
+    fn queue_at(
+        &self,
+        key: Key,
+        open: impl FnOnce(usize) -> Result<(Source, String), Miss>,
+    ) -> Result<Arc<Queue>, Miss> {
         if let Some(queue) = read(&self.registry).queues.get(&key) {
             return Ok(queue.clone());
         }
@@ -71,14 +98,14 @@ impl State {
             self.sweep();
             drop(self.remove_idle_queues(|_| true));
         }
-        let device = self.device(context, limit)?.ok_or(Limit::Streams)?;
+        let (source, name) = open(limit)?;
         let Registry { queues, streams_seen, .. } = &mut *write(&self.registry);
         if queues.len() >= limit && !queues.contains_key(&key) {
             return Err(Limit::Streams.into());
         }
         let queue = queues.entry(key).or_insert_with(|| {
             *streams_seen += 1;
-            Arc::new(Queue::new(device, format!("GPU {} stream {streams_seen}", context.ordinal())))
+            Arc::new(Queue::new(source, format!("{name} {streams_seen}")))
         });
         Ok(queue.clone())
     }
@@ -100,10 +127,10 @@ impl State {
     }
 
     /// Gives them back, so that they are dropped outside the lock.
-    fn remove_idle_queues(&self, only: impl Fn(&Device) -> bool) -> Vec<Arc<Queue>> {
+    fn remove_idle_queues(&self, only: impl Fn(&Queue) -> bool) -> Vec<Arc<Queue>> {
         let idle = |queue: &Arc<Queue>| Arc::strong_count(queue) == 1 && queue.pending() == 0;
         let queues = &mut write(&self.registry).queues;
-        queues.extract_if(|_, queue| only(&queue.device) && idle(queue)).map(|(_, q)| q).collect()
+        queues.extract_if(|_, queue| only(queue) && idle(queue)).map(|(_, q)| q).collect()
     }
 
     pub(super) fn prepare(&self, stream: &CudaStream) -> Result<()> {
@@ -152,6 +179,13 @@ impl State {
         for (queue, closed) in queues.iter().zip(closed) {
             queue.catch_up(closed, wait, &self.ledger);
         }
+        #[cfg(feature = "opencl")]
+        for watched in queues.iter().filter_map(|queue| queue.watched()) {
+            watched
+                .clock
+                .close(wait, &self.ledger)
+                .unwrap_or_else(|error| self.ledger.fault(error));
+        }
         for device in devices {
             if let Some(graphs) = device.loaded_graphs() {
                 if wait {
@@ -169,7 +203,7 @@ impl State {
     /// Lets go of the contexts that the application has dropped. Releasing one waits.
     fn release_abandoned(&self) {
         let abandoned = |device: &Device| device.context.is_abandoned();
-        drop(self.remove_idle_queues(abandoned));
+        drop(self.remove_idle_queues(Queue::is_abandoned));
         let unused = |device: &mut Arc<Device>| Arc::strong_count(device) == 1 && abandoned(device);
         let removed: Vec<_> = write(&self.registry).devices.extract_if(.., unused).collect();
         for graphs in removed.iter().filter_map(|device| device.loaded_graphs()) {

@@ -19,22 +19,34 @@ use super::{Timeline, Wait};
 /// prove(None::<std::sync::Arc<CudaStream>>);
 /// ```
 #[diagnostic::on_unimplemented(
-    note = "pass an `&Arc<CudaStream>` or a `&Timeline`: a timer keeps its stream alive, which a bare `&CudaStream` cannot do"
+    note = "pass an `&Arc<CudaStream>` or a `&Timeline`: a timer keeps its stream alive, which a bare `&CudaStream` cannot do",
+    note = "for an OpenCL queue, make a timeline first: `Timeline::from_opencl(&queue)?`"
 )]
 pub trait AsTimeline: TagTarget + sealed::Own {}
 
 /// Where a [`Tag`](crate::Tag) can be recorded: anything [`AsTimeline`], and also a bare
 /// `CudaStream`, since a tag does not keep its stream. Sealed.
+#[diagnostic::on_unimplemented(
+    note = "pass a `&CudaStream` or a `&Timeline`; for an OpenCL queue, make a timeline first: `Timeline::from_opencl(&queue)?`"
+)]
 pub trait TagTarget: sealed::Locate {}
 
 impl<T: sealed::Own> AsTimeline for T {}
 impl<T: sealed::Locate> TagTarget for T {}
 
-/// A borrowed timeline. No stream means the host.
+/// A borrowed timeline.
 #[derive(Clone, Copy)]
 pub struct Place<'a> {
-    pub(crate) stream: Option<&'a CudaStream>,
+    pub(crate) on: On<'a>,
     pub(crate) wait: Wait,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum On<'a> {
+    Host,
+    Cuda(&'a CudaStream),
+    #[cfg(feature = "opencl")]
+    OpenCl(&'a Arc<super::opencl::queue::Queue>),
 }
 
 mod sealed {
@@ -51,7 +63,7 @@ use sealed::{Locate, Own};
 
 impl Locate for CudaStream {
     fn locate(&self) -> Place<'_> {
-        Place { stream: Some(self), wait: Wait::Driver }
+        Place { on: On::Cuda(self), wait: Wait::Driver }
     }
 }
 
@@ -75,7 +87,7 @@ impl<T: Locate> Locate for &T {
 
 impl<T: Locate> Locate for Option<T> {
     fn locate(&self) -> Place<'_> {
-        self.as_ref().map_or(Place { stream: None, wait: Wait::Driver }, T::locate)
+        self.as_ref().map_or(Place { on: On::Host, wait: Wait::Driver }, T::locate)
     }
 }
 

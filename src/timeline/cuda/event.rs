@@ -11,12 +11,10 @@ use super::context::{Context, Held, bound};
 use super::driver::{call, failed, under_sanitizer};
 use super::stream::{refuse_capture, using};
 use crate::error::{Error, Result};
-use crate::timeline::Wait;
+use crate::timeline::{Wait, nap};
 
 /// How long a read polls before it makes a real wait, whose fixed cost no longer matters by then.
 const POLL: Duration = Duration::from_micros(50);
-/// A sleeping wait naps for a hundredth of the time waited so far, and at most this long.
-const LONGEST_NAP: Duration = Duration::from_millis(10);
 
 #[derive(Debug)]
 pub(crate) struct Event {
@@ -91,7 +89,7 @@ impl Event {
                 })?,
                 Wait::Sleep => {
                     self.query(start)?;
-                    std::thread::sleep((waited / 100).min(LONGEST_NAP));
+                    nap(waited);
                 }
             }
         }

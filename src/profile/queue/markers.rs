@@ -1,0 +1,55 @@
+//! A scope on an OpenCL queue: two markers, which are collected as CUDA's events are.
+
+use std::sync::Arc;
+
+use super::{Begun, Pair, Pending, Queue, Slot, Source};
+use crate::error::{Error, Result};
+use crate::profile::ledger::Ledger;
+use crate::profile::opencl::Watched;
+use crate::profile::tree::Account;
+use crate::report::trace::Interval;
+use crate::timeline::{Place, Stage, Wait};
+
+impl Queue {
+    pub(in crate::profile) fn watched(&self) -> Option<&Watched> {
+        match &self.source {
+            Source::OpenCl(watched) => Some(watched),
+            Source::Cuda(_) => None,
+        }
+    }
+
+    pub(in crate::profile) fn begin_markers(
+        &self,
+        place: Place<'_>,
+        slot: Slot,
+        ledger: &Ledger,
+    ) -> Result<Begun> {
+        if let Some(watched) = self.watched().filter(|_| ledger.tracing()) {
+            // Without a sighting the scope is still timed, and only its slice may be lost.
+            watched.clock.renew(ledger).unwrap_or_else(|error| ledger.fault(error));
+        }
+        let ([mut begin, end], start) = (place.pair([None, None])?, ledger.now());
+        place.record(&mut begin)?;
+        Ok(Begun { start, pair: Arc::new(Pair { begin, end }), anchor: None, _slot: slot })
+    }
+
+    pub(in crate::profile) fn end_markers(
+        &self,
+        place: Place<'_>,
+        mut begun: Begun,
+        account: Account,
+        host: Interval,
+        ledger: &Ledger,
+    ) -> Result<()> {
+        // A pair is not shared until it is pending.
+        place.record(&mut Arc::get_mut(&mut begun.pair).ok_or(Error::StillRunning)?.end)?;
+        self.push(Pending { begun, end_anchor: None, host, account }, ledger);
+        Ok(())
+    }
+}
+
+/// Where a pair begins on the device's clock. It has finished, so this does not wait.
+pub(super) fn start(pair: &Pair, ledger: &Ledger) -> Option<i64> {
+    let stamp = pair.begin.stamp(Stage::End, Wait::Driver).map_err(|error| ledger.fault(error));
+    stamp.ok().map(|stamp| stamp.as_nanos() as i64)
+}

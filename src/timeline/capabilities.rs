@@ -1,0 +1,45 @@
+//! What a timeline's tags are made of, and how fine they are.
+
+use std::time::Duration;
+
+use super::{Backend, Timeline, host};
+
+/// What NVIDIA documents for `cuEventElapsedTime`. The driver has no call that tells.
+const CUDA_RESOLUTION: Duration = Duration::from_nanos(500);
+
+/// What a [`Timeline`] claims of its tags. [`check::clock`](crate::check::clock) tests the claim.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Capabilities {
+    native: bool,
+    resolution: Option<Duration>,
+}
+
+impl Capabilities {
+    /// Whether the back end has a tag of its own, as CUDA and the host do: SYCL's aspect
+    /// `ext_oneapi_queue_profiling_tag`. OpenCL's are a fallback, built from a marker.
+    pub fn is_native(&self) -> bool {
+        self.native
+    }
+
+    /// The clock's step: the documented one for CUDA, the device's own claim for OpenCL, and the
+    /// smallest one seen for the host. `None` if the device claims none, or none was seen.
+    pub fn resolution(&self) -> Option<Duration> {
+        self.resolution
+    }
+}
+
+impl Timeline {
+    /// Whether tags here are native or a fallback, and their resolution. Does not wait.
+    ///
+    /// ```
+    /// assert!(gpu_timer::Timeline::host().capabilities().is_native());
+    /// ```
+    pub fn capabilities(&self) -> Capabilities {
+        match &self.backend {
+            Backend::Host => Capabilities { native: true, resolution: host::resolution() },
+            Backend::Cuda(_) => Capabilities { native: true, resolution: Some(CUDA_RESOLUTION) },
+            #[cfg(feature = "opencl")]
+            Backend::OpenCl(queue) => Capabilities { native: false, resolution: queue.resolution },
+        }
+    }
+}

@@ -1,0 +1,82 @@
+//! A queue that can be timed.
+
+use std::time::Duration;
+
+use opencl3::command_queue::{
+    CL_QUEUE_CONTEXT, CL_QUEUE_DEVICE, CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE,
+    CL_QUEUE_PROFILING_ENABLE, CL_QUEUE_PROPERTIES, flush, get_command_queue_info,
+    release_command_queue, retain_command_queue,
+};
+use opencl3::device::{CL_DEVICE_PROFILING_TIMER_RESOLUTION, get_device_info};
+use opencl3::types::{cl_command_queue, cl_device_id};
+
+use super::failed;
+use crate::error::{Error, Result};
+
+/// A retained queue with profiling on.
+#[derive(Debug)]
+pub(crate) struct Queue {
+    pub raw: cl_command_queue,
+    pub clock: Clock,
+    pub(super) out_of_order: bool,
+    pub resolution: Option<Duration>,
+}
+
+// SAFETY: OpenCL lets any thread use a queue.
+unsafe impl Send for Queue {}
+// SAFETY: as above; every call made on it here is thread-safe.
+unsafe impl Sync for Queue {}
+
+/// The handles that two stamps must share to be subtracted.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Clock {
+    pub context: isize,
+    pub device: isize,
+}
+
+impl Queue {
+    /// # Safety
+    /// `raw` is null or a valid queue.
+    pub(super) unsafe fn retain(raw: cl_command_queue) -> Result<Self> {
+        let info =
+            |name| get_command_queue_info(raw, name).map_err(failed("clGetCommandQueueInfo"));
+        // A read would tell only later, and with the code that also means "not finished".
+        let properties = info(CL_QUEUE_PROPERTIES)?.to_ulong();
+        if properties & CL_QUEUE_PROFILING_ENABLE == 0 {
+            return Err(Error::TimingDisabled);
+        }
+        let out_of_order = properties & CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE != 0;
+        let (context, device) = (info(CL_QUEUE_CONTEXT)?.to_ptr(), info(CL_QUEUE_DEVICE)?.to_ptr());
+        let step = get_device_info(device as cl_device_id, CL_DEVICE_PROFILING_TIMER_RESOLUTION)
+            .map_err(failed("clGetDeviceInfo"))?
+            .to_size();
+        let resolution = (step > 0).then(|| Duration::from_nanos(step as u64));
+        // SAFETY: the caller vouches for the queue.
+        unsafe { retain_command_queue(raw) }.map_err(failed("clRetainCommandQueue"))?;
+        Ok(Self { raw, clock: Clock { context, device }, out_of_order, resolution })
+    }
+
+    /// A new in-order queue on the same clock.
+    #[cfg(feature = "profile")]
+    pub(super) fn sibling(&self) -> Result<Self> {
+        let (context, device) = (self.clock.context as _, self.clock.device as _);
+        // Its successor came with OpenCL 2.0, which not every driver has.
+        #[allow(deprecated)]
+        // SAFETY: this queue keeps its context and device alive.
+        let raw = unsafe {
+            opencl3::command_queue::create_command_queue(context, device, CL_QUEUE_PROFILING_ENABLE)
+        };
+        Ok(Self { raw: raw.map_err(failed("clCreateCommandQueue"))?, out_of_order: false, ..*self })
+    }
+
+    pub(super) fn flush(&self) -> Result<()> {
+        flush(self.raw).map_err(failed("clFlush"))
+    }
+}
+
+impl Drop for Queue {
+    fn drop(&mut self) {
+        // SAFETY: this reference is ours. Nothing can be done about a failure.
+        let _ = unsafe { release_command_queue(self.raw) };
+    }
+}
