@@ -103,6 +103,30 @@ pub fn median(mut values: Vec<f64>) -> f64 {
     values[values.len() / 2]
 }
 
+/// Runs the ways in turn, from a different one each round, and gives the median of what each gave.
+pub fn interleave<const N: usize>(
+    rounds: usize,
+    ways: [&mut dyn FnMut() -> AnyResult<f64>; N],
+) -> AnyResult<[f64; N]> {
+    let mut samples = [const { Vec::new() }; N];
+    for round in 0..rounds {
+        for way in (0..N).map(|offset| (round + offset) % N) {
+            samples[way].push(ways[way]()?);
+        }
+    }
+    Ok(samples.map(median))
+}
+
+/// The mean time of a call to `work`, in nanoseconds.
+#[inline(always)]
+pub fn nanos_each(calls: u32, mut work: impl FnMut() -> AnyResult) -> AnyResult<f64> {
+    let start = Instant::now();
+    for _ in 0..calls {
+        work()?;
+    }
+    Ok(start.elapsed().as_nanos() as f64 / f64::from(calls))
+}
+
 /// The CPU time that this thread has used.
 #[cfg(unix)]
 pub fn thread_cpu_time() -> Duration {

@@ -10,9 +10,7 @@ mod layer;
 mod profiler;
 mod timer;
 
-use std::time::Instant;
-
-use common::{AnyResult, Gpu, median};
+use common::{AnyResult, Gpu, interleave, nanos_each};
 
 type Section = (&'static str, fn(&Gpu) -> AnyResult);
 
@@ -47,28 +45,4 @@ fn main() -> AnyResult {
         }
     }
     Ok(())
-}
-
-/// Runs the ways in turn, from a different one each round, and gives the median of what each gave.
-fn interleave<const N: usize>(
-    rounds: usize,
-    ways: [&mut dyn FnMut() -> AnyResult<f64>; N],
-) -> AnyResult<[f64; N]> {
-    let mut samples = [const { Vec::new() }; N];
-    for round in 0..rounds {
-        for way in (0..N).map(|offset| (round + offset) % N) {
-            samples[way].push(ways[way]()?);
-        }
-    }
-    Ok(samples.map(median))
-}
-
-/// The mean time of a call to `work`, in nanoseconds.
-#[inline(always)]
-fn nanos_each(calls: u32, mut work: impl FnMut() -> AnyResult) -> AnyResult<f64> {
-    let start = Instant::now();
-    for _ in 0..calls {
-        work()?;
-    }
-    Ok(start.elapsed().as_nanos() as f64 / f64::from(calls))
 }

@@ -1,7 +1,8 @@
 //! The behaviour suite.
 //!
 //! `cargo test` runs it against the stand-in driver in `tests/stand_in`.
-//! `cargo test -- --ignored` runs the same tests against the real one, and fails without a GPU.
+//! `cargo test -- --ignored gpu::` runs the same tests against the real one, and fails without a
+//! GPU. With the feature `opencl`, `-- --ignored opencl::` does the like on an OpenCL device.
 #![cfg(target_os = "linux")]
 
 #[path = "../../examples/common/mod.rs"]

@@ -1,1 +1,155 @@
-//! Empty.
+//! What only OpenCL has. The behaviour that it shares with CUDA is under `on_all!` elsewhere.
+
+mod books;
+mod mock;
+
+use gpu_timer::bench::{Bench, RunError};
+use gpu_timer::opencl3::command_queue::CL_QUEUE_PROFILING_ENABLE;
+use gpu_timer::opencl3::error_codes::CL_OUT_OF_RESOURCES;
+use gpu_timer::opencl3::event::set_user_event_status;
+use gpu_timer::{Error, GpuTimer, Stage, Tag, Timeline};
+
+use crate::rig::opencl::Rig;
+use crate::rig::*;
+
+on_opencl!(
+    no_interval_misses_its_kernel,
+    a_timer_does_not_wait_for_another_queue,
+    a_queue_without_profiling_is_refused_even_once_released,
+    timelines_and_tags_outlive_their_queue_and_context,
+    a_kernels_event_gives_its_four_stamps,
+    a_failed_command_is_an_error,
+    other_contexts_and_back_ends_are_different_clocks,
+    capabilities_and_bench_say_what_is_lacking,
+);
+
+const STAGES: [Stage; 4] = [Stage::Queued, Stage::Submitted, Stage::Start, Stage::End];
+
+fn no_interval_misses_its_kernel(rig: &Rig) -> AnyResult {
+    for round in 0..1000 {
+        assert!(rig.spinner.excess(&rig.queue, us(100))?.is_some(), "round {round}");
+    }
+    Ok(())
+}
+
+fn a_timer_does_not_wait_for_another_queue(rig: &Rig) -> AnyResult {
+    let other = rig.sibling();
+    other.held(|| {
+        other.spin(ms(1));
+        let timer = GpuTimer::start(rig.timeline());
+        rig.spin(ms(2));
+        assert_covers(timer.elapsed()?, ms(2));
+        AnyResult::Ok(())
+    })
+}
+
+fn a_queue_without_profiling_is_refused_even_once_released(rig: &Rig) -> AnyResult {
+    let queue = rig.spinner.queue(rig.properties & !CL_QUEUE_PROFILING_ENABLE)?;
+    let error = Timeline::from_opencl(&queue).unwrap_err();
+    assert_says(&error, "CL_QUEUE_PROFILING_ENABLE");
+    let kernel = rig.spinner.spin(&queue, ms(20), &[])?;
+    let refused = || assert_eq!(Tag::from_opencl_event(&kernel).unwrap_err(), error);
+    refused();
+    drop(queue);
+    refused();
+    kernel.wait()?;
+    refused();
+    assert_eq!(error, Error::TimingDisabled);
+    Ok(())
+}
+
+fn timelines_and_tags_outlive_their_queue_and_context(rig: &Rig) -> AnyResult {
+    let own = Rig::new(rig.properties);
+    // SAFETY: the queue is alive.
+    let timeline = unsafe { Timeline::from_raw_opencl(own.queue.get()) }?;
+    let begin = Tag::record(&timeline)?;
+    let kernel = own.spinner.spin(&own.queue, ms(20), &[])?;
+    drop(own);
+    let end = Tag::record(timeline)?;
+    let reading = (&end - &begin)?;
+    assert_covers(reading, ms(20));
+    let origin = begin.profiling_info(Stage::End)?;
+    drop((begin, end));
+
+    // By now the event is all that is left.
+    let tag = Tag::from_opencl_event(&kernel)?;
+    drop(kernel);
+    assert!((ms(20)..=reading).contains(&(tag.profiling_info(Stage::End)? - origin)));
+    Ok(())
+}
+
+fn a_kernels_event_gives_its_four_stamps(rig: &Rig) -> AnyResult {
+    let (begin, event, kernel) = rig.held(|| -> AnyResult<_> {
+        let begin = Tag::record(rig.timeline())?;
+        let event = rig.spinner.spin(&rig.queue, ms(5), &[])?;
+        let kernel = Tag::from_opencl_event(&event)?;
+        assert_eq!(kernel.try_duration_since(&begin)?, None);
+        Ok((begin, event, kernel))
+    })?;
+    let stamps = STAGES.map(|stage| kernel.profiling_info(stage).unwrap());
+    let own = [
+        event.profiling_command_queued()?,
+        event.profiling_command_submit()?,
+        event.profiling_command_start()?,
+        event.profiling_command_end()?,
+    ];
+    assert_eq!(stamps.map(|stamp| stamp.as_nanos() as u64), own);
+    rig.assert_near(stamps[3] - stamps[2], ms(5));
+    assert_eq!((&kernel - &begin)?, stamps[3] - begin.profiling_info(Stage::End)?);
+    assert_says(Tag::from_opencl_event(&rig.user_event()).unwrap_err(), "a user event has no time");
+    Ok(())
+}
+
+fn a_failed_command_is_an_error(rig: &Rig) -> AnyResult {
+    let begin = Tag::record(rig.timeline())?;
+    let mut timer = GpuTimer::start(rig.timeline().sleeping());
+    rig.sync();
+    let doom = rig.user_event();
+    let kernel = Tag::from_opencl_event(&rig.spinner.spin(&rig.queue, ms(1), &[doom.get()])?)?;
+    timer.stop();
+    set_user_event_status(doom.get(), CL_OUT_OF_RESOURCES).unwrap();
+
+    let polled = poll(|| kernel.try_duration_since(&begin));
+    for read in [polled, &kernel - &begin, kernel.profiling_info(Stage::End), timer.elapsed()] {
+        assert!(matches!(read, Err(Error::CommandFailed { .. })), "{read:?}");
+    }
+    assert_says(timer, "an OpenCL command failed");
+    Ok(())
+}
+
+fn other_contexts_and_back_ends_are_different_clocks(rig: &Rig) -> AnyResult {
+    if !gpu_timer::cuda_available() {
+        stand_in::load();
+    }
+    let cuda = crate::rig::Rig::new();
+    let (tag, mut timer) = (Tag::record(rig.timeline())?, GpuTimer::new());
+    for other in [cuda.timeline(), Timeline::host(), Rig::new(rig.properties).timeline()] {
+        let foreign = Tag::record(&other)?;
+        assert_eq!(&tag - &foreign, Err(Error::DifferentClocks));
+        assert_eq!(foreign.try_duration_since(&tag), Err(Error::DifferentClocks));
+        // One timer can go from any to any.
+        for timeline in [rig.timeline(), other] {
+            timer.restart(timeline);
+            timer.elapsed()?;
+        }
+    }
+    Ok(())
+}
+
+fn capabilities_and_bench_say_what_is_lacking(rig: &Rig) -> AnyResult {
+    let timeline = rig.timeline();
+    let (claims, step) = (timeline.capabilities(), rig.device.profiling_timer_resolution()?);
+    assert!(!claims.is_native() && !timeline.is_host());
+    assert_eq!(claims.resolution().map(|step| step.as_nanos()), Some(step as u128));
+    let refused = Bench::new(&timeline).run(|| Err::<(), _>("the closure ran"));
+    assert!(matches!(refused, Err(RunError::Timer(Error::Unsupported { .. }))), "{refused:?}");
+    Ok(())
+}
+
+/// The feature's raw handles must not take an auto trait from a type that has it without them.
+#[test]
+fn public_types_keep_their_auto_traits() {
+    use std::panic::{RefUnwindSafe, UnwindSafe};
+    fn has_all<T: Send + Sync + Unpin + UnwindSafe + RefUnwindSafe>() {}
+    has_all::<(Timeline, Tag, GpuTimer, Error)>();
+}

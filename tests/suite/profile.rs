@@ -4,6 +4,8 @@ mod faults;
 mod graphs;
 mod install;
 mod limits;
+#[cfg(feature = "opencl")]
+mod opencl;
 mod streams;
 mod trace;
 

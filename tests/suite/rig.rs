@@ -1,6 +1,8 @@
 //! What tests stand on: a process each, a driver, kernels of known length and a log.
 
 pub mod log;
+#[cfg(feature = "opencl")]
+pub mod opencl;
 pub mod process;
 pub mod stand_in;
 
@@ -12,7 +14,7 @@ use std::time::{Duration, Instant};
 use cudarc::driver::sys::{self, CUcontext, CUresult};
 use cudarc::driver::{CudaFunction, CudaStream, DriverError, PushKernelArg, result};
 use cudarc::nvrtc::Ptx;
-use gpu_timer::Error;
+use gpu_timer::{Error, Timeline};
 
 pub use crate::common::{AnyResult, capture, ms, us};
 use crate::common::{Gpu, ONE_THREAD, PTX};
@@ -42,6 +44,57 @@ macro_rules! on_stand_in {
             }
         )*}
     };
+}
+
+/// Makes each function of a [`Backend`] a test on CUDA, as `on_both!` does, and on OpenCL.
+macro_rules! on_all {
+    ($($test:ident),* $(,)?) => {
+        mod cuda {
+            $(fn $test() -> $crate::rig::AnyResult {
+                super::$test(&$crate::rig::Rig::new())
+            })*
+            on_both!($($test),*);
+        }
+        #[cfg(feature = "opencl")]
+        on_opencl!($($test),*);
+    };
+}
+
+/// Makes each function of an `opencl::Rig` two ignored tests, one for each kind of queue.
+#[cfg(feature = "opencl")]
+macro_rules! on_opencl {
+    ($($test:ident),* $(,)?) => {
+        mod opencl {
+            on_opencl!(in_order IN_ORDER: $($test),*);
+            on_opencl!(out_of_order OUT_OF_ORDER: $($test),*);
+        }
+    };
+    ($module:ident $properties:ident: $($test:ident),*) => {
+        mod $module {$(
+            #[test]
+            #[ignore = "needs an OpenCL device"]
+            fn $test() {
+                use $crate::rig::{opencl, process};
+                process::in_child(module_path!(), stringify!($test), true, || {
+                    super::super::$test(&opencl::Rig::new(opencl::$properties))
+                });
+            }
+        )*}
+    };
+}
+
+/// A stream or queue with kernels of known length, for the behaviour that back ends share.
+pub trait Backend: Sized + Send + Sync {
+    fn timeline(&self) -> Timeline;
+    /// Another stream or queue on the same clock. This may wait for the device.
+    fn sibling(&self) -> Self;
+    fn spin(&self, time: Duration);
+    fn sync(&self);
+    /// See [`Rig::held`].
+    fn held<T>(&self, work: impl FnOnce() -> T) -> T;
+    /// As near as this device can be held to.
+    #[track_caller]
+    fn assert_near(&self, reading: Duration, length: Duration);
 }
 
 const HOLD_LIMIT: Duration = Duration::from_secs(20);
@@ -139,6 +192,32 @@ impl Rig {
         let stream = context.new_stream().unwrap();
         self.gpu.context.bind_to_thread().unwrap();
         stream
+    }
+}
+
+impl Backend for Rig {
+    fn timeline(&self) -> Timeline {
+        Timeline::new(&self.stream)
+    }
+
+    fn sibling(&self) -> Self {
+        Self::new()
+    }
+
+    fn spin(&self, time: Duration) {
+        self.spin(time);
+    }
+
+    fn sync(&self) {
+        self.sync();
+    }
+
+    fn held<T>(&self, work: impl FnOnce() -> T) -> T {
+        self.held(work)
+    }
+
+    fn assert_near(&self, reading: Duration, length: Duration) {
+        assert_near(reading, length);
     }
 }
 

@@ -7,7 +7,7 @@ use gpu_timer::{GpuTimer, Scope, Timeline, scope};
 
 use crate::rig::*;
 
-on_both!(a_scope_logs_its_kernels_time_and_origin, a_panic_neither_waits_nor_logs);
+on_all!(a_scope_logs_its_kernels_time_and_origin, a_panic_neither_waits_nor_logs);
 on_stand_in!(logged:
     every_form_of_label_works,
     every_way_out_of_a_block_logs,
@@ -18,13 +18,12 @@ on_stand_in!(logged:
     a_bad_minimum_is_quoted_once,
 );
 
-fn a_scope_logs_its_kernels_time_and_origin() -> AnyResult {
-    let rig = Rig::new();
+fn a_scope_logs_its_kernels_time_and_origin(rig: &impl Backend) -> AnyResult {
     log::listen();
     let line = line!() + 2;
     {
-        scope!(level: Level::Info, &rig.stream, "outer");
-        let inner = Scope::enter(&rig.stream, "inner");
+        scope!(level: Level::Info, rig.timeline(), "outer");
+        let inner = Scope::enter(rig.timeline(), "inner");
         rig.spin(ms(5));
         drop(inner);
         rig.spin(ms(10));
@@ -39,11 +38,10 @@ fn a_scope_logs_its_kernels_time_and_origin() -> AnyResult {
     Ok(())
 }
 
-fn a_panic_neither_waits_nor_logs() -> AnyResult {
-    let rig = Rig::new();
+fn a_panic_neither_waits_nor_logs(rig: &impl Backend) -> AnyResult {
     log::listen();
     let doomed = || {
-        scope!(&rig.stream);
+        scope!(rig.timeline());
         std::panic::resume_unwind(Box::new(()));
     };
     assert!(rig.held(|| catch_unwind(AssertUnwindSafe(doomed))).is_err());

@@ -2,18 +2,53 @@
 
 use cudarc::driver::CudaStream;
 use cudarc::driver::sys::CUevent_flags::CU_EVENT_DEFAULT;
-use gpu_timer::{Error, Tag, Timeline};
+use gpu_timer::{Error, Stage, Tag, Timeline};
 
 use crate::rig::*;
 
-on_both!(
+on_all!(
     tags_subtract_in_order_and_say_how_far_they_are_reversed,
     tags_on_two_streams_wait_for_both,
+);
+on_both!(
+    a_bare_stream_and_a_users_event_give_tags,
     tags_on_different_clocks_do_not_subtract,
     an_event_that_cannot_be_timed_is_refused_at_once,
 );
 
-fn tags_subtract_in_order_and_say_how_far_they_are_reversed() -> AnyResult {
+fn tags_subtract_in_order_and_say_how_far_they_are_reversed(rig: &impl Backend) -> AnyResult {
+    let (a, b) = rig.held(|| -> AnyResult<_> {
+        let a = Tag::record(rig.timeline())?;
+        rig.spin(ms(3));
+        let b = Tag::record(rig.timeline())?;
+        assert_eq!(b.try_duration_since(&a)?, None);
+        Ok((a, b))
+    })?;
+    let reading = (&b - &a)?;
+    rig.assert_near(reading, ms(3));
+    assert_eq!(b.try_duration_since(&a)?, Some(reading));
+    assert_eq!(a.duration_since(&a)?, ms(0));
+    assert!(matches!(&a - &b, Err(Error::Reversed { by, .. }) if by == reading));
+    assert_says(a.try_duration_since(&b).unwrap_err(), "subtract the earlier");
+    Ok(())
+}
+
+fn tags_on_two_streams_wait_for_both(rig: &impl Backend) -> AnyResult {
+    let other = rig.sibling();
+    for sleeping in [false, true] {
+        let timeline = rig.timeline();
+        let early = Tag::record(other.timeline())?;
+        other.sync();
+        rig.spin(ms(20));
+        let late = Tag::record(if sleeping { timeline.sleeping() } else { timeline })?;
+        let Err(Error::Reversed { by, .. }) = &early - &late else { panic!("not reversed") };
+        assert_covers(by, ms(20));
+        assert_eq!((&late - &early)?, by);
+    }
+    Ok(())
+}
+
+fn a_bare_stream_and_a_users_event_give_tags() -> AnyResult {
     let rig = Rig::new();
     let bare: &CudaStream = &rig.stream;
     let (a, b) = rig.held(|| -> AnyResult<_> {
@@ -23,27 +58,9 @@ fn tags_subtract_in_order_and_say_how_far_they_are_reversed() -> AnyResult {
         assert_eq!(b.try_duration_since(&a)?, None);
         Ok((a, b))
     })?;
-    let reading = (&b - &a)?;
-    assert_near(reading, ms(3));
-    assert_eq!(b.try_duration_since(&a)?, Some(reading));
-    assert_eq!(a.duration_since(&a)?, ms(0));
-    assert!(matches!(&a - &b, Err(Error::Reversed { by, .. }) if by == reading));
-    assert_says(a.try_duration_since(&b).unwrap_err(), "subtract the earlier");
-    Ok(())
-}
-
-fn tags_on_two_streams_wait_for_both() -> AnyResult {
-    let rig = Rig::new();
-    let other = rig.new_stream();
-    for sleeping in [false, true] {
-        let timeline = Timeline::new(&rig.stream);
-        let early = Tag::record(&other)?;
-        other.synchronize()?;
-        rig.spin(ms(20));
-        let late = Tag::record(if sleeping { timeline.sleeping() } else { timeline })?;
-        let Err(Error::Reversed { by, .. }) = &early - &late else { panic!("not reversed") };
-        assert_covers(by, ms(20));
-        assert_eq!((&late - &early)?, by);
+    assert_near((&b - &a)?, ms(3));
+    for tag in [b, Tag::record(Timeline::host())?] {
+        assert!(matches!(tag.profiling_info(Stage::Start), Err(Error::Unsupported { .. })));
     }
     Ok(())
 }

@@ -7,40 +7,40 @@ use gpu_timer::{Error, GpuTimer, Tag, Timeline, display};
 use crate::common::thread_cpu_time;
 use crate::rig::*;
 
-on_both!(
+on_both!(every_kind_of_stream_can_be_timed, the_per_thread_stream_cannot_end_on_another_thread,);
+on_all!(
     kernels_of_known_length_read_true_and_other_streams_do_not_count,
     elapsed_leaves_the_timer_running_and_take_ends_it,
     laps_add_up_with_no_gap,
     a_stopped_timer_keeps_one_reading,
     only_reads_wait,
-    every_kind_of_stream_can_be_timed,
-    the_per_thread_stream_cannot_end_on_another_thread,
     eight_threads_time_their_own_streams_and_read_one_timer,
     a_polled_read_does_not_wait_behind_a_blocking_one,
     a_sleeping_wait_leaves_the_core_idle,
 );
 
-fn stopped_around(rig: &Rig, length: Duration) -> GpuTimer {
+fn stopped_around(rig: &impl Backend, length: Duration) -> GpuTimer {
     rig.held(|| {
-        let mut timer = GpuTimer::start(&rig.stream);
+        let mut timer = GpuTimer::start(rig.timeline());
         rig.spin(length);
         timer.stop();
         timer
     })
 }
 
-fn kernels_of_known_length_read_true_and_other_streams_do_not_count() -> AnyResult {
-    let rig = Rig::new();
-    rig.spin_on(&rig.new_stream(), ms(100));
+fn kernels_of_known_length_read_true_and_other_streams_do_not_count(
+    rig: &impl Backend,
+) -> AnyResult {
+    let other = rig.sibling();
+    other.spin(ms(100));
     for length in [us(100), ms(10), ms(2000)] {
-        assert_near(stopped_around(&rig, length).elapsed()?, length);
+        rig.assert_near(stopped_around(rig, length).elapsed()?, length);
     }
     Ok(())
 }
 
-fn elapsed_leaves_the_timer_running_and_take_ends_it() -> AnyResult {
-    let rig = Rig::new();
-    let mut timer = GpuTimer::try_start(&rig.stream)?;
+fn elapsed_leaves_the_timer_running_and_take_ends_it(rig: &impl Backend) -> AnyResult {
+    let mut timer = GpuTimer::try_start(rig.timeline())?;
     rig.spin(ms(2));
     let first = timer.elapsed()?;
     assert_covers(first, ms(2));
@@ -52,9 +52,9 @@ fn elapsed_leaves_the_timer_running_and_take_ends_it() -> AnyResult {
     Ok(())
 }
 
-fn laps_add_up_with_no_gap() -> AnyResult {
-    let rig = Rig::new();
-    let (start, mut timer) = rig.held(|| (Tag::record(&rig.stream), GpuTimer::start(&rig.stream)));
+fn laps_add_up_with_no_gap(rig: &impl Backend) -> AnyResult {
+    let (start, mut timer) =
+        rig.held(|| (Tag::record(rig.timeline()), GpuTimer::start(rig.timeline())));
     let mut sum = Duration::ZERO;
     for length in [ms(3), ms(1), ms(2)] {
         rig.spin(length);
@@ -65,19 +65,18 @@ fn laps_add_up_with_no_gap() -> AnyResult {
     }
     let end = rig.held(|| {
         timer.stop();
-        Tag::record(&rig.stream)
+        Tag::record(rig.timeline())
     });
-    assert_near(sum + timer.lap()?, (&end? - &start?)?);
+    rig.assert_near((&end? - &start?)?, sum + timer.lap()?);
     Ok(())
 }
 
-fn a_stopped_timer_keeps_one_reading() -> AnyResult {
-    let rig = Rig::new();
-    let mut timer = stopped_around(&rig, ms(2));
+fn a_stopped_timer_keeps_one_reading(rig: &impl Backend) -> AnyResult {
+    let mut timer = stopped_around(rig, ms(2));
     rig.spin(ms(5));
     timer.stop();
     let reading = poll(|| timer.try_elapsed())?;
-    assert_near(reading, ms(2));
+    rig.assert_near(reading, ms(2));
     assert_eq!(format!("{timer:>12.3}"), format!("{:>12.3}", display(reading)));
     assert_eq!(format!("{timer:#}"), humantime::format_duration(reading).to_string());
     assert_eq!([timer.elapsed()?, timer.lap()?, timer.lap()?, timer.take()?], [reading; 4]);
@@ -85,12 +84,11 @@ fn a_stopped_timer_keeps_one_reading() -> AnyResult {
     Ok(())
 }
 
-fn only_reads_wait() -> AnyResult {
-    let rig = Rig::new();
+fn only_reads_wait(rig: &impl Backend) -> AnyResult {
     rig.held(|| {
-        let mut timer = GpuTimer::try_start(&rig.stream)?;
+        let mut timer = GpuTimer::try_start(rig.timeline())?;
         assert_eq!(format!("{timer:?}"), "GpuTimer(running)");
-        timer.restart(&rig.stream);
+        timer.restart(rig.timeline());
         timer.stop();
         assert_eq!(timer.try_elapsed()?, None);
         assert_says(format!("{timer:?}"), "stopped");
@@ -128,17 +126,17 @@ fn the_per_thread_stream_cannot_end_on_another_thread() -> AnyResult {
     Ok(())
 }
 
-fn eight_threads_time_their_own_streams_and_read_one_timer() -> AnyResult {
-    let rig = Rig::new();
-    let shared = GpuTimer::start(&rig.stream);
+fn eight_threads_time_their_own_streams_and_read_one_timer(rig: &impl Backend) -> AnyResult {
+    let streams = [(); 8].map(|()| rig.sibling());
+    let shared = GpuTimer::start(rig.timeline());
     std::thread::scope(|threads| {
-        for index in 1..=8 {
-            let (rig, shared, stream) = (&rig, &shared, rig.new_stream());
+        for (index, stream) in (1..).zip(&streams) {
+            let shared = &shared;
             threads.spawn(move || {
                 let mut last = Duration::ZERO;
                 for _ in 0..20 {
-                    let own = GpuTimer::start(&stream);
-                    rig.spin_on(&stream, us(100 * index));
+                    let own = GpuTimer::start(stream.timeline());
+                    stream.spin(us(100 * index));
                     assert_covers(own.elapsed().unwrap(), us(100 * index));
                     rig.spin(us(100));
                     let reading = shared.elapsed().unwrap();
@@ -151,12 +149,11 @@ fn eight_threads_time_their_own_streams_and_read_one_timer() -> AnyResult {
     Ok(())
 }
 
-fn a_polled_read_does_not_wait_behind_a_blocking_one() -> AnyResult {
-    let rig = Rig::new();
+fn a_polled_read_does_not_wait_behind_a_blocking_one(rig: &impl Backend) -> AnyResult {
     let timer = std::sync::OnceLock::new();
     let waited = std::thread::scope(|threads| {
         let reader = rig.held(|| {
-            let mut started = GpuTimer::start(&rig.stream);
+            let mut started = GpuTimer::start(rig.timeline());
             started.stop();
             let timer = timer.get_or_init(|| started);
             let reader = threads.spawn(|| timer.elapsed());
@@ -170,9 +167,8 @@ fn a_polled_read_does_not_wait_behind_a_blocking_one() -> AnyResult {
     Ok(())
 }
 
-fn a_sleeping_wait_leaves_the_core_idle() -> AnyResult {
-    let rig = Rig::new();
-    let timer = GpuTimer::start(Timeline::new(&rig.stream).sleeping());
+fn a_sleeping_wait_leaves_the_core_idle(rig: &impl Backend) -> AnyResult {
+    let timer = GpuTimer::start(rig.timeline().sleeping());
     rig.spin(ms(1000));
     let before = thread_cpu_time();
     assert_covers(timer.elapsed()?, ms(1000));

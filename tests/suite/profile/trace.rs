@@ -14,13 +14,13 @@ on_stand_in!(exact:
 
 /// In microseconds.
 #[derive(Clone, Copy, Debug)]
-struct Slice {
-    tid: u64,
-    start: f64,
-    end: f64,
+pub(super) struct Slice {
+    pub tid: u64,
+    pub start: f64,
+    pub end: f64,
 }
 
-fn slices(events: &[Value], category: &str, name: &str) -> Vec<Slice> {
+pub(super) fn slices(events: &[Value], category: &str, name: &str) -> Vec<Slice> {
     let wanted = |e: &&Value| e["ph"] == "X" && e["cat"] == category && e["name"] == name;
     let slice = |event: &Value| {
         let [start, length] = ["ts", "dur"].map(|key| event[key].as_f64().unwrap());
@@ -29,13 +29,13 @@ fn slices(events: &[Value], category: &str, name: &str) -> Vec<Slice> {
     events.iter().filter(wanted).map(slice).collect()
 }
 
-fn track_name(events: &[Value], slice: Slice) -> &str {
+pub(super) fn track_name(events: &[Value], slice: Slice) -> &str {
     let named = events.iter().find(|e| e["name"] == "thread_name" && e["tid"] == slice.tid);
     named.unwrap()["args"]["name"].as_str().unwrap()
 }
 
 #[track_caller]
-fn assert_inside(inner: Slice, outer: Slice) {
+pub(super) fn assert_inside(inner: Slice, outer: Slice) {
     let is_inside = outer.start <= inner.start && inner.end <= outer.end;
     assert!(is_inside && inner.tid == outer.tid, "{inner:?} is not in {outer:?}");
 }

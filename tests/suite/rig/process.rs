@@ -10,16 +10,23 @@ use super::{AnyResult, stand_in};
 const CHILD: &str = "GPU_TIMER_TEST_CHILD";
 const SECONDS_TO_A_HANG: u32 = 90;
 
-/// Runs this one test again in a child process, which runs `body`.
+/// [`in_child`], with the real CUDA driver or the stand-in.
 pub fn isolate(module: &str, test: &str, real: bool, body: fn() -> AnyResult) {
-    if std::env::var_os(CHILD).is_some() {
-        // SAFETY: this only sets a timer, whose signal ends the process.
-        unsafe { libc::alarm(SECONDS_TO_A_HANG) };
+    in_child(module, test, real, || {
         if real {
             assert!(gpu_timer::cuda_available(), "asked to run on a GPU, but there is none");
         } else {
             stand_in::load();
         }
+        body()
+    });
+}
+
+/// Runs this one test again in a child process, which runs `body`, on a `real` device or not.
+pub fn in_child(module: &str, test: &str, real: bool, body: impl FnOnce() -> AnyResult) {
+    if std::env::var_os(CHILD).is_some() {
+        // SAFETY: this only sets a timer, whose signal ends the process.
+        unsafe { libc::alarm(SECONDS_TO_A_HANG) };
         return body().unwrap();
     }
     // Processes that share a GPU take turns on it, which would stretch each other's kernels.

@@ -1,0 +1,90 @@
+//! Whether tags on each OpenCL device are true, and what they cost beside the bare calls:
+//! `cargo run --release --features opencl --example opencl`.
+
+#[path = "../common/mod.rs"]
+mod common;
+mod device;
+
+use std::hint::black_box;
+use std::time::Duration;
+
+use common::{AnyResult, interleave, median, nanos_each, us};
+use device::{IN_ORDER, OUT_OF_ORDER, Spinner};
+use gpu_timer::opencl3::command_queue::CommandQueue;
+use gpu_timer::opencl3::event::Event;
+use gpu_timer::{Tag, Timeline, display};
+
+const ROUNDS: usize = 1000;
+const KERNEL: Duration = us(100);
+
+fn main() -> AnyResult {
+    for device in device::required()? {
+        let spinner = Spinner::open(&device)?;
+        for (order, properties) in [("in order", IN_ORDER), ("out of order", OUT_OF_ORDER)] {
+            if device.queue_on_host_properties()? & properties == properties {
+                println!("{}, driver {}, {order}", device.name()?, device.driver_version()?);
+                let queue = spinner.queue(properties)?;
+                truth(&spinner, &queue)?;
+                costs(&queue, properties == OUT_OF_ORDER)?;
+            }
+        }
+    }
+    Ok(())
+}
+
+fn truth(spinner: &Spinner, queue: &CommandQueue) -> AnyResult {
+    let mut excesses = Vec::new();
+    for _ in 0..ROUNDS {
+        excesses.extend(spinner.excess(queue, KERNEL)?.map(|excess| excess.as_secs_f64()));
+    }
+    println!("  {} of {ROUNDS} intervals miss their kernel", ROUNDS - excesses.len());
+    if !excesses.is_empty() {
+        let excess = display(Duration::from_secs_f64(median(excesses)));
+        println!("  the median one reads {excess} over the kernel's own start to end");
+    }
+    Ok(())
+}
+
+fn costs(queue: &CommandQueue, barrier: bool) -> AnyResult {
+    let timeline = Timeline::from_opencl(queue)?;
+    let bare = || -> AnyResult<Event> {
+        // SAFETY: the queue and the marker are alive.
+        unsafe {
+            let marker = queue.enqueue_marker_with_wait_list(&[])?;
+            barrier.then(|| queue.enqueue_barrier_with_wait_list(&[marker.get()])).transpose()?;
+            Ok(marker)
+        }
+    };
+    // Each batch begins on an idle queue.
+    let batch = |work: &dyn Fn() -> AnyResult| {
+        queue.finish()?;
+        nanos_each(10, work)
+    };
+    let [tag, bare_tag, reading, bare_reading] = interleave(
+        2000,
+        [
+            &mut || batch(&|| Ok(Tag::record(&timeline).map(drop)?)),
+            &mut || batch(&|| bare().map(drop)),
+            &mut || {
+                batch(&|| {
+                    let (begin, end) = (Tag::record(&timeline)?, Tag::record(&timeline)?);
+                    black_box((&end - &begin)?);
+                    Ok(())
+                })
+            },
+            &mut || {
+                batch(&|| {
+                    let (begin, end) = (bare()?, bare()?);
+                    end.wait()?;
+                    black_box(end.profiling_command_end()? - begin.profiling_command_end()?);
+                    Ok(())
+                })
+            },
+        ],
+    )?;
+    for (what, ours, bare) in [("a tag", tag, bare_tag), ("two, read", reading, bare_reading)] {
+        let (ratio, ours, bare) = (ours / bare, ours / 1e3, bare / 1e3);
+        println!("  {what:9} {ours:6.2} µs   the bare calls {bare:6.2} µs   {ratio:.3}x");
+    }
+    Ok(())
+}

@@ -1,0 +1,13 @@
+//! What a test sets and reads in `library.rs`, which is built with this file too.
+
+#[repr(C)]
+#[derive(Clone, Copy, Default)]
+pub struct Books {
+    pub references: i32,
+    pub enqueued: usize,
+    pub ended: usize,
+    /// Counts down with each call but a release. The call that takes it to zero fails.
+    pub fuse: i32,
+    /// Stamps to give in place of the right ones, unless they are all zero.
+    pub stamps: [u64; 4],
+}

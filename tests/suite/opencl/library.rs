@@ -1,0 +1,69 @@
+//! An OpenCL library that does what real ones may but PoCL does not. `mock.rs` builds it.
+//!
+//! A queue's handle is its properties, and an event's is its number from one. A command ends only
+//! once it is flushed or waited for, at 1,000 ns times its number.
+#![allow(non_snake_case)]
+
+mod books;
+
+use std::sync::{LazyLock, Mutex};
+
+use books::Books;
+
+const CL_OUT_OF_HOST_MEMORY: i32 = -6;
+
+static BOOKS: LazyLock<Mutex<Books>> = LazyLock::new(Mutex::default);
+
+#[unsafe(no_mangle)]
+extern "C" fn swap_books(books: &mut Books) {
+    std::mem::swap(books, &mut BOOKS.lock().unwrap());
+}
+
+fn call(work: impl FnOnce(&mut Books)) -> i32 {
+    let books = &mut *BOOKS.lock().unwrap();
+    books.fuse -= 1;
+    if books.fuse == 0 {
+        return CL_OUT_OF_HOST_MEMORY;
+    }
+    work(books);
+    0
+}
+
+fn enqueue(event: &mut usize) -> i32 {
+    call(|books| {
+        books.references += 1;
+        books.enqueued += 1;
+        *event = books.enqueued;
+    })
+}
+
+fn release() -> i32 {
+    BOOKS.lock().unwrap().references -= 1;
+    // opencl3's own objects would panic at this.
+    CL_OUT_OF_HOST_MEMORY
+}
+
+macro_rules! export {
+    ($($name:ident $arguments:tt => $answer:expr;)*) => {$(
+        #[unsafe(no_mangle)]
+        extern "C" fn $name $arguments -> i32 { $answer }
+    )*};
+}
+
+export! {
+    clGetCommandQueueInfo(queue: u64, _: u32, _: usize, out: &mut u64) => call(|_| *out = queue);
+    clGetDeviceInfo(_: usize, _: u32, _: usize, resolution: &mut usize) => call(|_| *resolution = 0);
+    clRetainCommandQueue() => call(|books| books.references += 1);
+    clReleaseCommandQueue() => release();
+    clReleaseEvent() => release();
+    clEnqueueMarkerWithWaitList(_: usize, _: u32, _: usize, event: &mut usize) => enqueue(event);
+    clEnqueueBarrierWithWaitList(_: usize, _: u32, _: usize, event: &mut usize) => enqueue(event);
+    clFlush() => call(|books| books.ended = books.enqueued);
+    clWaitForEvents() => call(|books| books.ended = books.enqueued);
+    clGetEventInfo(event: usize, _: u32, _: usize, status: &mut i32) =>
+        call(|books| *status = if event <= books.ended { 0 } else { 3 });
+    clGetEventProfilingInfo(event: u64, name: u32, _: usize, stamp: &mut u64) => call(|books| {
+        let forced = books.stamps != [0; 4];
+        *stamp = if forced { books.stamps[name as usize - 0x1280] } else { event * 1000 };
+    });
+}

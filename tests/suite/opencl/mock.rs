@@ -1,0 +1,138 @@
+//! Drivers that misbehave, and no driver at all. These need nothing installed.
+
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::Command;
+
+use gpu_timer::opencl3::error_codes::{CL_OUT_OF_HOST_MEMORY, DLOPEN_RUNTIME_LOAD_FAILED};
+use gpu_timer::{Error, GpuTimer, OpenClError, Stage, Tag, Timeline, check};
+use libloading::Library;
+
+use super::books::Books;
+use crate::rig::opencl::{IN_ORDER, OUT_OF_ORDER};
+use crate::rig::*;
+
+on_stand_in!(
+    a_poll_flushes_and_a_barrier_follows_only_out_of_order,
+    stamps_that_are_zero_or_out_of_order_are_errors,
+    any_call_may_fail_and_nothing_leaks,
+    no_library_is_an_error_that_says_so,
+);
+
+struct Mock(Library);
+
+impl Mock {
+    /// opencl3 opens the library that `OPENCL_DYLIB_PATH` names, at its first call.
+    fn load(test: &str) -> AnyResult<Self> {
+        let source = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/suite/opencl/library.rs");
+        let built = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("opencl-{test}.so"));
+        let mut rustc = Command::new(std::env::var_os("RUSTC").unwrap_or("rustc".into()));
+        rustc.args(["--edition=2024", "--crate-type=cdylib"]).arg(source).arg("-o").arg(&built);
+        assert!(rustc.status()?.success());
+        // SAFETY: this test has its process to itself, and the library runs no code as it loads.
+        unsafe {
+            std::env::set_var("OPENCL_DYLIB_PATH", &built);
+            Ok(Self(Library::new(&built)?))
+        }
+    }
+
+    fn books<T>(&self, work: impl FnOnce(&mut Books) -> T) -> T {
+        // SAFETY: this is the type in `library.rs`.
+        let swap = unsafe { self.0.get::<extern "C" fn(&mut Books)>("swap_books") }.unwrap();
+        let mut books = Books::default();
+        swap(&mut books);
+        let result = work(&mut books);
+        swap(&mut books);
+        result
+    }
+
+    fn timeline(&self, properties: u64) -> Result<Timeline, Error> {
+        // SAFETY: this library takes any number for a queue.
+        unsafe { Timeline::from_raw_opencl(std::ptr::without_provenance_mut(properties as usize)) }
+    }
+}
+
+fn code(error: &Error) -> Option<i32> {
+    std::error::Error::source(error)?.downcast_ref::<OpenClError>().map(|source| source.code())
+}
+
+fn a_poll_flushes_and_a_barrier_follows_only_out_of_order() -> AnyResult {
+    let mock = Mock::load("poll")?;
+    // The reading counts the commands from one marker to the next.
+    for (properties, reading) in [(IN_ORDER, us(1)), (OUT_OF_ORDER, us(2))] {
+        let timeline = mock.timeline(properties)?;
+        assert_eq!(timeline.capabilities().resolution(), None);
+        let mut timer = GpuTimer::start(&timeline);
+        timer.stop();
+        assert_eq!([timer.try_elapsed()?, timer.try_elapsed()?], [None, Some(reading)]);
+        assert_eq!(GpuTimer::start(timeline.sleeping()).elapsed()?, reading);
+    }
+    Ok(())
+}
+
+fn stamps_that_are_zero_or_out_of_order_are_errors() -> AnyResult {
+    let mock = Mock::load("stamps")?;
+    let timeline = mock.timeline(IN_ORDER)?;
+    let (a, b) = (Tag::record(&timeline)?, Tag::record(&timeline)?);
+    for (stamps, name) in [
+        ([0, 0, 5, 6], "QUEUED"),
+        ([2, 1, 5, 6], "SUBMIT"),
+        ([1, 2, 0, 6], "START"),
+        ([1, 2, 6, 5], "END"),
+    ] {
+        mock.books(|books| books.stamps = stamps);
+        for read in [&b - &a, poll(|| b.try_duration_since(&a)), b.profiling_info(Stage::End)] {
+            assert_says(read.unwrap_err(), &format!("COMMAND_{name} is zero or out of order"));
+        }
+        let checked = check::clock(&timeline);
+        assert!(matches!(checked, Err(check::Failure::Timer(Error::InvalidStamp { .. }))));
+    }
+    Ok(())
+}
+
+fn any_call_may_fail_and_nothing_leaks() -> AnyResult {
+    let mock = Mock::load("failures")?;
+    let laps = || {
+        let mut timer = GpuTimer::start(mock.timeline(OUT_OF_ORDER)?);
+        timer.lap()?;
+        timer.restart(mock.timeline(IN_ORDER)?);
+        timer.take()
+    };
+    let mut failures = 0;
+    for fuse in 1.. {
+        mock.books(|books| books.fuse = fuse);
+        let (result, books) = (laps(), mock.books(|books| *books));
+        assert_eq!(books.references, 0, "call {fuse}");
+        match result {
+            Ok(reading) => assert_eq!(reading, us(1)),
+            Err(error) => {
+                assert_eq!(code(&error), Some(CL_OUT_OF_HOST_MEMORY));
+                assert_says(error, "failed with CL_OUT_OF_HOST_MEMORY (-6): free some memory");
+                failures += 1;
+            }
+        }
+        if books.fuse > 0 {
+            break;
+        }
+    }
+    assert!(failures > 30, "{failures}");
+    Ok(())
+}
+
+fn no_library_is_an_error_that_says_so() -> AnyResult {
+    // An empty file hides an installed library, but only from a process that starts after it.
+    let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join("no-opencl");
+    if std::env::var_os("LD_LIBRARY_PATH").is_none_or(|path| path != folder) {
+        std::fs::create_dir_all(&folder)?;
+        std::fs::write(folder.join("libOpenCL.so.1"), "")?;
+        let mut again = Command::new(std::env::current_exe()?);
+        again.args(std::env::args_os().skip(1)).env_remove("OPENCL_DYLIB_PATH");
+        return Err(again.env("LD_LIBRARY_PATH", folder).exec().into());
+    }
+    // SAFETY: the queue is null.
+    let error = unsafe { Timeline::from_raw_opencl(std::ptr::null_mut()) }.unwrap_err();
+    assert_eq!(code(&error), Some(DLOPEN_RUNTIME_LOAD_FAILED));
+    assert_says(error, "no OpenCL library was found");
+    assert_says(crate::check::doctor::survey(), "absent: no library was found");
+    Ok(())
+}
