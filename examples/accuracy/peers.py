@@ -10,9 +10,13 @@ import subprocess
 import sys
 import tempfile
 import time
+import warnings
 
 import cupy
 import numpy
+
+# CuPy 14 deprecates ExternalStream, but earlier versions have nothing else.
+warnings.simplefilter("ignore", DeprecationWarning)
 
 LENGTHS_US = [1, 5, 100]
 PTX = pathlib.Path(__file__).parents[1] / "common" / "kernels.ptx"
