@@ -36,7 +36,8 @@ pub fn init_from_env() -> io::Result<EnvGuard> {
     };
     let (print, path) = parse(&value).ok_or_else(|| {
         let forms = "`report`, `trace=PATH` or `report,trace=PATH`, in UTF-8";
-        let message = format!("GPU_TIMER={value:?} is not understood: unset it, or use {forms}");
+        let value = value.to_string_lossy().escape_debug().to_string();
+        let message = format!("`GPU_TIMER={value}` is not understood: unset it, or use {forms}");
         io::Error::new(ErrorKind::InvalidInput, message)
     })?;
     let trace = path.map(TraceFile::create).transpose()?;
@@ -133,5 +134,6 @@ impl TraceFile {
 
 fn cannot_write(path: &Path, error: &io::Error) -> io::Error {
     let fix = "give `trace=` a file that can be written, in a folder that exists";
-    io::Error::new(error.kind(), format!("GPU_TIMER: cannot write {path:?}: {error}; {fix}"))
+    let message = format!("GPU_TIMER: cannot write `{}`: {error}; {fix}", path.display());
+    io::Error::new(error.kind(), message)
 }

@@ -40,15 +40,20 @@ use entered::Entered;
 /// is exited on another thread, as happens to a guard held across an `.await`, has no true time
 /// and is [left out](crate::profile::Reason::NotExited).
 ///
-/// Every span costs two events on the stream, so choose the spans with a per-layer filter:
+/// Every span costs two events on the stream, so choose the spans with a per-layer filter. Leave
+/// the layer out of a run that installs no profiler: beside any layer that takes DEBUG, `tracing`'s
+/// bridge from `log` says that someone listens to each `scope!`, which then **waits**.
 ///
 /// ```
+/// use gpu_timer::tracing::GpuLayer;
 /// use tracing_subscriber::{filter::Targets, prelude::*};
 /// # let stream = gpu_timer::Timeline::host();
 ///
+/// let profile = gpu_timer::init_from_env()?;
 /// let models = Targets::new().with_target("candle_transformers", tracing::Level::TRACE);
-/// let layer = gpu_timer::tracing::GpuLayer::new(&stream).with_filter(models);
+/// let layer = profile.profiler().map(|_| GpuLayer::new(&stream).with_filter(models));
 /// tracing_subscriber::registry().with(layer).init();
+/// # Ok::<(), std::io::Error>(())
 /// ```
 pub struct GpuLayer {
     choose: Box<dyn Fn(&Metadata<'_>) -> Timeline + Send + Sync>,

@@ -125,7 +125,10 @@ fn a_bad_value_is_quoted_and_changes_nothing() -> AnyResult {
     for value in texts.map(OsStr::new).into_iter().chain([OsStr::from_bytes(b"trace=\xff")]) {
         let error = init(value).unwrap_err();
         assert_eq!(error.kind(), ErrorKind::InvalidInput);
-        assert_says(&error, &format!("GPU_TIMER={value:?}"));
+        assert_says(
+            &error,
+            &format!("`GPU_TIMER={}`", value.to_string_lossy().replace('\n', "\\n")),
+        );
         assert_says(&error, "`report`, `trace=PATH`");
     }
     drop(gpu_timer::Scope::enter(Timeline::host(), "logged"));
@@ -138,7 +141,7 @@ fn a_path_that_cannot_be_written_fails_at_set_up() -> AnyResult {
     for (path, kind) in [("missing/t.json", ErrorKind::NotFound), (".", ErrorKind::IsADirectory)] {
         let error = init(format!("trace={path}")).unwrap_err();
         assert_eq!(error.kind(), kind);
-        assert_says(error, &format!("GPU_TIMER: cannot write {path:?}"));
+        assert_says(error, &format!("GPU_TIMER: cannot write `{path}`"));
     }
     Ok(())
 }
@@ -148,7 +151,7 @@ fn a_write_that_fails_late_is_told() -> AnyResult {
     assert_eq!(init("trace=/dev/full")?.finish().unwrap_err().kind(), ErrorKind::StorageFull);
     let guard = init("report,trace=/dev/full")?;
     let told = standard_error(&folder, || drop(guard))?;
-    assert_says(told, "no scope was timed\nGPU_TIMER: cannot write \"/dev/full\"");
+    assert_says(told, "no scope was timed\nGPU_TIMER: cannot write `/dev/full`");
     Ok(())
 }
 
