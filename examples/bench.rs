@@ -60,7 +60,7 @@ fn heading() {
 fn row(power: u32, cache: &str, m: &Measurement) {
     let median = m.median().map_or("too short".into(), |time| display(time).to_string());
     let rate = m.bytes_per_second().map_or("-".into(), |rate| format!("{:.0}", rate / 1e9));
-    let (raw, samples) = (display(m.raw()), m.samples().len());
+    let (raw, samples) = (display(m.raw()), m.raw_samples().len());
     println!("  2^{power}  {cache:5}  {median:>9}  {raw:>9}  {rate:>6}  {samples:>7}");
     m.warnings().iter().for_each(|warning| println!("        {warning}"));
 }

@@ -10,8 +10,9 @@ use gpu_timer::{Timeline, cuda_available};
 fn feed(c: &mut Criterion, name: &str, on: Timeline, mut work: impl FnMut() -> AnyResult) {
     c.bench_function(name, |b| {
         b.iter_custom(|calls| {
-            let m = Bench::new(&on).samples(calls).run(&mut work).expect("the run failed");
-            m.mean().expect("too short to tell from the floor") * calls as u32
+            let m =
+                Bench::new(&on).samples(calls.min(10_000)).run(&mut work).expect("the run failed");
+            m.mean().expect("too short to tell from the floor").mul_f64(calls as f64)
         })
     });
 }

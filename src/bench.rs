@@ -55,7 +55,8 @@ impl Bench {
     }
 
     /// The wall time after which a run stops, however well the median is known. It begins after
-    /// the first call, and a run takes at least one sample.
+    /// the first call, and again if the run has to do without the gate. A run takes at least one
+    /// sample, and a comparison nine of each case.
     pub fn budget(self, budget: Duration) -> Self {
         Self { budget, ..self }
     }
@@ -77,12 +78,13 @@ impl Bench {
 
     /// Measures what `work` queues on the stream, or on the host, `work` itself. **Waits.**
     ///
-    /// What `work` returns is dropped after its reading.
+    /// What `work` returns is dropped after its reading. Work that cannot fail can return
+    /// `Ok::<_, Infallible>(..)`.
     ///
     /// # Errors
     /// [`RunError::Closure`] with the closure's first error. Otherwise [`RunError::Timer`]:
-    /// [`Error::InvalidSetting`], [`Error::Capturing`], [`Error::Unsupported`] on an OpenCL queue,
-    /// or a failed [driver call](Error::Driver), which is how a kernel's fault shows.
+    /// [`Error::InvalidSetting`], [`Error::Capturing`], [`Error::DriverTooOld`],
+    /// [`Error::Unsupported`] on an OpenCL queue, or a failed [driver call](Error::Driver), which is how a kernel's fault shows.
     pub fn run<T, E>(
         &self,
         work: impl FnMut() -> Result<T, E>,
@@ -116,6 +118,8 @@ impl Bench {
     }
 
     /// Measures two or more cases in turn, and each against the first. **Waits.**
+    ///
+    /// Cases that write to one buffer can share it through a `RefCell`.
     ///
     /// ```
     /// use gpu_timer::bench::{Bench, Case};

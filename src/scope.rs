@@ -156,7 +156,7 @@ impl Site {
         {
             return Some(Listener(Who::Profiler(state)));
         }
-        logged::enabled(self, level).then(|| Listener(Who::Log(self, level)))
+        if logged::enabled(self, level) { Some(Listener(Who::Log(self, level))) } else { None }
     }
 }
 

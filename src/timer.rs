@@ -23,8 +23,9 @@ use crate::timeline::{AsTimeline, Mark, Timeline, Wait};
 /// Printing with `{}` is a read, so it **waits** like [`elapsed`](Self::elapsed), and shows the
 /// time as [`display`] does or else the cause of the failure. `Debug` and `Drop` never wait.
 ///
-/// The timer keeps its stream and context alive. It is `Send + Sync`, and concurrent reads each
-/// measure to an end of their own. A read that fails changes nothing.
+/// The timer keeps its stream and context alive, so as their last owner it releases them, which the
+/// driver may wait for. It is `Send + Sync`, and concurrent reads each measure to an end of their
+/// own. A read that fails changes nothing.
 #[derive(Default)]
 pub struct GpuTimer {
     state: State,

@@ -20,6 +20,7 @@ fn main() -> AnyResult {
     println!("{}", gpu.context.name()?);
     known_lengths(&gpu, &stream)?;
     saxpy(&gpu, &stream)?;
+    tracking(&gpu, &stream)?;
     verdicts(&gpu, &stream)
 }
 
@@ -80,6 +81,22 @@ fn saxpy(gpu: &Gpu, s: &Arc<CudaStream>) -> AnyResult {
             println!("{mib:9}  {cache:5}  {truth:23.2}  {:9.2}", corrected(&measured)?);
         }
     }
+    Ok(())
+}
+
+/// What cudarc's own events around a launch add to a reading.
+fn tracking(gpu: &Gpu, s: &Arc<CudaStream>) -> AnyResult {
+    let saxpy = || {
+        let (x, mut y) = (s.alloc_zeros(1 << 20)?, s.alloc_zeros(1 << 20)?);
+        corrected(&Bench::new(s).run(|| gpu.saxpy(s, &x, &mut y))?)
+    };
+    let untracked = saxpy()?;
+    // SAFETY: no buffer here is used on two streams.
+    unsafe { gpu.context.enable_event_tracking() };
+    let tracked = saxpy()?;
+    // SAFETY: as above.
+    unsafe { gpu.context.disable_event_tracking() };
+    println!("\nsaxpy over 8 MiB: {untracked:.2} µs, and {tracked:.2} µs with event tracking");
     Ok(())
 }
 

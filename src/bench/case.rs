@@ -84,13 +84,15 @@ impl<E> From<Error> for RunError<E> {
 impl<E: fmt::Display> fmt::Display for RunError<E> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Closure(error) => error.fmt(f),
+            // With `#`, an `anyhow` error prints its causes too.
+            Self::Closure(error) => write!(f, "{error:#}"),
             Self::Timer(error) => error.fmt(f),
         }
     }
 }
 
-/// `E` need not be an `Error` itself, because `Box<dyn Error>` and `anyhow::Error` are not.
+/// `E` need not be an `Error` itself, because `Box<dyn Error>` and `anyhow::Error` are not. So a
+/// closure's error is no `source`: match on [`Closure`](RunError::Closure) to get at it.
 impl<E: fmt::Debug + fmt::Display> std::error::Error for RunError<E> {
     fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
         match self {

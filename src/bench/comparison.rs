@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 
 use super::estimate::Median;
 use super::rounds::Readings;
-use super::{Bench, Measurement};
+use super::{Bench, Measurement, Warning};
 use crate::report::duration::display;
 use crate::report::table::Table;
 use crate::report::text::OneLine;
@@ -19,6 +19,8 @@ pub struct Comparison {
     labels: Vec<String>,
     measurements: Vec<Measurement>,
     ratios: Vec<Option<Ratio>>,
+    /// The case that most often kept the gate waiting.
+    blocker: Option<usize>,
 }
 
 /// One case's corrected time over the first case's. It prints with its verdict.
@@ -33,7 +35,8 @@ impl Comparison {
             let both = measurements[0].median().and(measurements[case].median());
             both.map(|_| Ratio::new(readings, case))
         };
-        Self { ratios: (0..labels.len()).map(ratio).collect(), labels, measurements }
+        let blocker = (0..labels.len()).max_by_key(|case| readings.cases[*case].strikes);
+        Self { ratios: (0..labels.len()).map(ratio).collect(), labels, measurements, blocker }
     }
 
     /// One for each case, in the order given.
@@ -54,11 +57,11 @@ impl Ratio {
         let above = |floor: f64| {
             let ratio =
                 |(this, first): (&f64, &f64)| (this - floor).max(1.0) / (first - floor).max(1.0);
-            let rounds = readings.cases[case].iter().zip(&readings.cases[0]);
+            let rounds = readings.cases[case].nanos.iter().zip(&readings.cases[0].nanos);
             Median::of(&rounds.map(ratio).collect::<Vec<_>>(), Median::Z_99)
         };
         // The interval has room for the floor to lie anywhere in its own.
-        let floor = Median::of(&readings.floor, Median::Z_99);
+        let floor = Median::of(&readings.floor.nanos, Median::Z_99);
         let interval = floor.interval.and_then(|floors| {
             let [a, b] = floors.map(|floor| above(floor).interval);
             a.zip(b).map(|(a, b)| [a[0].min(b[0]), a[1].max(b[1])])
@@ -110,8 +113,9 @@ impl fmt::Display for Comparison {
             ]);
         }
         write!(f, "{table}\n{}", self.measurements[0].method())?;
-        for (label, measured) in self.labels.iter().zip(&self.measurements) {
-            for warning in measured.warnings() {
+        for (case, (label, measured)) in self.labels.iter().zip(&self.measurements).enumerate() {
+            let is_its_own = |w: &&Warning| **w != Warning::NotGated || self.blocker == Some(case);
+            for warning in measured.warnings().iter().filter(is_its_own) {
                 write!(f, "\n{}: {warning}", OneLine(label))?;
             }
         }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::Bench;
 use super::estimate::Median;
-use super::rounds::Readings;
+use super::rounds::{Readings, Series};
 use crate::report::duration::display;
 use crate::report::summary::{Summary, from_nanos, quantile};
 
@@ -51,12 +51,22 @@ pub enum Warning {
     Noisy,
     /// The floor moved by over a tenth between the first and the last third of the run.
     FloorDrifted,
+    /// The gate opened by itself in some samples, which were thrown away. If the work is slow or
+    /// waits now and then, the mean and the p95 lack those calls.
+    #[non_exhaustive]
+    Discarded {
+        /// How many.
+        samples: usize,
+    },
+    /// The work read as less than an empty kernel, as it does if it is on another stream.
+    BelowFloor,
 }
 
 impl Measurement {
     pub(super) fn new(bench: &Bench, readings: &Readings, case: usize) -> Self {
-        let (raw, on_host) = (&readings.cases[case], bench.timeline.is_host());
-        let (mut sorted, floor) = (raw.clone(), Median::of(&readings.floor, Median::Z_95));
+        let (Series { nanos: raw, holes, .. }, on_host) =
+            (&readings.cases[case], bench.timeline.is_host());
+        let (mut sorted, floor) = (raw.clone(), Median::of(&readings.floor.nanos, Median::Z_95));
         let mut new = Self {
             samples: raw.iter().copied().map(from_nanos).collect(),
             raw: Summary::of(&mut sorted).expect("a run takes at least one sample"),
@@ -73,9 +83,15 @@ impl Measurement {
             stop: readings.stop,
         };
         let is_noisy = new.noise().is_some_and(|n| n > 0.05) && new.spread > new.resolution();
-        new.warnings.extend((!readings.gated && !on_host).then_some(Warning::NotGated));
-        new.warnings.extend(is_noisy.then_some(Warning::Noisy));
-        new.warnings.extend(drifted(&readings.floor).then_some(Warning::FloorDrifted));
+        let is_below = !on_host && new.corrected.value < -new.resolution();
+        let warnings = [
+            (!readings.gated && !on_host).then_some(Warning::NotGated),
+            (*holes > 0).then_some(Warning::Discarded { samples: *holes }),
+            is_below.then_some(Warning::BelowFloor),
+            is_noisy.then_some(Warning::Noisy),
+            drifted(&readings.floor.nanos).then_some(Warning::FloorDrifted),
+        ];
+        new.warnings.extend(warnings.into_iter().flatten());
         new
     }
 
@@ -132,9 +148,10 @@ impl Measurement {
         Some(low..=high)
     }
 
-    /// The samples' interquartile range, as a fraction of the [median](Self::median).
+    /// The samples' interquartile range, as a fraction of the [median](Self::median). It takes six
+    /// samples.
     pub fn noise(&self) -> Option<f64> {
-        Some(self.spread / self.correct(self.raw.median)?)
+        self.corrected.interval.and(Some(self.spread / self.correct(self.raw.median)?))
     }
 
     /// The median reading before the floor is taken off.
@@ -148,7 +165,7 @@ impl Measurement {
     }
 
     /// The raw readings, in the order taken. There is at least one.
-    pub fn samples(&self) -> &[Duration] {
+    pub fn raw_samples(&self) -> &[Duration] {
         &self.samples
     }
 
@@ -224,6 +241,10 @@ impl fmt::Display for Warning {
             Self::NotGated => {
                 "not gated: the closure waits for the device or fills its queue, so host time counts"
             }
+            Self::Discarded { samples } => {
+                return write!(f, "samples thrown away: {samples} (the closure was slow or waited)");
+            }
+            Self::BelowFloor => "less than an empty kernel: is the work on the benchmark's stream?",
             Self::Noisy => "high noise: the work varies, or something else is using the device",
             Self::FloorDrifted => "the floor drifted: the clocks or the load changed, so run again",
         })

@@ -10,16 +10,27 @@ use crate::error::Error;
 /// Rounds that end within this time, or a fifth of the budget, are thrown away.
 const WARM_UP: Duration = Duration::from_millis(20);
 /// With fewer, a run of equal readings could pass for precision.
-const FEWEST_SAMPLES: usize = 20;
-const MOST_SAMPLES: usize = 1_000_000;
+const FEWEST_PRECISE: usize = 20;
+/// With fewer, a ratio has no 99% interval, and even a wide gap would be no difference.
+const FEWEST_TO_COMPARE: usize = 9;
+const MOST_SAMPLES: u64 = 1_000_000;
 /// Gating ends once this many gates, and over one in a hundred, have opened by themselves. A busy
 /// host can miss a deadline now and then.
 const STRIKES: usize = 3;
 
-/// In nanoseconds, and in the order taken.
+#[derive(Clone, Default)]
+pub(super) struct Series {
+    /// In the order taken.
+    pub nanos: Vec<f64>,
+    /// How often the gate opened by itself.
+    pub strikes: usize,
+    /// Those of the strikes that left a hole among the readings.
+    pub holes: usize,
+}
+
 pub(super) struct Readings {
-    pub floor: Vec<f64>,
-    pub cases: Vec<Vec<f64>>,
+    pub floor: Series,
+    pub cases: Vec<Series>,
     pub gated: bool,
     pub stop: Stop,
 }
@@ -34,55 +45,68 @@ pub(super) fn collect<E>(
     for case in cases.iter_mut() {
         sampler.rehearse(case)?;
     }
+    // The floor's, and then each case's.
+    let mut series = vec![Series::default(); 1 + cases.len()];
+    loop {
+        if let Some(stop) = attempt(bench, &mut sampler, cases, &mut series)? {
+            let (floor, gated) = (series.remove(0), sampler.is_gated());
+            return Ok(Readings { floor, cases: series, gated, stop });
+        }
+        sampler.stop_gating();
+        series.iter_mut().for_each(|s| *s = Series { strikes: s.strikes, ..Series::default() });
+    }
+}
 
+/// Takes rounds until there is a reason to stop, or until it gives up on the gate.
+fn attempt<E>(
+    bench: &Bench,
+    sampler: &mut Sampler<'_>,
+    cases: &mut [Case<'_, E>],
+    series: &mut [Series],
+) -> Result<Option<Stop>, RunError<E>> {
     let (began, warm_up) = (Instant::now(), WARM_UP.min(bench.budget / 5));
-    // The floor's readings, and then each case's.
-    let mut series = vec![Vec::new(); 1 + cases.len()];
-    let (mut turn, mut strikes, mut next_check) = (0, 0, FEWEST_SAMPLES);
-    let stop = loop {
-        let Some(readings) = round(bench, &mut sampler, cases, turn)? else {
-            strikes += 1;
-            if strikes >= STRIKES && strikes * 100 > series[0].len() {
-                sampler.stop_gating();
-                series.iter_mut().for_each(Vec::clear);
-                next_check = FEWEST_SAMPLES;
-            }
-            continue;
-        };
-        turn += 1;
+    let fewest = if cases.len() > 1 { FEWEST_TO_COMPARE } else { 1 };
+    let (mut turn, mut taken, mut next_check) = (0, 0, FEWEST_PRECISE);
+    loop {
+        let round = round(bench, sampler, cases, turn)?;
         let elapsed = began.elapsed();
-        if elapsed < warm_up {
-            continue;
-        }
-        series.iter_mut().zip(readings).for_each(|(series, reading)| series.push(reading));
-
-        let taken = series[0].len();
-        if let Some(wanted) = bench.samples {
-            if taken as u64 == wanted {
-                break Stop::Samples;
+        let spent = elapsed >= bench.budget && bench.samples.is_none();
+        match round {
+            Round::Whole(_) if elapsed < warm_up => {}
+            Round::Whole(readings) => {
+                series.iter_mut().zip(readings).for_each(|(s, nanos)| s.nanos.push(nanos));
+                taken += 1;
             }
-            continue;
+            Round::Strike(index) => {
+                series[index].strikes += 1;
+                series[index].holes += usize::from(taken > 0);
+                let strikes: usize = series.iter().map(|series| series.strikes).sum();
+                if (strikes >= STRIKES && strikes * 100 > taken) || (spent && taken == 0) {
+                    return Ok(None);
+                }
+            }
         }
-        if taken >= next_check && elapsed >= 2 * warm_up {
-            if is_precise(&series) {
-                break Stop::Precise;
+        turn += 1;
+
+        if bench.samples.is_none() && taken >= next_check && elapsed >= 2 * warm_up {
+            if is_precise(series) {
+                return Ok(Some(Stop::Precise));
             }
             next_check = taken + taken / 4;
         }
-        if elapsed >= bench.budget {
-            break Stop::Budget;
+        if spent && taken >= fewest {
+            return Ok(Some(Stop::Budget));
         }
-        if taken == MOST_SAMPLES {
-            break Stop::Samples;
+        if taken as u64 == bench.samples.unwrap_or(MOST_SAMPLES) {
+            return Ok(Some(Stop::Samples));
         }
-    };
-    Ok(Readings { floor: series.remove(0), cases: series, gated: sampler.is_gated(), stop })
+    }
 }
 
 fn check(bench: &Bench) -> Result<(), Error> {
     let rule = match bench.samples {
         _ if bench.budget.is_zero() => "a benchmark's `budget` must be more than zero",
-        Some(samples) if !(1..=MOST_SAMPLES as u64).contains(&samples) => {
+        Some(samples) if !(1..=MOST_SAMPLES).contains(&samples) => {
             "a benchmark's `samples` must be from 1 to 1,000,000"
         }
         _ => return Ok(()),
@@ -90,14 +114,20 @@ fn check(bench: &Bench) -> Result<(), Error> {
     Err(Error::InvalidSetting { rule })
 }
 
-/// A reading of the floor and of each case, or `None` if a gate opened by itself.
+enum Round {
+    /// A reading for each series.
+    Whole(Vec<f64>),
+    /// The gate opened by itself, in the series at this index.
+    Strike(usize),
+}
+
 fn round<E>(
     bench: &Bench,
     sampler: &mut Sampler<'_>,
     cases: &mut [Case<'_, E>],
     turn: usize,
-) -> Result<Option<Vec<f64>>, RunError<E>> {
-    let Some(floor) = sampler.floor()? else { return Ok(None) };
+) -> Result<Round, RunError<E>> {
+    let Some(floor) = sampler.floor()? else { return Ok(Round::Strike(0)) };
     let count = cases.len();
     let mut readings = vec![floor; 1 + count];
     // Each case takes its turn at going first, so that the order favours none.
@@ -109,16 +139,16 @@ fn round<E>(
         }
         match sampler.sample(case)? {
             Some(reading) => readings[1 + index] = reading,
-            None => return sampler.allow_for(case).map(|()| None),
+            None => return sampler.allow_for(case).map(|()| Round::Strike(1 + index)),
         }
     }
-    Ok(Some(readings))
+    Ok(Round::Whole(readings))
 }
 
-fn is_precise(series: &[Vec<f64>]) -> bool {
-    let floor = Median::of(&series[0], Median::Z_95);
-    series[1..].iter().all(|readings| {
-        let corrected = Median::of(readings, Median::Z_95).less(floor);
+fn is_precise(series: &[Series]) -> bool {
+    let floor = Median::of(&series[0].nanos, Median::Z_95);
+    series[1..].iter().all(|case| {
+        let corrected = Median::of(&case.nanos, Median::Z_95).less(floor);
         let tolerance = (corrected.value * 0.0025).max(floor.value / 50.0);
         corrected.interval.is_some_and(|[low, high]| (high - low) / 2.0 <= tolerance)
     })

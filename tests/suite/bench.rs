@@ -82,6 +82,10 @@ fn an_empty_kernel_is_too_short_and_not_zero() -> AnyResult {
     assert_eq!([measured.median(), measured.min(), measured.mean(), measured.p95()], [None; 4]);
     assert_eq!((measured.bytes_per_second(), measured.interval()), (None, None));
     assert_says(&measured, "too short to tell from the floor (raw ");
+    assert_eq!(measured.warnings(), []);
+    let other = rig.new_stream();
+    let elsewhere = bench.run(|| rig.gpu.empty(&other))?;
+    assert_eq!(elsewhere.warnings(), [Warning::BelowFloor], "{elsewhere}");
     let compared = bench.compare([spin_case(&rig, "a", us(0)), spin_case(&rig, "b", us(9))])?;
     assert!(compared.ratio(1).is_none(), "{compared}");
     Ok(())
@@ -105,7 +109,7 @@ fn neither_the_set_up_nor_the_first_call_is_timed() -> AnyResult {
     )?;
     assert_true(&measured, us(10));
     assert_eq!(measured.stop(), Stop::Precise);
-    assert!(measured.samples().iter().all(|sample| *sample < ms(300)));
+    assert!(measured.raw_samples().iter().all(|sample| *sample < ms(300)));
     Ok(())
 }
 
@@ -140,7 +144,7 @@ fn a_varying_kernel_uses_up_the_budget_and_is_called_noisy() -> AnyResult {
     let longer_than_the_budget = bench.run(|| rig.gpu.spin(&rig.stream, ms(150)))?;
     assert_true(&longer_than_the_budget, ms(150));
     assert_eq!(
-        (longer_than_the_budget.samples().len(), longer_than_the_budget.interval()),
+        (longer_than_the_budget.raw_samples().len(), longer_than_the_budget.interval()),
         (1, None)
     );
     Ok(())
@@ -194,6 +198,8 @@ fn a_sure_but_tiny_gap_is_no_difference() -> AnyResult {
     let [tiny, small] = [1, 2].map(|case| compared.ratio(case).unwrap());
     assert!(!tiny.interval().unwrap().contains(&1.0));
     assert_eq!([tiny.is_different(), small.is_different()], [false, true]);
+    let long = [50, 100].map(|millis| spin_case(&rig, "", ms(millis)));
+    assert!(Bench::new(&rig.stream).compare(long)?.ratio(1).unwrap().is_different());
     let unsure = Bench::new(&rig.stream).samples(8).compare(cases())?.ratio(2).unwrap();
     assert_eq!(unsure.to_string(), "no difference found: 1.006x (too few samples)");
     Ok(())

@@ -44,6 +44,15 @@ fn work_that_waits_or_fills_the_queue_is_measured_ungated() -> AnyResult {
         assert_says(&measured, "not gated");
         assert_covers(measured.raw(), ms(2));
     }
+
+    // The budget is not all spent on finding this out, and the case to blame is named.
+    let launch = || rig.gpu.spin(&rig.stream, us(50));
+    let waits = || launch().and_then(|()| rig.stream.synchronize());
+    let cases = [Case::new("waits", waits), Case::new("clean", launch)];
+    let compared = Bench::new(&rig.stream).budget(ms(40)).compare(cases)?;
+    assert!(compared.measurements()[1].raw_samples().len() >= 20, "{compared}");
+    assert_says(&compared, "\nwaits: not gated");
+    assert!(!compared.to_string().contains("clean: not gated"));
     Ok(())
 }
 
@@ -56,7 +65,8 @@ fn one_missed_deadline_costs_one_sample() -> AnyResult {
         rig.gpu.spin(&rig.stream, us(10))
     })?;
     assert_true(&measured, us(10));
-    assert!(measured.samples().iter().all(|sample| *sample < ms(100)));
+    assert!(matches!(measured.warnings(), [Warning::Discarded { samples: 1, .. }, ..]));
+    assert!(measured.raw_samples().iter().all(|sample| *sample < ms(100)));
     Ok(())
 }
 
