@@ -1,1 +1,148 @@
-//! Empty.
+//! Regions inside a kernel: the recorder as a resource here, and real kernels in `device`.
+
+mod device;
+
+use cudarc::driver::{DriverError, LaunchConfig, sys};
+use gpu_timer::Error;
+use gpu_timer::kernel_clock::{HEADER, Recorder, write_header};
+
+use crate::rig::*;
+
+on_both!(
+    a_new_recorder_reports_no_time_rather_than_zero,
+    bad_sizes_are_refused_with_the_rule,
+    a_capture_is_refused_and_survives,
+    a_capture_on_another_stream_survives,
+    the_threads_context_and_a_parked_error_are_left_alone,
+    reset_does_not_wait,
+    a_fault_is_an_error,
+);
+on_stand_in!(faults: any_failed_call_is_an_error_and_leaks_nothing, off_touches_no_driver);
+
+const NAMES: [&str; 3] = ["a", "b", "c"];
+
+fn grid(blocks: u32, threads: u32) -> LaunchConfig {
+    LaunchConfig { grid_dim: (blocks, 1, 1), block_dim: (threads, 1, 1), shared_mem_bytes: 0 }
+}
+
+fn whole_life(rig: &Rig) -> Result<(), Error> {
+    let recorder = Recorder::with_intervals(&rig.stream, NAMES, grid(2, 64), 4)?;
+    recorder.reset()?;
+    recorder.report().map(drop)
+}
+
+fn a_new_recorder_reports_no_time_rather_than_zero() -> AnyResult {
+    let report = Recorder::new(&Rig::new().stream, NAMES, grid(4, 64))?.report()?;
+    assert_eq!(report.rows().iter().map(|row| row.label()).collect::<Vec<_>>(), NAMES);
+    assert!(report.rows().iter().all(|row| row.calls() == 0 && row.total().is_none()));
+    assert_eq!((report.cycles_per_second(), report.empty_region_cycles()), (None, None));
+    assert_eq!(report.left_out(), []);
+    Ok(())
+}
+
+fn bad_sizes_are_refused_with_the_rule() -> AnyResult {
+    let rig = Rig::new();
+    let most = (u32::MAX, u32::MAX, u32::MAX);
+    for (names, launch, per_warp, rule) in [
+        (0, grid(1, 32), 0, "1 to 32 region names"),
+        (33, grid(1, 32), 0, "1 to 32 region names"),
+        (usize::MAX, grid(1, 32), 0, "1 to 32 region names"),
+        (1, grid(0, 32), 0, "at least one block"),
+        (1, grid(1, 0), 0, "1 to 1024 threads"),
+        (1, grid(1, 1025), 0, "1 to 1024 threads"),
+        (1, LaunchConfig { block_dim: most, ..grid(1, 1) }, 0, "1 to 1024 threads"),
+        (1, grid(1 << 26, 32), 0, "4 GiB"),
+        (1, grid(1, 32), 1 << 32, "4 GiB"),
+        (32, LaunchConfig { grid_dim: most, ..grid(1, 1024) }, usize::MAX, "4 GiB"),
+    ] {
+        let names = std::iter::repeat_n("region", names);
+        let error = Recorder::with_intervals(&rig.stream, names, launch, per_warp).unwrap_err();
+        assert!(matches!(error, Error::InvalidSetting { .. }));
+        assert_says(error, rule);
+    }
+    Ok(())
+}
+
+fn a_capture_is_refused_and_survives() -> AnyResult {
+    let rig = Rig::new();
+    let recorder = Recorder::new(&rig.stream, NAMES, grid(1, 32))?;
+    let graph = capture(&rig.stream, || {
+        rig.spin(us(1));
+        assert_eq!(whole_life(&rig), Err(Error::Capturing));
+        assert_eq!(recorder.reset(), Err(Error::Capturing));
+        assert_eq!(recorder.report().unwrap_err(), Error::Capturing);
+        drop(recorder);
+        Ok(())
+    })?;
+    Ok(graph.launch()?)
+}
+
+fn a_capture_on_another_stream_survives() -> AnyResult {
+    let rig = Rig::new();
+    let other = rig.new_stream();
+    let graph = capture(&other, || {
+        rig.spin_on(&other, us(1));
+        Ok(whole_life(&rig)?)
+    })?;
+    Ok(graph.launch()?)
+}
+
+fn the_threads_context_and_a_parked_error_are_left_alone() -> AnyResult {
+    let rig = Rig::new();
+    let parked = Err(DriverError(sys::CUresult::CUDA_ERROR_UNKNOWN));
+    rig.gpu.context.record_err(parked);
+    assert!(on_new_thread(|| whole_life(&rig).is_ok() && current_context().is_none()));
+    assert_eq!(rig.gpu.context.check_err(), parked);
+    Ok(())
+}
+
+fn reset_does_not_wait() -> AnyResult {
+    let rig = Rig::new();
+    let recorder = Recorder::new(&rig.stream, NAMES, grid(1, 32))?;
+    Ok(rig.held(|| recorder.reset())?)
+}
+
+fn a_fault_is_an_error() -> AnyResult {
+    let rig = Rig::new();
+    let recorder = Recorder::new(&rig.stream, NAMES, grid(1, 32))?;
+    rig.trap_after(ms(1));
+    assert_fault(&recorder.report().unwrap_err());
+    Ok(())
+}
+
+fn any_failed_call_is_an_error_and_leaks_nothing() -> AnyResult {
+    let rig = Rig::new();
+    whole_life(&rig)?; // The first one also asks for the driver's version.
+    let before = stand_in::live(c"allocations");
+    let calls = stand_in::calls(|| whole_life(&rig).unwrap());
+    let freeing = calls.iter().rposition(|call| *call == "cuCtxGetCurrent").unwrap();
+    for (nth, call) in calls[..freeing].iter().enumerate() {
+        assert_says(stand_in::failing(nth, || whole_life(&rig)).0.unwrap_err(), call);
+        assert_eq!(stand_in::live(c"allocations"), before, "after call {nth}, {call}");
+    }
+    Ok(())
+}
+
+fn off_touches_no_driver() -> AnyResult {
+    let calls = stand_in::calls(|| {
+        assert_eq!(Recorder::off().reset(), Ok(()));
+        assert_says(Recorder::off().report().unwrap_err(), "nothing to report");
+    });
+    assert_eq!(calls, [""; 0]);
+    Ok(())
+}
+
+#[test]
+fn the_header_is_written_once_and_repaired() -> AnyResult {
+    let folder = format!("{}/header-{}", env!("CARGO_TARGET_TMPDIR"), std::process::id());
+    let path = write_header(format!("{folder}/include"))?;
+    assert!(path.ends_with("include/gpu_timer.cuh") && !HEADER.contains("#include"));
+
+    let long_ago = std::time::UNIX_EPOCH;
+    std::fs::File::open(&path)?.set_modified(long_ago)?;
+    assert_eq!(write_header(path.parent().unwrap())?.metadata()?.modified()?, long_ago);
+
+    std::fs::write(&path, "stale")?;
+    assert_eq!(std::fs::read_to_string(write_header(path.parent().unwrap())?)?, HEADER);
+    Ok(std::fs::remove_dir_all(folder)?)
+}

@@ -1,1 +1,100 @@
-//! Empty.
+//! Device memory that a user's kernel writes to, and the argument that tells it where.
+
+use std::sync::Arc;
+
+use cudarc::driver::sys::CUresult;
+use cudarc::driver::{CudaStream, DeviceRepr, DriverError};
+
+use super::context::{Context, Held};
+use super::driver::{call, failed};
+use super::stream::refuse_capture;
+use crate::error::Result;
+
+/// Words of device memory, cleared and read in one stream's order.
+#[derive(Debug)]
+pub(crate) struct Buffer {
+    pub address: u64,
+    words: usize,
+    stream: Held<CudaStream>,
+    context: Context,
+}
+
+impl Buffer {
+    /// Waits for the stream, so that the words are zero for a kernel on any other too.
+    pub(crate) fn zeroed(stream: &Arc<CudaStream>, words: usize) -> Result<Self> {
+        let context = Context::new(stream.context())?;
+        refuse_capture(stream)?;
+        let mut new = Self { address: 0, words, stream: Held::new(stream.clone()), context };
+        // SAFETY: the pointer is to a local.
+        new.context.relaxed(|| unsafe { call!(cuMemAlloc_v2(&mut new.address, words * 8)) })?;
+        new.clear()?;
+        // SAFETY: the stream is alive.
+        new.context.relaxed(|| unsafe { call!(cuStreamSynchronize(stream.cu_stream())) })?;
+        Ok(new)
+    }
+
+    pub(crate) fn clear(&self) -> Result<()> {
+        refuse_capture(&self.stream)?;
+        // SAFETY: the allocation is this long, and the stream is alive.
+        self.context.relaxed(|| unsafe {
+            call!(cuMemsetD8Async(self.address, 0, self.words * 8, self.stream.cu_stream()))
+        })
+    }
+
+    /// Waits for the stream.
+    pub(crate) fn read(&self) -> Result<Vec<u64>> {
+        refuse_capture(&self.stream)?;
+        let (mut words, stream) = (Vec::<u64>::new(), self.stream.cu_stream());
+        let no_memory = DriverError(CUresult::CUDA_ERROR_OUT_OF_MEMORY);
+        words.try_reserve_exact(self.words).map_err(|_| failed("a host allocation")(no_memory))?;
+        // SAFETY: both ends are this long. A copy to pageable memory is over when the call returns,
+        // and has then filled the vector.
+        self.context.relaxed(|| unsafe {
+            let host = words.as_mut_ptr().cast();
+            call!(cuMemcpyDtoHAsync_v2(host, self.address, self.words * 8, stream))?;
+            call!(cuStreamSynchronize(stream)).map(|()| words.set_len(self.words))
+        })?;
+        Ok(words)
+    }
+}
+
+impl Drop for Buffer {
+    fn drop(&mut self) {
+        if self.address != 0 {
+            // This fails only in a lost context, which tells the application so at its next call.
+            // SAFETY: the memory is ours, and the driver first lets queued kernels finish.
+            let _ = self.context.relaxed(|| unsafe { call!(cuMemFree_v2(self.address)) });
+        }
+    }
+}
+
+/// `gpu_timer::Recorder` of the CUDA header. The default is null.
+#[derive(Clone, Copy, Debug, Default)]
+#[repr(C)]
+pub(crate) struct Argument {
+    pub address: u64,
+    pub regions: u32,
+    pub blocks: u32,
+    pub warps: u32,
+    pub intervals: u32,
+}
+
+// SAFETY: it is plain data with C's layout and no padding.
+unsafe impl DeviceRepr for Argument {}
+
+/// Lets `launch_builder(..).arg(&owner)` pass the [`Argument`] in one of its fields. As a macro,
+/// this keeps the `unsafe` here without naming a type from a layer above.
+macro_rules! pass_to_kernels {
+    ($owner:ty, $field:ident) => {
+        #[allow(unsafe_code)]
+        // SAFETY: cudarc's own implementation does the work, and the owner outlives the builder.
+        unsafe impl<'a, 'b: 'a> cudarc::driver::PushKernelArg<&'b $owner>
+            for cudarc::driver::LaunchArgs<'a>
+        {
+            fn arg(&mut self, owner: &'b $owner) -> &mut Self {
+                self.arg(&owner.$field)
+            }
+        }
+    };
+}
+pub(crate) use pass_to_kernels;

@@ -1,0 +1,16 @@
+// Regions of known length.
+
+__device__ void spin(unsigned long long nanos) {
+    for (auto start = gpu_timer::nanos(); gpu_timer::nanos() - start < nanos;) {}
+}
+
+// Region n lasts for the nth length, in nanoseconds.
+extern "C" __global__ void known(unsigned long long first, unsigned long long second,
+                                 unsigned long long third, int rounds, gpu_timer::Recorder recorder) {
+    gpu_timer::Timer timer(recorder);
+    for (int round = 0; round < rounds; round++) {
+        { GPU_TIMER_SCOPE(timer, 0); spin(first); }
+        { GPU_TIMER_SCOPE(timer, 1); spin(second); }
+        { GPU_TIMER_SCOPE(timer, 2); spin(third); }
+    }
+}

@@ -1,0 +1,155 @@
+//! How true regions are, and what they cost.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use cudarc::driver::{CudaFunction, CudaStream, LaunchConfig, PushKernelArg};
+use gpu_timer::kernel_clock::{Recorder, Report};
+use gpu_timer::{GpuTimer, display};
+
+use crate::common::{AnyResult, median, us};
+use crate::{Product, REGIONS, TILED, nvrtc};
+
+pub fn all(stream: &Arc<CudaStream>) -> AnyResult {
+    let kernel = nvrtc::kernel(stream, include_str!("known.cu"), "known")?;
+    let known = Known { stream, kernel };
+    lengths(&known)?;
+    shares(&known)?;
+    slowdown(stream)?;
+    decoding(&known)
+}
+
+struct Known<'a> {
+    stream: &'a Arc<CudaStream>,
+    kernel: CudaFunction,
+}
+
+impl Known<'_> {
+    fn run(
+        &self,
+        grid: LaunchConfig,
+        micros: [u64; 3],
+        rounds: u32,
+        per_warp: usize,
+    ) -> AnyResult<Recorder> {
+        let recorder = Recorder::with_intervals(self.stream, ["a", "b", "c"], grid, per_warp)?;
+        let [a, b, c] = micros.map(|micros| micros * 1000);
+        let mut launch = self.stream.launch_builder(&self.kernel);
+        // SAFETY: the arguments are those of `known`.
+        unsafe { launch.arg(&a).arg(&b).arg(&c).arg(&rounds).arg(&recorder).launch(grid) }?;
+        self.stream.synchronize()?;
+        Ok(recorder)
+    }
+}
+
+fn grid(blocks: u32, threads: u32) -> LaunchConfig {
+    LaunchConfig { grid_dim: (blocks, 1, 1), block_dim: (threads, 1, 1), shared_mem_bytes: 0 }
+}
+
+/// A report that lacks something would flatter the figures.
+fn whole(recorder: &Recorder) -> AnyResult<Report> {
+    let report = recorder.report()?;
+    if report.left_out().is_empty() { Ok(report) } else { Err(report.to_string().into()) }
+}
+
+fn lengths(known: &Known) -> AnyResult {
+    println!(
+        "\nA region of known length: error of the median and the worst of 21 launches (goal: 1%)"
+    );
+    for (blocks, threads) in [(1, 1), (1, 32), (128, 128)] {
+        for micros in [10, 100, 1000, 10_000] {
+            let mut errors = Vec::new();
+            for _ in 0..21 {
+                let report = whole(&known.run(grid(blocks, threads), [micros, 0, 0], 1, 0)?)?;
+                let reading = report.rows()[0].per_call().ok_or("no time")?;
+                errors.push((reading.div_duration_f64(us(micros)) - 1.0) * 100.0);
+            }
+            let worst = errors.iter().fold(0.0, |worst, error| error.abs().max(worst));
+            let (length, typical) = (display(us(micros)), median(errors));
+            println!(
+                "{blocks:>4} × {threads:<3} threads {length:>10} {typical:+7.3}% {worst:7.3}%"
+            );
+        }
+    }
+    Ok(())
+}
+
+fn shares(known: &Known) -> AnyResult {
+    println!("\nShares of regions in the ratio 1:2:7 (goal: within 1 point)");
+    for unit in [1, 10, 1000] {
+        let report = whole(&known.run(grid(128, 128), [unit, 2 * unit, 7 * unit], 1, 0)?)?;
+        let shares: Vec<f64> = report.rows().iter().map(|row| row.share() * 100.0).collect();
+        println!("{:>10} in all {shares:.2?}", display(us(10 * unit)));
+    }
+    Ok(())
+}
+
+fn slowdown(stream: &Arc<CudaStream>) -> AnyResult {
+    println!(
+        "\nSlowdown of the tiled kernel against GPU_TIMER_OFF, median of 31 (goal: 5% at 2 µs)"
+    );
+    println!(
+        "side depth      plain       load    compute  totals intervals    null  registers  empty"
+    );
+    for depth in [16, 32, 64] {
+        let define = format!("#define DEPTH {depth}\n");
+        let timed = nvrtc::kernel_with(stream, &define, TILED, "tiled")?;
+        let plain =
+            nvrtc::kernel_with(stream, &(define + "#define GPU_TIMER_OFF"), TILED, "tiled")?;
+        // About one block for each SM, one wave of blocks, and many waves.
+        for side in [704, 1408, 4096] {
+            let mut product = Product::new(stream, side)?;
+            let (config, calls) = (product.config(), 2 * side / depth + 1);
+            let totals = Recorder::new(stream, REGIONS, config)?;
+            let intervals = Recorder::with_intervals(stream, REGIONS, config, calls)?;
+            let off = Recorder::off();
+            let ways = [(&plain, &off), (&timed, &totals), (&timed, &intervals), (&timed, &off)];
+            let mut samples = ways.map(|_| Vec::new());
+            for turn in 0..31 * ways.len() {
+                let way = (turn + turn / ways.len()) % ways.len();
+                let (kernel, recorder) = ways[way];
+                recorder.reset()?;
+                // The timed launch queues behind this one, which keeps the host's delay out of it.
+                product.launch(&plain, &off)?;
+                let timer = GpuTimer::start(stream);
+                product.launch(kernel, recorder)?;
+                samples[way].push(timer.elapsed()?.as_secs_f64());
+            }
+            let [base, rest @ ..] = samples.map(median);
+            let [with_totals, with_intervals, null] = rest.map(|time| (time / base - 1.0) * 100.0);
+            let report = whole(&totals)?;
+            let call =
+                |region: usize| report.rows()[region].per_call().map(display).ok_or("no time");
+            println!(
+                "{side:>4} {depth:>5} {:>10} {:>10} {:>10} {with_totals:+6.1}% {with_intervals:+8.1}% \
+                 {null:+6.1}% {:>5} → {:<2} {:>6}",
+                display(Duration::from_secs_f64(base)),
+                call(0)?,
+                call(1)?,
+                plain.num_regs()?,
+                timed.num_regs()?,
+                report.empty_region_cycles().ok_or("no cost")?,
+            );
+        }
+    }
+    Ok(())
+}
+
+fn decoding(known: &Known) -> AnyResult {
+    println!("\nCopying and decoding, median of 5 (goal: a million records in 100 ms, linear)");
+    for quarters in [1, 4, 16] {
+        let intervals = known.run(grid(210 * quarters, 128), [0; 3], 100, 300)?;
+        let totals = known.run(grid(21_000 * quarters, 128), [0; 3], 1, 0)?;
+        for (kind, recorder) in [("intervals", intervals), ("totals", totals)] {
+            let (mut times, mut records) = (Vec::new(), 0);
+            for _ in 0..5 {
+                let start = Instant::now();
+                let report = whole(&recorder)?;
+                times.push(start.elapsed().as_secs_f64() * 1e3);
+                records = report.rows().iter().map(|row| row.calls()).sum();
+            }
+            println!("{records:>8} {kind:<9} {:7.1} ms", median(times));
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,205 @@
+//! From the buffer's words to a report. A kernel may have scribbled on them, so none is trusted.
+
+use std::array::from_fn;
+use std::sync::Arc;
+
+use super::layout::{self, COUNTERS, FIELDS, HEADER_WORDS, MAX_REGIONS, RECORD_WORDS, WARP_WORDS};
+use super::{Interval, LeftOut, Reason, Report, Row, Spread};
+use crate::report::summary::Summary;
+use crate::timeline::cuda::buffer::Argument;
+
+/// In the order of the header's `enum Loss`.
+const LOSSES: [Reason; layout::LOSS_KINDS] =
+    [Reason::LeftOpen, Reason::NotBegun, Reason::Reentered, Reason::Diverged, Reason::Moved];
+/// A warp's intervals use its own rate once that rests on this many ticks, and else the mean rate.
+const ENOUGH_TICKS: u64 = 1000;
+/// Beyond any real clock, and low enough for a trace's signed nanoseconds.
+const LATEST: u64 = i64::MAX as u64;
+
+/// One region's sums over all warps.
+#[derive(Clone, Default)]
+struct Tally {
+    cycles: u64,
+    calls: u64,
+    picos: f64,
+    nested: u64,
+    inside: u64,
+    unrated: u64,
+    partial: u64,
+    /// Each warp's and each block's cycles.
+    warps: Vec<f64>,
+    blocks: Vec<f64>,
+    records: u64,
+    unplaced: u64,
+}
+
+/// `words` is as long as `sizes` says, and there is a name for each region.
+pub(super) fn decode(sizes: &Argument, names: &[Arc<str>], words: &[u64]) -> Report {
+    let (header, slots) = words.split_at(HEADER_WORDS);
+    let [_, empty_cycles, tick, outside, unknown, highest]: [u64; COUNTERS] =
+        from_fn(|i| header[i]);
+    let slot_words = layout::slot_words(sizes);
+    let slots = &slots[slot_words..];
+
+    let mut tallies = vec![Tally::default(); names.len()];
+    let mut all_warps = [0; WARP_WORDS];
+    for block in slots.chunks(slot_words * sizes.warps as usize) {
+        let warps = block.chunks(slot_words);
+        for warp in warps.clone() {
+            all_warps.iter_mut().zip(warp).for_each(|(sum, word)| add(sum, *word));
+        }
+        for (region, tally) in tallies.iter_mut().enumerate() {
+            let cell = |warp: &[u64]| from_fn(|i| warp[WARP_WORDS + i * names.len() + region]);
+            tally.add_block(warps.clone().map(cell));
+        }
+    }
+    let [running, passes, life_cycles, life_nanos, _] = all_warps;
+    let rate = nanos_per_cycle(life_nanos, life_cycles);
+    let intervals = intervals(sizes, slots, tick, rate, &mut tallies);
+
+    let mut left_out = Vec::new();
+    let mut lose = |reason, region: Option<&Arc<str>>, count| {
+        left_out.extend((count > 0).then(|| LeftOut { reason, region: region.cloned(), count }));
+    };
+    lose(Reason::Outside, None, outside);
+    lose(Reason::UnknownRegion { highest: highest as u32 }, None, unknown);
+    lose(Reason::Unfinished, None, running);
+    for (region, (name, tally)) in names.iter().zip(&tallies).enumerate() {
+        for (kind, reason) in LOSSES.into_iter().enumerate() {
+            lose(reason, Some(name), header[COUNTERS + kind * MAX_REGIONS + region]);
+        }
+        if sizes.intervals > 0 {
+            lose(Reason::Full, Some(name), tally.calls.saturating_sub(tally.records));
+            lose(Reason::Unplaced, Some(name), tally.unplaced);
+        }
+    }
+
+    let whole = outermost_cycles(&tallies).max(1.0);
+    let rows = names.iter().zip(tallies).map(|(name, tally)| {
+        let inside = tally.inside & ((1 << names.len()) - 1);
+        Tally { inside, ..tally }.into_row(name, rate, whole)
+    });
+    Report {
+        rows: rows.collect(),
+        intervals,
+        left_out,
+        nanos_per_cycle: rate,
+        rate_error: rate.map_or(0.0, |_| tick as f64 * passes as f64 / life_nanos as f64),
+        empty_cycles: (tick > 0).then_some(empty_cycles),
+    }
+}
+
+impl Tally {
+    fn add_block(&mut self, cells: impl Iterator<Item = [u64; FIELDS]>) {
+        let mut slowest = None;
+        for [cycles, calls, picos, nested, inside, unrated, partial] in cells {
+            if calls > 0 {
+                add(&mut self.cycles, cycles);
+                add(&mut self.calls, calls);
+                add(&mut self.nested, nested);
+                add(&mut self.unrated, unrated);
+                add(&mut self.partial, partial);
+                self.picos += picos as f64;
+                self.inside |= inside;
+                self.warps.push(cycles as f64);
+                slowest = slowest.max(Some(cycles));
+            }
+        }
+        self.blocks.extend(slowest.map(|cycles| cycles as f64));
+    }
+
+    fn into_row(self, name: &Arc<str>, rate: Option<f64>, whole: f64) -> Row {
+        // Warps turn their own cycles into time. The mean rate serves those that never got to, and
+        // a region whose few warps saw no tick.
+        let nanos = rate.filter(|_| self.calls > 0).map(|rate| match self.picos {
+            0.0 => self.cycles as f64 * rate,
+            picos => picos / 1e3 + self.unrated as f64 * rate,
+        });
+        // One rate for the whole spread, or the coarse ticks would show as imbalance.
+        let spread = |mut totals: Vec<f64>| {
+            let rate = nanos? / self.cycles.max(1) as f64;
+            totals.iter_mut().for_each(|total| *total *= rate);
+            Some(Spread { count: totals.len(), summary: Summary::of(&mut totals)? })
+        };
+        Row {
+            label: name.clone(),
+            calls: self.calls,
+            partial_calls: self.partial,
+            cycles: self.cycles,
+            nanos,
+            share: self.cycles as f64 / whole,
+            inside: self.inside as u32,
+            warps: spread(self.warps),
+            blocks: spread(self.blocks),
+        }
+    }
+}
+
+/// Calls inside regions that were all left out count as outermost.
+fn outermost_cycles(tallies: &[Tally]) -> f64 {
+    let timed: u64 = tallies.iter().enumerate().map(|(n, t)| u64::from(t.calls > 0) << n).sum();
+    let nested = |tally: &Tally| if tally.inside & timed == 0 { 0 } else { tally.nested };
+    tallies.iter().map(|tally| tally.cycles.saturating_sub(nested(tally)) as f64).sum()
+}
+
+/// A record counts cycles from its own warp's start, which `%globaltimer` dates. So no two SMs'
+/// counters ever meet.
+fn intervals(
+    sizes: &Argument,
+    slots: &[u64],
+    tick: u64,
+    mean_rate: Option<f64>,
+    tallies: &mut [Tally],
+) -> Vec<Interval> {
+    let mut intervals = Vec::new();
+    for (index, slot) in (0..).zip(slots.chunks(layout::slot_words(sizes))) {
+        let (block, warp) = (index / sizes.warps, (index % sizes.warps) as u8);
+        let (records, _) = slot[WARP_WORDS + FIELDS * tallies.len()..].as_chunks::<RECORD_WORDS>();
+        // A launch's records share their origin, but for the empty ones of calls that were lost.
+        for launch in records.chunk_by(|a, b| a[0] == b[0]) {
+            let own_rate = (launch.iter().max_by_key(|[_, age, ..]| age))
+                .filter(|[_, age, ..]| tick > 0 && age / tick >= ENOUGH_TICKS)
+                .and_then(|&[_, age, from, length, _]| {
+                    nanos_per_cycle(age, from.wrapping_add(length))
+                });
+            for &[origin, _, from, cycles, tag] in launch {
+                let region = (tag as u8).wrapping_sub(1);
+                let Some(tally) = tallies.get_mut(usize::from(region)) else { continue };
+                tally.records += 1;
+                let at = |cycles: u64| {
+                    let since = (cycles as f64 * own_rate.or(mean_rate)?) as u64;
+                    origin.checked_add(since).filter(|nanos| *nanos <= LATEST)
+                };
+                let Some((start_nanos, end)) = at(from).zip(at(from.saturating_add(cycles))) else {
+                    tally.unplaced += 1;
+                    continue;
+                };
+                let (nanos, sm, seat) = (end - start_nanos, (tag >> 32) as u32, (tag >> 16) as u16);
+                intervals.push(Interval {
+                    start_nanos,
+                    nanos,
+                    cycles,
+                    block,
+                    sm,
+                    seat,
+                    warp,
+                    region,
+                });
+            }
+        }
+    }
+    let earliest = intervals.iter().map(|interval| interval.start_nanos).min().unwrap_or(0);
+    intervals.iter_mut().for_each(|interval| interval.start_nanos -= earliest);
+    intervals
+}
+
+fn nanos_per_cycle(nanos: u64, cycles: u64) -> Option<f64> {
+    (nanos > 0 && cycles > 0).then(|| nanos as f64 / cycles as f64)
+}
+
+fn add(sum: &mut u64, word: u64) {
+    *sum = sum.saturating_add(word);
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,249 @@
+use std::time::Duration;
+
+use super::*;
+use crate::kernel_clock::HEADER;
+
+/// The names in one of the header's enums.
+fn members(name: &str) -> Vec<&'static str> {
+    let (_, rest) = HEADER.split_once(&format!("enum {name} {{ ")).unwrap();
+    rest.split_once(" }").unwrap().0.split(", ").collect()
+}
+
+fn index(of: &str, member: &str) -> usize {
+    members(of).iter().position(|name| *name == member).unwrap()
+}
+
+/// A buffer that is written by the header's own names, so that the two layouts cannot drift apart.
+struct Words {
+    sizes: Argument,
+    words: Vec<u64>,
+}
+
+impl Words {
+    /// Three regions, and two blocks of two warps.
+    fn new(intervals: u32) -> Self {
+        let sizes = Argument { address: 0, regions: 3, blocks: 2, warps: 2, intervals };
+        let mut new = Self { words: vec![0; layout::words(&sizes)], sizes };
+        new.header("TICK", 32);
+        new.header("EMPTY_CYCLES", 50);
+        new
+    }
+
+    fn header(&mut self, name: &str, value: u64) {
+        self.words[index("Header", name)] = value;
+    }
+
+    fn slot(&mut self, warp: usize) -> &mut [u64] {
+        &mut self.words[HEADER_WORDS + (1 + warp) * layout::slot_words(&self.sizes)..]
+    }
+
+    fn life(&mut self, warp: usize, cycles: u64, nanos: u64) {
+        for (name, value) in [("PASSES", 1), ("LIFE_CYCLES", cycles), ("LIFE_NANOS", nanos)] {
+            self.slot(warp)[index("Warp", name)] = value;
+        }
+    }
+
+    fn cell(&mut self, warp: usize, region: usize, fields: &[(&str, u64)]) {
+        for &(name, value) in fields {
+            self.slot(warp)[WARP_WORDS + index("Field", name) * 3 + region] = value;
+        }
+    }
+
+    /// One call, at 2 GHz.
+    fn call(&mut self, warp: usize, region: usize, cycles: u64) {
+        self.life(warp, 200_000, 100_000);
+        self.cell(warp, region, &[("CALLS", 1), ("CYCLES", cycles), ("PICOS", cycles * 500)]);
+    }
+
+    fn record(&mut self, warp: usize, ticket: usize, values: [u64; 5]) {
+        for (name, value) in ["ORIGIN", "AGE", "OFFSET", "LENGTH", "TAG"].into_iter().zip(values) {
+            let record = WARP_WORDS + FIELDS * 3 + ticket * RECORD_WORDS;
+            self.slot(warp)[record + index("Record", name)] = value;
+        }
+    }
+
+    fn decode(&self) -> Report {
+        let names = ["load", "compute", "sto\nre"].into_iter().cycle().map(Arc::from);
+        decode(&self.sizes, &Vec::from_iter(names.take(self.sizes.regions as usize)), &self.words)
+    }
+}
+
+fn tag(sm: u64, seat: u64, region: u64) -> u64 {
+    sm << 32 | seat << 16 | (region + 1)
+}
+
+#[test]
+fn the_sizes_are_the_headers() {
+    let ends = [("Header", "LOSSES"), ("Loss", "LOSS_KINDS"), ("Warp", "WARP_WORDS")];
+    assert_eq!(ends.map(|(of, end)| index(of, end)), [COUNTERS, LOSSES.len(), WARP_WORDS]);
+    assert_eq!([index("Field", "FIELDS"), index("Record", "RECORD_WORDS")], [FIELDS, RECORD_WORDS]);
+    assert!(HEADER.contains(&format!("MAX_REGIONS = {MAX_REGIONS} ")));
+}
+
+#[test]
+fn the_table_shows_nesting_and_imbalance() {
+    let mut words = Words::new(0);
+    for (warp, cycles) in [2_000, 4_000, 6_000, 28_000].into_iter().enumerate() {
+        words.call(warp, 0, cycles);
+    }
+    words.call(1, 1, 2_000);
+    words.cell(1, 1, &[("NESTED", 2_000), ("INSIDE", 1), ("PARTIAL", 1)]);
+    let report = words.decode();
+    assert_eq!(
+        report.to_string(),
+        "\
+region             calls  cycles     total  per call   share  warps      min   median       max
+load                   4   40000  20.00 µs   5.00 µs  100.0%      4  1.00 µs  2.50 µs  14.00 µs
+compute (in load)      1    2000   1.00 µs   1.00 µs    5.0%      1  1.00 µs  1.00 µs   1.00 µs
+sto\\nre                0       0         -         -       -      -        -        -         -
+measured clock: 2000 MHz
+an empty region costs 50 cycles (0.025 µs)
+compute: 1 of 1 calls were by part of a warp (divergent lanes); such calls can overlap"
+    );
+    assert!(format!("{report:#}").contains("100.0%       2  2.00 µs  8.00 µs  14.00 µs"));
+}
+
+#[test]
+fn each_launch_keeps_its_own_rate() {
+    let mut words = Words::new(0);
+    words.call(0, 0, 10_000);
+    words.life(1, 100_000, 100_000);
+    words.cell(1, 1, &[("CALLS", 1), ("CYCLES", 10_000), ("PICOS", 10_000_000)]);
+    // A warp that never got to its destructor leaves its cycles to the mean rate, 1.5 GHz.
+    words.cell(2, 2, &[("CALLS", 1), ("CYCLES", 9_000), ("UNRATED", 9_000)]);
+    let totals = Vec::from_iter(words.decode().rows.iter().map(Row::total));
+    assert_eq!(totals, [5, 10, 6].map(|micros| Some(Duration::from_micros(micros))));
+}
+
+#[test]
+fn regions_inside_one_that_was_left_open_share_the_whole() {
+    let mut words = Words::new(0);
+    for (region, cycles) in [(1, 1_000), (2, 3_000)] {
+        words.call(0, region, cycles);
+        words.cell(0, region, &[("NESTED", cycles), ("INSIDE", 1)]);
+    }
+    assert_eq!(Vec::from_iter(words.decode().rows.iter().map(Row::share)), [0.0, 0.25, 0.75]);
+}
+
+#[test]
+fn a_coarse_clock_is_flagged_and_a_still_one_gives_no_time() {
+    let mut words = Words::new(1);
+    words.call(0, 0, 20);
+    words.record(0, 0, [7, 0, 0, 20, tag(0, 0, 0)]);
+    words.life(0, 640, 320);
+    let text = words.decode().to_string();
+    assert!(
+        text.contains("times may be 10% off") && text.contains("load: no longer than an empty")
+    );
+
+    words.life(0, 40, 0);
+    let report = words.decode();
+    assert_eq!((report.rows[0].cycles(), report.rows[0].total()), (20, None));
+    assert_eq!((report.intervals.len(), report.left_out[0].reason), (0, Reason::Unplaced));
+    assert!(report.to_string().contains("no times"));
+}
+
+#[test]
+fn every_loss_is_counted_and_named() {
+    let mut words = Words::new(1);
+    for (name, value) in [("OUTSIDE", 9), ("UNKNOWN_CALLS", 8), ("UNKNOWN_ID", 40)] {
+        words.header(name, value);
+    }
+    for (count, loss) in (1..).zip(["OPEN", "UNBEGUN", "REENTERED", "DIVERGED", "MOVED"]) {
+        words.words[COUNTERS + index("Loss", loss) * MAX_REGIONS + 1] = count;
+    }
+    words.slot(3)[index("Warp", "RUNNING")] = 32;
+    words.call(0, 2, 1_000);
+    let expected = [
+        "9 warps (outside",
+        "8 calls (unknown regions, up to number 40",
+        "32 threads (still running",
+        "1 call of compute (left open",
+        "2 calls of compute (`end` with no",
+        "3 calls of compute (entered from inside",
+        "4 calls of compute (divergent",
+        "5 calls of compute (the warp was preempted",
+        "1 interval of sto\\nre (the buffer is full",
+    ];
+    let report = words.decode();
+    assert_eq!(report.left_out.len(), expected.len());
+    for line in expected {
+        assert!(report.to_string().contains(&format!("\nleft out: {line}")), "{line}\n{report}");
+    }
+}
+
+#[test]
+fn intervals_are_placed_from_their_own_warps_start() {
+    let (mut words, epoch) = (Words::new(3), 1_700_000_000_000_000_000);
+    words.life(0, 200_000, 100_000);
+    words.record(0, 0, [epoch + 500, 1_100, 200, 2_000, tag(5, 9, 0)]);
+    words.record(0, 1, [epoch + 500, 1_100, 200, 2_000, tag(5, 9, 1)]);
+    // Long enough to have a rate of its own, 1 GHz.
+    words.record(0, 2, [epoch + 9_000, 50_000, 10_000, 40_000, tag(2, 0, 0)]);
+    words.record(3, 1, [epoch, 1_000, 0, 2_000, tag(5, 4, 2)]);
+    let report = words.decode();
+    let found = report.intervals.iter().map(|i| {
+        ((i.block(), i.warp(), i.sm(), i.region()), i.start().as_nanos(), i.duration().as_nanos())
+    });
+    let expected = [
+        ((0, 0, 5, 0), 600, 1_000),
+        ((0, 0, 5, 1), 600, 1_000),
+        ((0, 0, 2, 0), 19_000, 40_000),
+        ((1, 1, 5, 2), 0, 1_000),
+    ];
+    assert_eq!(Vec::from_iter(found), expected);
+
+    #[cfg(feature = "profile")]
+    {
+        let trace = trace(&report);
+        let events = trace["traceEvents"].as_array().unwrap();
+        let slices = events.iter().filter(|event| event["cat"] == "gpu").map(|slice| {
+            let track = events.iter().find(|event| event["tid"] == slice["tid"]).unwrap();
+            format!("{} {} {} {}", track["args"]["name"], slice["name"], slice["ts"], slice["dur"])
+        });
+        let expected = [
+            r#""SM 2" "load" 19.0 40.0"#,
+            r#""SM 5" "sto\nre" 0.0 1.0"#,
+            r#""SM 5 (2)" "load" 0.6 1.0"#,
+            r#""SM 5 (2)" "compute" 0.6 1.0"#,
+        ];
+        assert_eq!(Vec::from_iter(slices), expected);
+    }
+}
+
+#[cfg(feature = "profile")]
+fn trace(report: &Report) -> serde_json::Value {
+    let mut json = Vec::new();
+    report.write_chrome_trace(&mut json).unwrap();
+    serde_json::from_slice(&json).unwrap()
+}
+
+#[test]
+fn any_buffer_decodes_to_a_report_that_holds_together() {
+    for seed in 0..500 {
+        let mut rng = fastrand::Rng::with_seed(seed);
+        let [regions, blocks, warps, intervals] = [1..33, 1..4, 1..4, 0..5].map(|n| rng.u32(n));
+        let sizes = Argument { address: 0, regions, blocks, warps, intervals };
+        let kinds = rng.usize(1..=5);
+        let word = |_| {
+            let any = rng.u64(..);
+            [any % 4, 0, any >> rng.u32(..64), any, u64::MAX][rng.usize(..kinds)]
+        };
+        let report =
+            Words { sizes, words: (0..layout::words(&sizes)).map(word).collect() }.decode();
+
+        assert!(format!("{report}{report:#}{report:?}").lines().count() > regions as usize);
+        assert!(report.left_out.iter().all(|lost| lost.count > 0), "seed {seed}");
+        assert!(report.intervals.iter().all(|i| i.region() < regions as usize && i.block < blocks));
+        for row in &report.rows {
+            assert!(row.share >= 0.0 && row.share.is_finite(), "seed {seed}");
+            assert_eq!(row.total().is_some(), row.calls > 0 && report.nanos_per_cycle.is_some());
+            for spread in row.warps.iter().chain(&row.blocks) {
+                assert!(spread.min() <= spread.median() && spread.median() <= spread.max());
+                assert!(spread.count as u64 <= row.calls, "seed {seed}");
+            }
+        }
+        #[cfg(feature = "profile")]
+        assert!(trace(&report)["traceEvents"].as_array().unwrap().len() > report.intervals.len());
+    }
+}

@@ -1,0 +1,370 @@
+// Times regions inside a kernel, for the Rust crate gpu-timer. Needs C++11 and no other header.
+//
+//     enum { LOAD, COMPUTE };  // in the order of the host's names
+//     extern "C" __global__ void kernel(float *data, gpu_timer::Recorder recorder) {
+//         gpu_timer::Timer timer(recorder);
+//         { GPU_TIMER_SCOPE(timer, LOAD); ... }
+//         timer.begin(COMPUTE); ... timer.end(COMPUTE);
+//     }
+//
+// Define GPU_TIMER_OFF to compile timers and regions away.
+#ifndef GPU_TIMER_CUH
+#define GPU_TIMER_CUH
+
+#define GPU_TIMER_INLINE __device__ __forceinline__
+#define GPU_TIMER_RARE(condition) __builtin_expect(bool(condition), false)
+#define GPU_TIMER_JOIN_(a, b) a##b
+#define GPU_TIMER_JOIN(a, b) GPU_TIMER_JOIN_(a, b)
+
+// Times the region from here to the end of the enclosing block. A line has room for one per block.
+#define GPU_TIMER_SCOPE(timer, region) \
+    ::gpu_timer::Region GPU_TIMER_JOIN(gpu_timer_region_, __LINE__)(timer, region)
+
+namespace gpu_timer {
+
+typedef unsigned int u32;
+typedef unsigned long long u64;
+
+// The kernel parameter that the host's Recorder fills in. `Recorder{}` is null and records nothing.
+struct Recorder {
+    u64 *words;
+    u32 regions, blocks, warps, intervals;
+};
+
+// This SM's cycle counter. Reads from two SMs cannot be compared.
+GPU_TIMER_INLINE u64 cycles() {
+    u64 now;
+    asm volatile("mov.u64 %0, %%clock64;" : "=l"(now) : : "memory");
+    return now;
+}
+
+// %globaltimer: nanoseconds on a clock that all SMs share, in coarse ticks.
+GPU_TIMER_INLINE u64 nanos() {
+    u64 now;
+    asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now) : : "memory");
+    return now;
+}
+
+#ifdef GPU_TIMER_OFF
+
+template <class... T> GPU_TIMER_INLINE void pin(T &...) {}
+
+struct Timer {
+    GPU_TIMER_INLINE explicit Timer(const Recorder &) {}
+    GPU_TIMER_INLINE void begin(u32) {}
+    GPU_TIMER_INLINE void end(u32) {}
+};
+
+struct Region {
+    GPU_TIMER_INLINE Region(Timer &, u32) {}
+};
+
+#else
+
+// The buffer, as layout.rs reads it: a header, a slot for timing empty regions, and a slot per warp.
+// A slot has the warp's words, then each field for each region, then the intervals.
+namespace layout {
+enum { MAX_REGIONS = 32 };
+enum Header { CALIBRATED, EMPTY_CYCLES, TICK, OUTSIDE, UNKNOWN_CALLS, UNKNOWN_ID, LOSSES };
+enum Loss { OPEN, UNBEGUN, REENTERED, DIVERGED, MOVED, LOSS_KINDS };
+enum Warp { RUNNING, PASSES, LIFE_CYCLES, LIFE_NANOS, TICKETS, WARP_WORDS };
+enum Field { CYCLES, CALLS, PICOS, NESTED, INSIDE, UNRATED, PARTIAL, FIELDS };
+enum Record { ORIGIN, AGE, OFFSET, LENGTH, TAG, RECORD_WORDS };
+enum { HEADER_WORDS = LOSSES + u32(LOSS_KINDS) * MAX_REGIONS };
+}
+
+// Holds values in place: they are computed or loaded before this point, and used only after it.
+//
+// Reads of a clock order memory accesses, but not arithmetic on registers, and ptxas never sees an
+// empty `asm`. So each word decides whether a load replaces it, which takes a GPU with no SM.
+template <class T> GPU_TIMER_INLINE void pin(T &value) {
+    u32 words[(sizeof(T) + 3) / 4] = {};
+    memcpy(words, &value, sizeof(T));
+#pragma unroll
+    for (u32 &word : words) {
+        asm volatile("{ .reg .pred never; .reg .u32 sms, either;"
+                     "mov.u32 sms, %%nsmid; or.b32 either, sms, %0; setp.eq.u32 never, either, 0;"
+                     "@never ld.volatile.shared.u32 %0, [sms]; }"
+                     : "+r"(word));
+    }
+    memcpy(&value, words, sizeof(T));
+}
+
+template <class T, class... More> GPU_TIMER_INLINE void pin(T &value, More &...more) {
+    pin(value);
+    pin(more...);
+}
+
+// A warp's timer. Every thread makes one, and its destructor hands the totals to the recorder.
+//
+// While a warp runs as one, lane n keeps region n's totals in registers, so a region touches no
+// memory and the number of regions costs no registers. Otherwise the first lane adds to memory.
+class Timer {
+  public:
+    GPU_TIMER_INLINE explicit Timer(const Recorder &recorder) : to_(recorder) {
+        u32 lanes = __activemask(), warp = thread() / 32;
+        if (to_.words && block() < to_.blocks && warp < to_.warps) {
+            slot_ = slot(1 + u32(block()) * to_.warps + warp);
+            if (leads(lanes)) add(slot_ + layout::RUNNING, __popc(lanes));
+        } else if (to_.words && leads(lanes)) {
+            add(layout::OUTSIDE, 1);
+        }
+        born_ = now();
+    }
+
+    GPU_TIMER_INLINE void begin(u32 region) {
+        if (!bit(region) || (begun_ & bit(region))) lose(layout::OPEN, region);
+        if (!bit(region)) return;
+        open_ &= ~(begun_ & bit(region));
+        begun_ |= bit(region);
+        marks_[region] = open(region);
+    }
+
+    GPU_TIMER_INLINE void end(u32 region) {
+        if (!bit(region)) return;  // `begin` has counted it as unknown
+        if (!(begun_ & bit(region))) return lose(layout::UNBEGUN, region);
+        begun_ &= ~bit(region);
+        close(region, marks_[region], true);
+    }
+
+    GPU_TIMER_INLINE ~Timer() {
+        if (!slot_) return;
+        Instant end = now();
+        u64 life_nanos = end.nanos - born_.nanos, life_cycles = end.cycles - born_.cycles;
+        u32 lanes = __activemask();
+        for (; begun_; begun_ &= begun_ - 1) lose(layout::OPEN, __ffs(begun_) - 1);
+        // A warp that was preempted can resume on another SM, whose counter is unrelated.
+        bool moved = sm() != sm_ || cycles_ > life_cycles;
+        if (leads(lanes)) {
+            add(slot_ + layout::RUNNING, -(long long)__popc(lanes));
+            if (!moved) {
+                add(slot_ + layout::PASSES, 1);
+                add(slot_ + layout::LIFE_CYCLES, life_cycles);
+                add(slot_ + layout::LIFE_NANOS, life_nanos);
+            }
+        }
+        float picos_per_cycle = __fdividef(1000.0f * life_nanos, life_cycles);
+        if (calls_ && (moved || lane() >= to_.regions)) {
+            count_loss(layout::MOVED, lane(), calls_);
+        } else if (calls_) {
+            add_calls(lane(), calls_, cycles_, nested_, inside_);
+            add(cell(layout::PICOS, lane()), __float2ull_rn(cycles_ * picos_per_cycle));
+        }
+#pragma unroll 1
+        for (u32 region = 0; strayed_ && !moved && region < to_.regions; region++) {
+            u64 unrated = atomicExch(to_.words + cell(layout::UNRATED, region), 0);
+            add(cell(layout::PICOS, region), __float2ull_rn(unrated * picos_per_cycle));
+        }
+        if (block() == 0 && (lanes == whole_warp() || strayed_)) calibrate();
+    }
+
+    Timer(const Timer &) = delete;
+    Timer &operator=(const Timer &) = delete;
+
+  private:
+    friend class Region;
+
+    struct Instant {
+        u64 nanos, cycles;
+    };
+
+    struct Mark {
+        u64 cycles;
+        u32 lanes, inside, ticket;
+    };
+
+    // Reads twice, because the first time an instruction cache miss can come between the clocks.
+    static GPU_TIMER_INLINE Instant now() {
+        Instant now;
+#pragma unroll 1
+        for (int round = 0; round < 2; round++) now = {nanos(), cycles()};
+        return now;
+    }
+
+    GPU_TIMER_INLINE Mark open(u32 region) {
+        Mark mark = {0, lanes_at(region), open_, ~0u};
+        open_ |= bit(region);
+        // The interval's place is asked for now and needed only at the end, which hides the wait.
+        if (GPU_TIMER_RARE(to_.intervals) && leads(mark.lanes) && slot_) {
+            mark.ticket = atomicAdd((u32 *)(to_.words + own() + layout::TICKETS), 1);
+        }
+        mark.cycles = cycles();
+        return mark;
+    }
+
+    GPU_TIMER_INLINE void close(u32 region, const Mark &mark, bool by_name = false) {
+        u64 length = cycles() - mark.cycles;
+        open_ &= ~bit(region) | mark.inside;
+        u32 lanes = by_name ? lanes_at(region) : __activemask();
+        bool plain = (mark.lanes & lanes) == ~0u && (bit(region) & ~mark.inside);
+        if (plain && lane_ == region) {
+            calls_++;
+            cycles_ += length;
+            nested_ += mark.inside ? length : 0;
+            inside_ |= mark.inside;
+        }
+        if (GPU_TIMER_RARE(!plain || to_.intervals)) write(region, mark, length, plain);
+    }
+
+    // What `close` cannot do in registers: losses, calls by part of a warp, and intervals.
+    GPU_TIMER_INLINE void write(u32 region, const Mark &mark, u64 length, bool plain) {
+        u32 lanes = __activemask();
+        if (!leads(mark.lanes) || !slot_) return;
+        layout::Loss loss = sm() != sm_                 ? layout::MOVED
+                            : plain                     ? layout::LOSS_KINDS
+                            : mark.inside & bit(region) ? layout::REENTERED
+                            : lanes != mark.lanes       ? layout::DIVERGED
+                                                        : layout::LOSS_KINDS;
+        if (loss != layout::LOSS_KINDS || region >= to_.regions) {
+            if (!plain) count_loss(loss, region, 1);  // else the destructor counts it
+            return;
+        }
+        if (mark.ticket < to_.intervals) {
+            u64 *record = to_.words + (cell(layout::FIELDS, 0) + mark.ticket * layout::RECORD_WORDS);
+            record[layout::AGE] = nanos() - born_.nanos;
+            record[layout::ORIGIN] = born_.nanos;
+            record[layout::OFFSET] = mark.cycles - born_.cycles;
+            record[layout::LENGTH] = length;
+            record[layout::TAG] = u64(sm_) << 32 | seat() << 16 | (region + 1);
+        }
+        if (plain) return;
+        strayed_ = true;
+        add_calls(region, 1, length, length, mark.inside);
+        add(cell(layout::UNRATED, region), length);
+        if (lanes != whole_warp()) add(cell(layout::PARTIAL, region), 1);
+    }
+
+    // Once for each reset of the recorder, one warp times empty regions and %globaltimer's tick.
+    GPU_TIMER_INLINE void calibrate() {
+        u32 lanes = __activemask();
+        u32 taken = leads(lanes) && atomicExch(to_.words + layout::CALIBRATED, 1) == 0;
+        if (!__any_sync(lanes, taken)) return;
+        slot_ = slot(0);
+        open_ = 0;
+        u64 bare = ~0ull, around = ~0ull;
+#pragma unroll 1
+        for (int round = 0; round < 8; round++) {
+            u64 before = cycles(), start = cycles();
+            close(0, open(0));
+            around = min(around, cycles() - start);
+            bare = min(bare, start - before);
+        }
+        if (!taken) return;
+        u64 last = nanos(), next;
+        while ((next = nanos()) == last) {}
+        to_.words[layout::TICK] = next - last;
+        to_.words[layout::EMPTY_CYCLES] = around - bare;
+        // Unless the totals are used, the compiler drops the work that was to be timed.
+        add_calls(0, calls_, cycles_, 0, 0);
+    }
+
+    GPU_TIMER_INLINE void add_calls(u32 region, u32 calls, u64 cycles, u64 nested, u32 inside) {
+        add(cell(layout::CALLS, region), calls);
+        add(cell(layout::CYCLES, region), cycles);
+        if (inside) {
+            add(cell(layout::NESTED, region), nested);
+            atomicOr((u32 *)(to_.words + cell(layout::INSIDE, region)), inside);
+        }
+    }
+
+    GPU_TIMER_INLINE void lose(layout::Loss loss, u32 region) {
+        if (slot_ && leads(__activemask())) count_loss(loss, region, 1);
+    }
+
+    GPU_TIMER_INLINE void count_loss(layout::Loss loss, u32 region, u32 calls) {
+        if (region < to_.regions) {
+            add(layout::LOSSES + u32(loss) * layout::MAX_REGIONS + region, calls);
+        } else {
+            add(layout::UNKNOWN_CALLS, calls);
+            atomicMax((u32 *)(to_.words + layout::UNKNOWN_ID), region);
+        }
+    }
+
+    GPU_TIMER_INLINE void add(u32 word, u64 value) {
+        asm volatile("red.global.add.u64 [%0], %1;"
+                     : : "l"(__cvta_generic_to_global(to_.words + word)), "l"(value));
+    }
+
+    GPU_TIMER_INLINE u32 slot(u32 index) const {
+        u32 cells = layout::FIELDS * to_.regions, records = layout::RECORD_WORDS * to_.intervals;
+        return layout::HEADER_WORDS + index * (layout::WARP_WORDS + cells + records);
+    }
+
+    GPU_TIMER_INLINE u32 cell(layout::Field field, u32 region) const {
+        return own() + layout::WARP_WORDS + field * to_.regions + region;
+    }
+
+    // `slot_`, hidden from the optimizer, which would keep every address made from it in registers.
+    GPU_TIMER_INLINE u32 own() const {
+        u32 slot = slot_;
+        asm volatile("" : "+r"(slot));
+        return slot;
+    }
+
+    // The active lanes that name the same region as the first. For a constant this is one vote.
+    static GPU_TIMER_INLINE u32 lanes_at(u32 region) {
+        u32 lanes = __activemask();
+        return __ballot_sync(lanes, __shfl_sync(lanes, region, __ffs(lanes) - 1) == region);
+    }
+
+    // The lanes that this warp has: the last warp of a block may have fewer than 32.
+    static GPU_TIMER_INLINE u32 whole_warp() {
+        return bit(blockDim.x * blockDim.y * blockDim.z - thread() / 32 * 32) - 1;
+    }
+
+    static GPU_TIMER_INLINE bool leads(u32 lanes) { return lane() + 1 == u32(__ffs(lanes)); }
+    static GPU_TIMER_INLINE u32 bit(u32 n) { return n < 32 ? 1u << n : 0; }
+
+    static GPU_TIMER_INLINE u32 thread() {
+        return (thread_z() * blockDim.y + thread_y()) * blockDim.x + thread_x();
+    }
+
+    static GPU_TIMER_INLINE u64 block() {
+        return u64(blockIdx.z * gridDim.y + blockIdx.y) * gridDim.x + blockIdx.x;
+    }
+
+// Volatile, so that the rare paths read these again and no register is spent on keeping them.
+#define GPU_TIMER_REGISTER(name, special)                         \
+    static GPU_TIMER_INLINE u32 name() {                          \
+        u32 value;                                                \
+        asm volatile("mov.u32 %0, %%" special ";" : "=r"(value)); \
+        return value;                                             \
+    }
+    GPU_TIMER_REGISTER(sm, "smid")
+    GPU_TIMER_REGISTER(seat, "warpid")
+    GPU_TIMER_REGISTER(lane, "laneid")
+    GPU_TIMER_REGISTER(thread_x, "tid.x")
+    GPU_TIMER_REGISTER(thread_y, "tid.y")
+    GPU_TIMER_REGISTER(thread_z, "tid.z")
+#undef GPU_TIMER_REGISTER
+
+    const Recorder to_;
+    const u32 lane_ = lane(), sm_ = sm();
+    u32 slot_ = 0;  // the first word of this warp's slot, or 0 if it has none
+    u32 open_ = 0, begun_ = 0;  // a bit for each open region, and for each that `begin` opened
+    u32 calls_ = 0, inside_ = 0;
+    u64 cycles_ = 0, nested_ = 0;
+    Instant born_;
+    bool strayed_ = false;
+    Mark marks_[layout::MAX_REGIONS];  // with constant regions, only those in use take registers
+};
+
+// Times a region for as long as it lives, so an early return ends it too.
+class Region {
+  public:
+    GPU_TIMER_INLINE Region(Timer &timer, u32 region)
+        : timer_(timer), region_(region), mark_(timer.open(region)) {}
+    GPU_TIMER_INLINE ~Region() { timer_.close(region_, mark_); }
+
+    Region(const Region &) = delete;
+    Region &operator=(const Region &) = delete;
+
+  private:
+    Timer &timer_;
+    const u32 region_;
+    const Timer::Mark mark_;
+};
+
+#endif  // GPU_TIMER_OFF
+}  // namespace gpu_timer
+#endif  // GPU_TIMER_CUH

@@ -1,0 +1,84 @@
+//! Single calls, and how they become a trace.
+
+use std::time::Duration;
+
+/// One warp's call of one region. No method waits.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Interval {
+    pub(super) start_nanos: u64,
+    pub(super) nanos: u64,
+    pub(super) cycles: u64,
+    pub(super) block: u32,
+    pub(super) sm: u32,
+    /// The hardware's place for the warp on its SM, which holds one warp at a time.
+    pub(super) seat: u16,
+    pub(super) warp: u8,
+    pub(super) region: u8,
+}
+
+impl Interval {
+    /// The region's number, and so its place in [`Report::rows`](super::Report::rows).
+    pub fn region(&self) -> usize {
+        self.region.into()
+    }
+
+    /// The block's number in the grid, with x counting fastest.
+    pub fn block(&self) -> u32 {
+        self.block
+    }
+
+    /// The warp's number in its block.
+    pub fn warp(&self) -> u32 {
+        self.warp.into()
+    }
+
+    /// The SM that ran it.
+    pub fn sm(&self) -> u32 {
+        self.sm
+    }
+
+    /// How long after the report's earliest interval it began.
+    pub fn start(&self) -> Duration {
+        Duration::from_nanos(self.start_nanos)
+    }
+
+    /// How long it took.
+    pub fn duration(&self) -> Duration {
+        Duration::from_nanos(self.nanos)
+    }
+
+    /// How long it took, in its SM's cycles.
+    pub fn cycles(&self) -> u64 {
+        self.cycles
+    }
+}
+
+/// Gives each SM a track, with a row for each seat: on one row, viewers would nest one warp's calls
+/// in another's.
+#[cfg(feature = "profile")]
+pub(super) fn slices(report: &super::Report) -> Vec<crate::report::trace::Slice> {
+    use crate::report::trace::{self, Slice, Track};
+
+    let mut intervals = report.intervals.clone();
+    // Of two equal slices the writer takes the later for the outer, which here began first.
+    intervals.reverse();
+    intervals.sort_by_key(|interval| (interval.sm, interval.seat));
+    let mut slices = Vec::with_capacity(intervals.len());
+    for on_sm in intervals.chunk_by(|a, b| a.sm == b.sm) {
+        for (row, in_seat) in on_sm.chunk_by(|a, b| a.seat == b.seat).enumerate() {
+            let track = Track::new(match row {
+                0 => format!("SM {}", on_sm[0].sm),
+                _ => format!("SM {} ({})", on_sm[0].sm, row + 1),
+            });
+            slices.extend(in_seat.iter().map(
+                |&Interval { start_nanos, nanos, region, .. }| {
+                    let (start, end) = (start_nanos as i64, (start_nanos + nanos) as i64);
+                    let device = Some(trace::Interval { track: track.clone(), start, end });
+                    let label = report.rows[usize::from(region)].label.clone();
+                    Slice { label, nanos, host: None, device }
+                },
+            ));
+        }
+    }
+    slices
+}

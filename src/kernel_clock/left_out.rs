@@ -1,0 +1,85 @@
+//! What a kernel's report lacks, and why.
+
+use std::fmt;
+use std::sync::Arc;
+
+use crate::report::text::OneLine;
+
+/// Why something was [left out](LeftOut). Counts are of calls, unless said otherwise.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Reason {
+    /// The launch had more or larger blocks than the recorder was sized for. Counts warps.
+    Outside,
+    /// The recorder has no name for the region.
+    #[non_exhaustive]
+    UnknownRegion {
+        /// The highest such region.
+        highest: u32,
+    },
+    /// `begin` had no `end`.
+    LeftOpen,
+    /// `end` had no `begin`.
+    NotBegun,
+    /// The region was entered from inside itself. The outer call covers the time.
+    Reentered,
+    /// The lanes that began the call did not end it together, or named different regions.
+    Diverged,
+    /// The warp was preempted and resumed on another SM, whose counter is unrelated.
+    Moved,
+    /// A `Timer` was never destroyed, or its kernel is still running. Counts threads.
+    Unfinished,
+    /// The call is in the totals, but its warp had no room left for an interval.
+    Full,
+    /// The call is in the totals, but its interval could not be placed on a clock.
+    Unplaced,
+}
+
+/// How much was left out for one reason. It prints as a sentence with the cause and the fix.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct LeftOut {
+    pub(super) reason: Reason,
+    pub(super) region: Option<Arc<str>>,
+    pub(super) count: u64,
+}
+
+impl LeftOut {
+    /// Why.
+    pub fn reason(&self) -> Reason {
+        self.reason
+    }
+
+    /// The region's name, where the loss is of one region that has a name.
+    pub fn region(&self) -> Option<&str> {
+        self.region.as_deref()
+    }
+
+    /// How many, in the unit that the reason gives.
+    pub fn count(&self) -> u64 {
+        self.count
+    }
+}
+
+impl fmt::Display for LeftOut {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (unit, why) = match self.reason {
+            Reason::Outside => ("warp", "outside the recorder's grid; size it for this launch"),
+            Reason::UnknownRegion { highest } => {
+                ("call", &*format!("unknown regions, up to number {highest}; name each one"))
+            }
+            Reason::LeftOpen => ("call", "left open; call `end` on every path, or use a scope"),
+            Reason::NotBegun => ("call", "`end` with no `begin`"),
+            Reason::Reentered => ("call", "entered from inside itself; the outer call covers it"),
+            Reason::Diverged => ("call", "divergent lanes; have them begin and end together"),
+            Reason::Moved => ("call", "the warp was preempted and moved to another SM"),
+            Reason::Unfinished => ("thread", "still running, or exited past `Timer`'s destructor"),
+            Reason::Full => ("interval", "the buffer is full; raise `per_warp`. Totals are whole"),
+            Reason::Unplaced => ("interval", "no clock to place them on"),
+        };
+        write!(f, "left out: {} {unit}{}", self.count, if self.count == 1 { "" } else { "s" })?;
+        if let Some(region) = &self.region {
+            write!(f, " of {}", OneLine(region))?;
+        }
+        write!(f, " ({why})")
+    }
+}

@@ -1,0 +1,87 @@
+//! The host's end of a timed kernel.
+
+use std::sync::Arc;
+
+use cudarc::driver::{CudaStream, LaunchConfig};
+
+use super::decode::decode;
+use super::{Report, layout};
+use crate::error::{Error, Result};
+use crate::timeline::cuda::buffer::{Argument, Buffer, pass_to_kernels};
+
+/// Names a kernel's regions and owns the device memory that their times go to.
+///
+/// Pass it with `launch_builder(..).arg(&recorder)` for a parameter of type `gpu_timer::Recorder`,
+/// as the [module's example](super) does. Launches and graph replays add up until
+/// [`reset`](Self::reset). Like any buffer, it must outlive a graph that uses it. Dropping it waits
+/// for the device.
+#[derive(Debug)]
+pub struct Recorder {
+    argument: Argument,
+    names: Vec<Arc<str>>,
+    buffer: Option<Buffer>,
+}
+
+pass_to_kernels!(Recorder, argument);
+
+impl Recorder {
+    /// Keeps totals for each warp of `launch`, in memory that never grows. Waits for the stream.
+    ///
+    /// Region `n` of the kernel has the `n`th name. Launches of any shape may follow: warps beyond
+    /// the number of blocks or the block size given here are [left out](Report::left_out).
+    ///
+    /// # Errors
+    /// [`Error::InvalidSetting`] for no names or more than 32, an impossible launch, or a buffer
+    /// over 4 GiB. [`Error::Capturing`] if the stream is capturing. Those of the driver.
+    pub fn new(
+        stream: &Arc<CudaStream>,
+        regions: impl IntoIterator<Item = impl AsRef<str>>,
+        launch: LaunchConfig,
+    ) -> Result<Self> {
+        Self::with_intervals(stream, regions, launch, 0)
+    }
+
+    /// Like [`new`](Self::new), and also keeps each warp's first `per_warp` calls as
+    /// [intervals](Report::intervals), at 40 bytes each. Later calls are still in the totals.
+    ///
+    /// # Errors
+    /// As for `new`.
+    pub fn with_intervals(
+        stream: &Arc<CudaStream>,
+        regions: impl IntoIterator<Item = impl AsRef<str>>,
+        launch: LaunchConfig,
+        per_warp: usize,
+    ) -> Result<Self> {
+        let regions = regions.into_iter().take(layout::MAX_REGIONS + 1);
+        let names: Vec<Arc<str>> = regions.map(|name| name.as_ref().into()).collect();
+        let sizes = layout::plan(names.len(), launch, per_warp)?;
+        let buffer = Buffer::zeroed(stream, layout::words(&sizes))?;
+        let argument = Argument { address: buffer.address, ..sizes };
+        Ok(Self { argument, names, buffer: Some(buffer) })
+    }
+
+    /// The null recorder: a kernel that gets it records nothing. Touches no driver.
+    pub fn off() -> Self {
+        Self { argument: Argument::default(), names: Vec::new(), buffer: None }
+    }
+
+    /// Everything recorded since the last reset. Waits for the recorder's stream, and for no other:
+    /// let launches on other streams finish first.
+    ///
+    /// # Errors
+    /// [`Error::InvalidSetting`] if the recorder is [off](Self::off). [`Error::Capturing`] if the
+    /// stream is capturing. Those of the driver, such as a kernel's fault.
+    pub fn report(&self) -> Result<Report> {
+        let rule = "`Recorder::off` has nothing to report: make the recorder with `Recorder::new`";
+        let buffer = self.buffer.as_ref().ok_or(Error::InvalidSetting { rule })?;
+        Ok(decode(&self.argument, &self.names, &buffer.read()?))
+    }
+
+    /// Forgets the launches queued on the recorder's stream so far. Does not wait.
+    ///
+    /// # Errors
+    /// [`Error::Capturing`] if the stream is capturing. Those of the driver.
+    pub fn reset(&self) -> Result<()> {
+        self.buffer.as_ref().map_or(Ok(()), Buffer::clear)
+    }
+}
