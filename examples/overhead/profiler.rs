@@ -12,12 +12,17 @@ use gpu_timer::{GpuTimer, display, scope};
 use crate::common::{AnyResult, Gpu, capture, resident_mib, us};
 use crate::{interleave, nanos_each};
 
-/// A stream, with a pair of events to record on it by hand.
-type Lane = (Arc<CudaStream>, [CudaEvent; 2]);
+/// The calls in a burst, which fits in the driver's queue.
+const BURST: u32 = 400;
+
+/// A stream, and a burst's pairs of events to record on it by hand. Recording an event again
+/// before the device has reached it costs more, and would flatter the scopes.
+type Lane = (Arc<CudaStream>, Vec<[CudaEvent; 2]>);
 
 fn lane(gpu: &Gpu) -> AnyResult<Lane> {
     let event = || gpu.context.new_event(Some(CU_EVENT_DEFAULT));
-    Ok((gpu.context.new_stream()?, [event()?, event()?]))
+    let pairs = (0..BURST).map(|_| Ok([event()?, event()?])).collect::<AnyResult<_>>()?;
+    Ok((gpu.context.new_stream()?, pairs))
 }
 
 fn record(event: &CudaEvent, stream: &CudaStream) -> AnyResult {
@@ -33,12 +38,13 @@ pub fn host(gpu: &Gpu) -> AnyResult {
         let (tracing, counting) = (profiler(usize::MAX)?, profiler(0)?);
         let scopes = |profiler: &Profiler| {
             let _on = profiler.install();
-            in_bursts(&lanes, |(stream, _)| {
+            in_bursts(&lanes, |stream, _| {
                 scope!(stream, "ntt");
                 Ok(())
             })
         };
-        let records = |(stream, pair): &Lane| pair.iter().try_for_each(|e| record(e, stream));
+        let records =
+            |stream: &Arc<_>, pair: &[_; 2]| pair.iter().try_for_each(|e| record(e, stream));
         let [bare, traced, counted] = interleave(
             21,
             [&mut || in_bursts(&lanes, records), &mut || scopes(&tracing), &mut || {
@@ -57,8 +63,11 @@ pub fn host(gpu: &Gpu) -> AnyResult {
 
 /// The mean time of a call to `work` while a thread for each lane is calling it.
 ///
-/// A burst fits in the driver's queue. A longer run would measure the device's pace, not the host's.
-fn in_bursts(lanes: &[Lane], work: impl Fn(&Lane) -> AnyResult + Sync) -> AnyResult<f64> {
+/// A run longer than a burst would measure the device's pace, and not the host's.
+fn in_bursts(
+    lanes: &[Lane],
+    work: impl Fn(&Arc<CudaStream>, &[CudaEvent; 2]) -> AnyResult + Sync,
+) -> AnyResult<f64> {
     const BURSTS: usize = 10;
     let arrived = AtomicUsize::new(0);
     let run = |lane: &Lane| {
@@ -66,7 +75,9 @@ fn in_bursts(lanes: &[Lane], work: impl Fn(&Lane) -> AnyResult + Sync) -> AnyRes
             // A `Barrier` wakes its threads too far apart for so short a burst.
             arrived.fetch_add(1, SeqCst);
             while arrived.load(SeqCst) < number * lanes.len() {}
-            let time = nanos_each(400, || work(lane)).expect("the burst failed");
+            let mut pairs = lane.1.iter();
+            let call = || work(&lane.0, pairs.next().ok_or("no pair left")?);
+            let time = nanos_each(BURST, call).expect("the burst failed");
             lane.0.synchronize().expect("the burst failed");
             time
         };
@@ -81,7 +92,8 @@ fn in_bursts(lanes: &[Lane], work: impl Fn(&Lane) -> AnyResult + Sync) -> AnyRes
 
 /// What scopes add to a loop of kernels.
 pub fn slowdown(gpu: &Gpu) -> AnyResult {
-    let (stream, [begin, end]) = lane(gpu)?;
+    let (stream, pairs) = lane(gpu)?;
+    let [begin, end] = &pairs[0];
     let kernel = || Ok(gpu.spin(&stream, us(200))?);
     let looped = |step: &dyn Fn() -> AnyResult| {
         nanos_each(1, || {
@@ -100,7 +112,7 @@ pub fn slowdown(gpu: &Gpu) -> AnyResult {
         3,
         [
             &mut || looped(&kernel),
-            &mut || looped(&|| record(&begin, &stream).and(kernel()).and(record(&end, &stream))),
+            &mut || looped(&|| record(begin, &stream).and(kernel()).and(record(end, &stream))),
             &mut || scoped(&all),
             &mut || scoped(&sampled),
         ],

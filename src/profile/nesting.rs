@@ -48,10 +48,12 @@ pub(super) struct Thread {
     pushed: u64,
 }
 
+thread_local!(static THREAD: RefCell<Thread> = RefCell::new(Thread::new()));
+
 /// `None` only while the thread's locals are being destroyed. `work` must not run user code, which
 /// could open a scope.
+#[inline(always)]
 pub(super) fn with<T>(work: impl FnOnce(&mut Thread) -> T) -> Option<T> {
-    thread_local!(static THREAD: RefCell<Thread> = RefCell::new(Thread::new()));
     THREAD.try_with(|thread| work(&mut thread.borrow_mut())).ok()
 }
 

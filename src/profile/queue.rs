@@ -20,7 +20,7 @@ use crate::timeline::cuda::event::Event;
 use crate::timeline::{Mark, Wait};
 
 /// A stream is looked at after this many scopes, so that few polls find nothing.
-const EVERY: usize = 16;
+const EVERY: usize = 32;
 /// The most scopes collected under one hold of the lock.
 const BATCH: usize = 256;
 /// The most event pairs that a stream keeps for reuse.
@@ -211,7 +211,8 @@ impl Queue {
     }
 
     fn collect(&self, mut inner: MutexGuard<'_, Inner>, ledger: &Ledger) {
-        let (mut timed, mut entries) = (0, Vec::new());
+        let mut entries = Vec::with_capacity(if ledger.tracing() { 2 * EVERY } else { 0 });
+        let mut timed = 0;
         for _ in 0..BATCH {
             let Some(Pair { begin, end }) = inner.pending.front().map(|next| &*next.begun.pair)
             else {

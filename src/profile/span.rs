@@ -205,12 +205,17 @@ struct Bounded {
 
 impl Write for Bounded {
     fn write_str(&mut self, more: &str) -> fmt::Result {
-        if !self.cut {
-            let room = self.limit - self.text.len();
-            let fits = (0..=room.min(more.len())).rfind(|end| more.is_char_boundary(*end));
+        if self.cut {
+            return Ok(());
+        }
+        let room = self.limit - self.text.len();
+        if more.len() <= room {
+            self.text += more;
+        } else {
+            let fits = (0..=room).rfind(|end| more.is_char_boundary(*end));
             self.text += &more[..fits.unwrap_or(0)];
-            self.cut = more.len() > room;
-            self.text.extend(self.cut.then_some('…'));
+            self.text.push('…');
+            self.cut = true;
         }
         Ok(())
     }

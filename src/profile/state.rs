@@ -1,6 +1,6 @@
 //! A profiler's streams and contexts, and collecting from all of them.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicI64, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, RwLock};
 
@@ -41,7 +41,7 @@ type Key = (usize, usize, Option<u64>);
 
 #[derive(Default)]
 struct Registry {
-    queues: HashMap<Key, Arc<Queue>>,
+    queues: BTreeMap<Key, Arc<Queue>>,
     devices: Vec<Arc<Device>>,
     streams_seen: usize,
 }
@@ -130,7 +130,10 @@ impl State {
     fn remove_idle_queues(&self, only: impl Fn(&Queue) -> bool) -> Vec<Arc<Queue>> {
         let idle = |queue: &Arc<Queue>| Arc::strong_count(queue) == 1 && queue.pending() == 0;
         let queues = &mut write(&self.registry).queues;
-        queues.extract_if(|_, queue| only(queue) && idle(queue)).map(|(_, q)| q).collect()
+        let (removed, kept): (BTreeMap<_, _>, _) =
+            std::mem::take(queues).into_iter().partition(|(_, queue)| only(queue) && idle(queue));
+        *queues = kept;
+        removed.into_values().collect()
     }
 
     pub(super) fn prepare(&self, stream: &CudaStream) -> Result<()> {

@@ -1,6 +1,6 @@
 //! The tree of labels, with each one's statistics.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, RwLock};
 use std::time::Duration;
@@ -18,8 +18,9 @@ pub(super) struct Tree {
     made: AtomicU64,
 }
 
-/// One map for each [`Kind`], so that a label can be looked up without being copied.
-type Children = RwLock<[HashMap<Arc<str>, Arc<Node>>; 3]>;
+/// One map for each [`Kind`], so that a label can be looked up without being copied. Among the
+/// few labels of one parent, comparing is faster than hashing.
+type Children = RwLock<[BTreeMap<Arc<str>, Arc<Node>>; 3]>;
 
 pub(super) struct Node {
     pub label: Arc<str>,
@@ -88,18 +89,19 @@ impl Tree {
         nodes(children).iter().for_each(|node| self.prune(&node.children));
         for siblings in write(children).iter_mut() {
             // Under this lock, nobody can take up a node that only the map holds.
-            let unused = siblings.extract_if(|_, node| {
-                Arc::strong_count(node) == 1
-                    && lock(&node.stats).is_none()
-                    && read(&node.children).iter().all(HashMap::is_empty)
+            let before = siblings.len();
+            siblings.retain(|_, node| {
+                Arc::strong_count(node) > 1
+                    || lock(&node.stats).is_some()
+                    || !read(&node.children).iter().all(BTreeMap::is_empty)
             });
-            self.nodes.fetch_sub(unused.count(), Relaxed);
+            self.nodes.fetch_sub(before - siblings.len(), Relaxed);
         }
     }
 }
 
 fn nodes(children: &Children) -> Vec<Arc<Node>> {
-    let mut nodes: Vec<_> = read(children).iter().flat_map(HashMap::values).cloned().collect();
+    let mut nodes: Vec<_> = read(children).iter().flat_map(BTreeMap::values).cloned().collect();
     nodes.sort_by_key(|node| node.order);
     nodes
 }

@@ -149,18 +149,23 @@ impl Row {
 
     /// Gives every row under these outermost ones its share.
     pub(crate) fn share_out(roots: &mut [Row]) {
-        fn whole(rows: &[Row]) -> Duration {
+        fn whole(rows: &[Row], kind: Kind) -> Duration {
+            let counts = |row: &Row| row.kind == kind && row.calls > 0;
             rows.iter()
-                .map(|row| if row.calls > 0 { row.total } else { whole(&row.children) })
+                .map(|row| if counts(row) { row.total } else { whole(&row.children, kind) })
                 .sum()
         }
-        fn share(rows: &mut [Row], whole: Duration) {
+        fn share(rows: &mut [Row], kind: Kind, whole: Duration) {
             for row in rows {
-                row.share = row.total.div_duration_f64(whole.max(Duration::from_nanos(1)));
-                share(&mut row.children, whole);
+                if row.kind == kind {
+                    row.share = row.total.div_duration_f64(whole.max(Duration::from_nanos(1)));
+                }
+                share(&mut row.children, kind, whole);
             }
         }
-        share(roots, whole(roots));
+        for kind in [Kind::Device, Kind::Graph, Kind::Host] {
+            share(roots, kind, whole(roots, kind));
+        }
     }
 
     /// The label as the scope gave it, not escaped.
@@ -195,8 +200,8 @@ impl Row {
         (self.kind != Kind::Graph).then_some(self.host_time)
     }
 
-    /// The total as a fraction of all outermost scopes' totals. Work that outlasts its parent on
-    /// another timeline can pass 1.
+    /// The total as a fraction of that of all the outermost rows of its [kind](Self::kind). Work
+    /// that outlasts its parent on another stream can pass 1.
     pub fn share(&self) -> f64 {
         self.share
     }

@@ -93,6 +93,8 @@ fn threads_streams_devices_and_the_host_share_a_profiler() -> AnyResult {
     assert_eq!(outline(report.rows()), "request 200 [shared 200, foreign 200 [own 200]]");
     let request = &report.rows()[0];
     assert_eq!([request.kind(), request.children()[0].kind()], [Kind::Host, Kind::Device]);
+    let on_devices: f64 = request.children().iter().map(Row::share).sum();
+    assert!(request.share() == 1.0 && (on_devices - 1.0).abs() < 1e-9, "{report}");
     assert_says(&report, "request (host)");
     Ok(())
 }
@@ -173,7 +175,7 @@ fn events_are_pooled_and_collected_in_passing() -> AnyResult {
     for call in ["cuEventCreate", "cuEventSynchronize", "cuEventQuery"] {
         assert!(!calls.contains(&call), "{call}");
     }
-    assert!(stand_in::live(c"events") < 100);
+    assert!(stand_in::live(c"events") < 200);
     drop((profiler, on));
     assert_eq!([stand_in::live(c"events"), stand_in::live(c"streams")], [0, 1]);
     Ok(())
