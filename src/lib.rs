@@ -24,7 +24,7 @@ pub use cudarc;
 pub use opencl3;
 
 #[cfg(feature = "profile")]
-pub use env::*;
+pub use env::{EnvGuard, init_from_env};
 #[cfg(feature = "opencl")]
 pub use error::OpenClError;
 pub use error::{Error, Result};

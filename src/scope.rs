@@ -68,7 +68,7 @@ macro_rules! scope {
             $level,
         ) {
             ::core::option::Option::Some(listener) => {
-                ::core::option::Option::Some(listener.enter(&$on, &$label))
+                ::core::option::Option::Some(listener.enter(&$on, ::core::format_args!("{}", $label)))
             }
             ::core::option::Option::None => ::core::option::Option::None,
         };
@@ -99,16 +99,16 @@ macro_rules! scope {
 /// ```
 #[must_use = "a scope ends when its guard is dropped: bind it with `let _guard = ...`"]
 pub struct Scope {
-    /// Does its work as it drops. Boxed, so that a scope that is off is one null pointer.
-    open: Option<Box<dyn Open>>,
+    open: Option<Open>,
     not_send: PhantomData<*const ()>,
 }
 
-trait Open {}
-
-impl Open for Logged {}
-#[cfg(feature = "profile")]
-impl Open for Span {}
+#[expect(dead_code, reason = "each does its work as it drops")]
+enum Open {
+    Logged(Box<Logged>),
+    #[cfg(feature = "profile")]
+    Profiled(Span),
+}
 
 impl Scope {
     /// Begins a scope at level Debug. Does not wait.
@@ -125,7 +125,7 @@ impl Scope {
             line: caller.line(),
         };
         match site.listener(Level::Debug) {
-            Some(listener) => listener.enter(&on, &label),
+            Some(listener) => listener.enter(&on, format_args!("{label}")),
             None => Self { open: None, not_send: PhantomData },
         }
     }
@@ -162,12 +162,14 @@ impl Site {
 
 impl Listener<'_> {
     /// Begins the scope.
-    pub fn enter(self, on: &impl AsTimeline, label: &impl fmt::Display) -> Scope {
+    pub fn enter(self, on: &impl AsTimeline, label: fmt::Arguments<'_>) -> Scope {
         let timeline = Timeline::new(on);
-        let open: Box<dyn Open> = match self.0 {
-            Who::Log(site, level) => Box::new(Logged::begin(*site, level, timeline, label)),
+        let open = match self.0 {
+            Who::Log(site, level) => {
+                Open::Logged(Box::new(Logged::begin(*site, level, timeline, label)))
+            }
             #[cfg(feature = "profile")]
-            Who::Profiler(state) => Box::new(Span::begin(state, timeline, label)),
+            Who::Profiler(state) => Open::Profiled(Span::begin(state, timeline, label)),
         };
         Scope { open: Some(open), not_send: PhantomData }
     }

@@ -87,7 +87,11 @@ impl GpuLayer {
     }
 
     fn begin(&self, span: &Metadata<'_>) -> Option<Span> {
-        Some(Span::begin(installed::latest()?, (self.choose)(span), &span.name()))
+        Some(Span::begin(
+            installed::latest()?,
+            (self.choose)(span),
+            format_args!("{}", span.name()),
+        ))
     }
 }
 

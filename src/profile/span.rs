@@ -30,7 +30,7 @@ enum Timing {
 }
 
 impl Span {
-    pub(crate) fn begin(state: Arc<State>, timeline: Timeline, label: &dyn fmt::Display) -> Self {
+    pub(crate) fn begin(state: Arc<State>, timeline: Timeline, label: fmt::Arguments<'_>) -> Self {
         let mut span = Self { frame: None, timed: None, timeline, state };
         if let Err(miss) = span.open(label) {
             span.state.ledger.miss(miss);
@@ -46,7 +46,7 @@ impl Span {
         }
     }
 
-    fn open(&mut self, label: &dyn fmt::Display) -> Result<(), Miss> {
+    fn open(&mut self, label: fmt::Arguments<'_>) -> Result<(), Miss> {
         let (state, place) = (&self.state, self.timeline.place());
         let kind = match place.on {
             On::Host => Kind::Host,
@@ -180,18 +180,22 @@ fn find_node(
     state: &State,
     parent: Option<&Node>,
     kind: Kind,
-    label: &dyn fmt::Display,
+    label: fmt::Arguments<'_>,
 ) -> Option<Arc<Node>> {
+    let (limit, labels) = (state.limit(Limit::LabelLength), state.limit(Limit::Labels));
+    if let Some(constant) = label.as_str().filter(|text| text.len() <= limit) {
+        return state.tree.node(parent, kind, constant, labels);
+    }
     // The buffer is taken out, because a label's `Display` may open a scope of its own.
     let text = nesting::with(|thread| mem::take(&mut thread.buffer)).unwrap_or_default();
-    let mut bounded = Bounded { text, limit: state.limit(Limit::LabelLength), cut: false };
+    let mut bounded = Bounded { text, limit, cut: false };
     bounded.text.clear();
     // What a failing `Display` wrote will do.
-    let _ = write!(bounded, "{label}");
+    let _ = bounded.write_fmt(label);
     if bounded.cut {
         state.ledger.miss(Limit::LabelLength);
     }
-    let node = state.tree.node(parent, kind, &bounded.text, state.limit(Limit::Labels));
+    let node = state.tree.node(parent, kind, &bounded.text, labels);
     nesting::with(|thread| thread.buffer = bounded.text);
     node
 }

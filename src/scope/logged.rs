@@ -27,11 +27,11 @@ impl Logged {
         site: Site,
         level: Level,
         timeline: Timeline,
-        label: &dyn fmt::Display,
+        label: fmt::Arguments<'_>,
     ) -> Self {
         let mut text = String::new();
         // `to_string` would panic on a `Display` that fails; what it wrote will do.
-        let _ = write!(text, "{label}");
+        let _ = text.write_fmt(label);
         let suffix = if timeline.is_host() { " (host)" } else { "" };
         Self { site, level, label: text, suffix, timer: GpuTimer::start(timeline) }
     }

@@ -61,12 +61,14 @@ impl Event {
     }
 
     /// Records on a stream of this event's context, unless that stream is capturing.
+    #[inline]
     pub(crate) fn record(&self, stream: &CudaStream) -> Result<()> {
         refuse_capture(stream)?;
         self.record_uncaptured(stream)
     }
 
     /// [`record`](Self::record), for a caller that has just seen that there is no capture.
+    #[inline]
     pub(crate) fn record_uncaptured(&self, stream: &CudaStream) -> Result<()> {
         // SAFETY: both handles are alive.
         using(stream, || unsafe { call!(cuEventRecord(self.raw, stream.cu_stream())) })

@@ -15,6 +15,7 @@ pub(crate) fn is_per_thread(stream: &CudaStream) -> bool {
 }
 
 /// Runs `calls` where the stream's handle means that stream.
+#[inline]
 pub(super) fn using<T>(stream: &CudaStream, calls: impl FnOnce() -> Result<T>) -> Result<T> {
     match stream.cu_stream().addr() {
         ..=CU_STREAM_PER_THREAD => bound(stream.context(), calls),
@@ -23,6 +24,7 @@ pub(super) fn using<T>(stream: &CudaStream, calls: impl FnOnce() -> Result<T>) -
 }
 
 /// Fails if work queued on the stream now would join a graph, or break one.
+#[inline]
 pub(crate) fn refuse_capture(stream: &CudaStream) -> Result<()> {
     const NONE: CUstreamCaptureStatus = CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE;
     let mut status = NONE;
