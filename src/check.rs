@@ -29,7 +29,7 @@ const SPIN: Duration = Duration::from_micros(50);
 const TIME_LIMIT: Duration = Duration::from_millis(900);
 
 /// Tests that a timeline's tags never go backwards and keep pace with the host's clock, and
-/// measures what they cost.
+/// measures what they cost. On OpenCL it also tests that a tag comes after the work before it.
 ///
 /// It **waits** for about 0.25 s, and gives up after 0.9 s. The timeline should be idle.
 ///
@@ -38,6 +38,7 @@ const TIME_LIMIT: Duration = Duration::from_millis(900);
 pub fn clock(on: impl AsTimeline) -> Result<Health, Failure> {
     let timeline = Timeline::new(on);
     let mut watch = Watch::begin(&timeline)?;
+    watch.follow_work()?;
     let first = watch.sharpest(ENDS)?;
     watch.sharpest(BURSTS - 2 * ENDS)?;
     let last = watch.sharpest(ENDS)?;
@@ -63,7 +64,7 @@ struct Watch<'a> {
     timeline: &'a Timeline,
     deadline: Instant,
     latest: Tag,
-    /// From the first tag to the latest.
+    /// The steps so far, added up.
     device: Duration,
     /// Of each record, in nanoseconds.
     costs: Vec<f64>,
@@ -74,6 +75,17 @@ impl<'a> Watch<'a> {
         let deadline = Instant::now() + TIME_LIMIT;
         let latest = Tag::record(timeline)?;
         Ok(Self { timeline, deadline, latest, device: Duration::ZERO, costs: Vec::new() })
+    }
+
+    /// A driver may stamp a marker as it enters the device, with earlier work still running.
+    fn follow_work(&mut self) -> Result<(), Failure> {
+        self.sight()?;
+        let Some(work) = self.timeline.place().witness()? else { return Ok(()) };
+        self.latest = Tag::at(work);
+        self.sight().map(drop).map_err(|failure| match failure {
+            Failure::Backwards { by } => Failure::MissesWork { by },
+            other => other,
+        })
     }
 
     /// Takes some bursts, and gives the tag in them whose host time is best known.

@@ -93,7 +93,7 @@ pub enum Error {
         /// The command's execution status.
         source: OpenClError,
     },
-    /// The OpenCL driver gave a finished command a stamp that is zero or out of order.
+    /// The OpenCL driver gave a finished command a stamp that is zero, out of order or overwritten.
     #[cfg(feature = "opencl")]
     #[non_exhaustive]
     InvalidStamp {
@@ -172,8 +172,9 @@ impl fmt::Display for Error {
             #[cfg(feature = "opencl")]
             Self::InvalidStamp { name } => write!(
                 f,
-                "the driver's {name} is zero or out of order: \
-                 test its clock with `gpu_timer::check::clock`, and update the driver"
+                "the driver's {name} is zero, out of order or overwritten: \
+                 keep the event of every command until that has ended, \
+                 and test the clock with `gpu_timer::check::clock`"
             ),
         }
     }

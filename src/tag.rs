@@ -57,7 +57,7 @@ impl Tag {
     /// [`TimingDisabled`](crate::Error::TimingDisabled) if the event has timing off, as those from
     /// `record_event(None)` do, or was never recorded. Otherwise as for [`record`](Self::record).
     pub fn from_event(event: CudaEvent) -> Result<Self> {
-        Ok(Self { mark: Mark::Cuda(Event::adopt(event)?), wait: Wait::Driver })
+        Ok(Self::at(Mark::Cuda(Event::adopt(event)?)))
     }
 
     /// A tag at the end of an OpenCL command, such as a kernel of yours. Does not wait.
@@ -73,7 +73,11 @@ impl Tag {
     #[cfg(feature = "opencl")]
     pub fn from_opencl_event(event: &opencl3::event::Event) -> Result<Self> {
         let event = crate::timeline::opencl::event::Event::adopt(event)?;
-        Ok(Self { mark: Mark::OpenCl(event), wait: Wait::Driver })
+        Ok(Self::at(Mark::OpenCl(event)))
+    }
+
+    pub(crate) fn at(mark: Mark) -> Self {
+        Self { mark, wait: Wait::Driver }
     }
 
     /// The time from `earlier` to this tag, as `&self - &earlier` gives it. **Waits** for both,

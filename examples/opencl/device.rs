@@ -62,7 +62,7 @@ impl Spinner {
     pub fn excess(&self, queue: &CommandQueue, time: Duration) -> AnyResult<Option<Duration>> {
         let timeline = Timeline::from_opencl(queue)?;
         // Work in flight, which a marker waits for and the next kernel could overtake.
-        self.spin(queue, time, &[])?;
+        let _earlier = self.spin(queue, time, &[])?;
         let before = Tag::record(&timeline)?;
         let kernel = Tag::from_opencl_event(&self.spin(queue, time, &[])?)?;
         let after = Tag::record(&timeline)?;

@@ -15,6 +15,7 @@ use gpu_timer::opencl3::event::Event;
 use gpu_timer::{Tag, Timeline, display};
 
 const ROUNDS: usize = 1000;
+const BATCH: u32 = 10;
 const KERNEL: Duration = us(100);
 
 fn main() -> AnyResult {
@@ -45,6 +46,14 @@ fn truth(spinner: &Spinner, queue: &CommandQueue) -> AnyResult {
     Ok(())
 }
 
+/// The host's time to record a tag. Each is kept until it has ended, as one that is read would be.
+fn to_record<T>(queue: &CommandQueue, record: impl Fn() -> AnyResult<T>) -> AnyResult<f64> {
+    let mut tags = Vec::with_capacity(BATCH as usize);
+    let nanos = nanos_each(BATCH, || record().map(|tag| tags.push(tag)));
+    queue.finish()?;
+    nanos
+}
+
 fn costs(queue: &CommandQueue, barrier: bool) -> AnyResult {
     let timeline = Timeline::from_opencl(queue)?;
     let bare = || -> AnyResult<Event> {
@@ -55,16 +64,12 @@ fn costs(queue: &CommandQueue, barrier: bool) -> AnyResult {
             Ok(marker)
         }
     };
-    // Each batch begins on an idle queue.
-    let batch = |work: &dyn Fn() -> AnyResult| {
-        queue.finish()?;
-        nanos_each(10, work)
-    };
+    let batch = |work: &dyn Fn() -> AnyResult| nanos_each(BATCH, work);
     let [tag, bare_tag, reading, bare_reading] = interleave(
         2000,
         [
-            &mut || batch(&|| Ok(Tag::record(&timeline).map(drop)?)),
-            &mut || batch(&|| bare().map(drop)),
+            &mut || to_record(queue, || Ok(Tag::record(&timeline)?)),
+            &mut || to_record(queue, bare),
             &mut || {
                 batch(&|| {
                     let (begin, end) = (Tag::record(&timeline)?, Tag::record(&timeline)?);

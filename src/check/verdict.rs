@@ -78,6 +78,12 @@ pub enum Failure {
         /// How much earlier.
         by: Duration,
     },
+    /// A tag read as earlier than the end of the work queued before it.
+    #[non_exhaustive]
+    MissesWork {
+        /// How much earlier.
+        by: Duration,
+    },
     /// Every tag read the same.
     StandsStill,
     /// The clock disagreed with the host's by more than 1%, beyond the check's own uncertainty.
@@ -104,6 +110,9 @@ impl fmt::Display for Failure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Backwards { by } => write!(f, "the clock went backwards by {}", display(*by)),
+            Self::MissesWork { by } => {
+                write!(f, "a tag was stamped {} before the work ahead of it ended", display(*by))
+            }
             Self::StandsStill => f.write_str("the clock stands still"),
             Self::WrongRate { device, host } => {
                 write!(f, "the clock read {} as {}", display(*host), display(*device))

@@ -75,6 +75,15 @@ impl Place<'_> {
         }
     }
 
+    /// Queues some work, where the back end has its own word for when work ends, and marks that.
+    pub(crate) fn witness(self) -> Result<Option<Mark>> {
+        #[cfg(feature = "opencl")]
+        if let On::OpenCl(queue) = self.on {
+            return opencl::event::Event::of_fill(queue.clone()).map(Mark::OpenCl).map(Some);
+        }
+        Ok(None)
+    }
+
     /// The calling thread, if this place is another stream on every thread.
     pub(crate) fn thread(self) -> Option<u64> {
         matches!(self.on, On::Cuda(stream) if is_per_thread(stream)).then(host::thread_number)

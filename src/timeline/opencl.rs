@@ -3,6 +3,7 @@
 //! It calls opencl3's free functions and owns the handles itself, because opencl3's objects panic
 //! where their release fails.
 
+mod commands;
 pub(crate) mod event;
 #[cfg(feature = "profile")]
 pub(crate) mod probe;
@@ -21,7 +22,9 @@ use queue::Queue;
 impl Timeline {
     /// The timeline of an OpenCL queue, in order or out of order. Does not wait.
     ///
-    /// It retains the queue, as does each timer and tag made from it.
+    /// It retains the queue, as does each timer and tag made from it. With several queues on NVIDIA,
+    /// keep each command's event until the command has ended, or reads fail with
+    /// [`Error::InvalidStamp`].
     ///
     /// ```no_run
     /// use gpu_timer::opencl3::command_queue::{CL_QUEUE_PROFILING_ENABLE, CommandQueue};

@@ -3,10 +3,12 @@
 mod books;
 mod mock;
 
+use std::time::Duration;
+
 use gpu_timer::bench::{Bench, RunError};
 use gpu_timer::opencl3::command_queue::CL_QUEUE_PROFILING_ENABLE;
 use gpu_timer::opencl3::error_codes::CL_OUT_OF_RESOURCES;
-use gpu_timer::opencl3::event::set_user_event_status;
+use gpu_timer::opencl3::event::{CL_COMPLETE, Event, set_user_event_status};
 use gpu_timer::{Error, GpuTimer, Stage, Tag, Timeline};
 
 use crate::rig::opencl::Rig;
@@ -15,6 +17,8 @@ use crate::rig::*;
 on_opencl!(
     no_interval_misses_its_kernel,
     a_timer_does_not_wait_for_another_queue,
+    an_event_released_early_gives_no_false_reading,
+    a_tag_dropped_early_spoils_no_other,
     a_queue_without_profiling_is_refused_even_once_released,
     timelines_and_tags_outlive_their_queue_and_context,
     a_kernels_event_gives_its_four_stamps,
@@ -41,6 +45,34 @@ fn a_timer_does_not_wait_for_another_queue(rig: &Rig) -> AnyResult {
         assert_covers(timer.elapsed()?, ms(2));
         AnyResult::Ok(())
     })
+}
+
+/// Times a kernel while one on another queue, whose event goes to `release`, is under way.
+fn beside_other_work(rig: &Rig, release: impl Fn(&Rig, Event)) -> Result<Duration, Error> {
+    let other = rig.sibling();
+    release(&other, other.spinner.spin(&other.queue, ms(20), &[]).unwrap());
+    let mut timer = GpuTimer::start(rig.timeline());
+    rig.spin(ms(30));
+    timer.stop();
+    other.sync();
+    timer.elapsed()
+}
+
+fn an_event_released_early_gives_no_false_reading(rig: &Rig) -> AnyResult {
+    match beside_other_work(rig, |_, kernel| drop(kernel)) {
+        Err(Error::InvalidStamp { .. }) if !rig.is_cpu() => {}
+        read => assert_covers(read?, ms(30)),
+    }
+    Ok(())
+}
+
+fn a_tag_dropped_early_spoils_no_other(rig: &Rig) -> AnyResult {
+    let read = beside_other_work(rig, |other, kernel| {
+        drop(Tag::record(other.timeline()));
+        other.keep(kernel);
+    });
+    assert_covers(read?, ms(30));
+    Ok(())
 }
 
 fn a_queue_without_profiling_is_refused_even_once_released(rig: &Rig) -> AnyResult {
@@ -96,7 +128,11 @@ fn a_kernels_event_gives_its_four_stamps(rig: &Rig) -> AnyResult {
     assert_eq!(stamps.map(|stamp| stamp.as_nanos() as u64), own);
     rig.assert_near(stamps[3] - stamps[2], ms(5));
     assert_eq!((&kernel - &begin)?, stamps[3] - begin.profiling_info(Stage::End)?);
-    assert_says(Tag::from_opencl_event(&rig.user_event()).unwrap_err(), "a user event has no time");
+
+    let user = rig.user_event();
+    assert_says(Tag::from_opencl_event(&user).unwrap_err(), "a user event has no time");
+    // NVIDIA's driver cannot release a context in which one is left unset.
+    set_user_event_status(user.get(), CL_COMPLETE).unwrap();
     Ok(())
 }
 
@@ -107,6 +143,7 @@ fn a_failed_command_is_an_error(rig: &Rig) -> AnyResult {
     let doom = rig.user_event();
     let kernel = Tag::from_opencl_event(&rig.spinner.spin(&rig.queue, ms(1), &[doom.get()])?)?;
     timer.stop();
+    drop(Tag::record(rig.timeline())?);
     set_user_event_status(doom.get(), CL_OUT_OF_RESOURCES).unwrap();
 
     let polled = poll(|| kernel.try_duration_since(&begin));

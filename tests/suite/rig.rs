@@ -88,6 +88,9 @@ pub trait Backend: Sized + Send + Sync {
     fn timeline(&self) -> Timeline;
     /// Another stream or queue on the same clock. This may wait for the device.
     fn sibling(&self) -> Self;
+    fn runs_beside_siblings(&self) -> bool {
+        true
+    }
     fn spin(&self, time: Duration);
     fn sync(&self);
     /// See [`Rig::held`].

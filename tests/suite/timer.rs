@@ -32,7 +32,9 @@ fn kernels_of_known_length_read_true_and_other_streams_do_not_count(
     rig: &impl Backend,
 ) -> AnyResult {
     let other = rig.sibling();
-    other.spin(ms(100));
+    if rig.runs_beside_siblings() {
+        other.spin(ms(100));
+    }
     for length in [us(100), ms(10), ms(2000)] {
         rig.assert_near(stopped_around(rig, length).elapsed()?, length);
     }

@@ -1,40 +1,48 @@
 //! A command's event as a point in its queue, and how to wait for it.
 
+use std::mem;
 use std::ptr::{null, null_mut};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-use opencl3::command_queue::{enqueue_barrier_with_wait_list, enqueue_marker_with_wait_list};
-use opencl3::event::{
-    CL_COMPLETE, CL_EVENT_COMMAND_EXECUTION_STATUS, CL_EVENT_COMMAND_QUEUE, get_event_info,
-    release_event, retain_event, wait_for_events,
+use opencl3::command_queue::{
+    enqueue_barrier_with_wait_list, enqueue_fill_buffer, enqueue_marker_with_wait_list,
 };
+use opencl3::event::{
+    CL_COMPLETE, CL_EVENT_COMMAND_QUEUE, get_event_info, retain_event, wait_for_events,
+};
+use opencl3::memory::{CL_MEM_READ_WRITE, create_buffer, release_mem_object};
 use opencl3::types::{cl_command_queue, cl_event};
 
+use super::commands::Commands;
 use super::failed;
 use super::queue::Queue;
 use super::stamps::Stamps;
 use crate::error::{Error, OpenClError, Result};
 use crate::timeline::{Wait, nap};
 
+/// NVIDIA's markers last about 1 µs. A longer one has another command's stamp: see `commands.rs`.
+const LONGEST_NVIDIA_MARKER: u64 = 20_000;
+
 #[derive(Debug)]
 pub(crate) struct Event {
-    /// The command that gives the time. Null until it is recorded.
-    raw: cl_event,
-    /// Null on an in-order queue. It is kept because PoCL 3.1 aborts if a command fails once its
-    /// event is released.
-    barrier: cl_event,
+    commands: Commands,
+    /// The most nanoseconds from the command's start to its end that can be believed.
+    longest: u64,
+    /// Whether the commands are known to need no keeping.
+    ended: AtomicBool,
     queue: Arc<Queue>,
 }
 
-// SAFETY: OpenCL lets any thread use an event.
-unsafe impl Send for Event {}
-// SAFETY: as above; every call made on it here is thread-safe.
-unsafe impl Sync for Event {}
-
 impl Event {
     pub(crate) fn new(queue: Arc<Queue>) -> Self {
-        Self { raw: null_mut(), barrier: null_mut(), queue }
+        let longest = if queue.is_nvidia { LONGEST_NVIDIA_MARKER } else { u64::MAX };
+        Self { commands: Commands::NONE, longest, ended: true.into(), queue }
+    }
+
+    fn of_work(event: cl_event, queue: Arc<Queue>) -> Self {
+        Self { commands: Commands::of(event), longest: u64::MAX, ended: false.into(), queue }
     }
 
     /// Shares the event of a user's command, if it can be timed.
@@ -47,11 +55,12 @@ impl Event {
             let what = "a user event has no time; use the event of a command that waits for it";
             return Err(Error::Unsupported { what });
         }
-        // SAFETY: an event keeps its queue alive.
+        // SAFETY: the driver has just given this handle for a live event. NVIDIA and PoCL keep it
+        // valid after the application has released the queue.
         let queue = Arc::new(unsafe { Queue::retain(queue) }?);
         // SAFETY: the borrow keeps the event alive.
         unsafe { retain_event(raw) }.map_err(failed("clRetainEvent"))?;
-        Ok(Self { raw, barrier: null_mut(), queue })
+        Ok(Self::of_work(raw, queue))
     }
 
     pub(crate) fn queue(&self) -> &Arc<Queue> {
@@ -64,14 +73,31 @@ impl Event {
         self.release();
         let queue = self.queue.raw;
         // SAFETY: the queue is alive, and the wait list is empty.
-        self.raw = unsafe { enqueue_marker_with_wait_list(queue, 0, null()) }
+        let marker = unsafe { enqueue_marker_with_wait_list(queue, 0, null()) }
             .map_err(failed("clEnqueueMarkerWithWaitList"))?;
+        (self.commands, self.ended) = (Commands::of(marker), false.into());
         if self.queue.out_of_order {
             // SAFETY: the queue is alive, and the wait list is the one marker.
-            self.barrier = unsafe { enqueue_barrier_with_wait_list(queue, 1, &self.raw) }
+            self.commands.barrier = unsafe { enqueue_barrier_with_wait_list(queue, 1, &marker) }
                 .map_err(failed("clEnqueueBarrierWithWaitList"))?;
         }
         Ok(())
+    }
+
+    /// Enqueues real work that takes no compiler: the fill of a scratch buffer.
+    pub(crate) fn of_fill(queue: Arc<Queue>) -> Result<Self> {
+        const BYTES: usize = 4 << 20;
+        let (context, pattern) = (queue.clock.context as _, std::ptr::from_ref(&0u32).cast());
+        // SAFETY: the queue keeps its context alive, and the fill stays within the buffer, which
+        // the driver frees only once the fill has ended.
+        let raw = unsafe {
+            let buffer = create_buffer(context, CL_MEM_READ_WRITE, BYTES, null_mut())
+                .map_err(failed("clCreateBuffer"))?;
+            let fill = enqueue_fill_buffer(queue.raw, buffer, pattern, 4, 0, BYTES, 0, null());
+            let _ = release_mem_object(buffer);
+            fill.map_err(failed("clEnqueueFillBuffer"))?
+        };
+        Ok(Self::of_work(raw, queue))
     }
 
     /// Waits for both events.
@@ -99,7 +125,7 @@ impl Event {
             }
             if wait == Wait::Sleep {
                 nap(began.get_or_insert_with(Instant::now).elapsed());
-            } else if let Err(code) = wait_for_events(&[self.raw]) {
+            } else if let Err(code) = wait_for_events(&[self.commands.timed]) {
                 // If the command failed, its status says more than the wait's answer.
                 return self.poll()?.ok_or_else(|| failed("clWaitForEvents")(code));
             }
@@ -109,18 +135,20 @@ impl Event {
     /// `None` until the command has ended. A driver may hold commands back until the queue is
     /// flushed, so this does that, or polling would never end.
     pub(crate) fn poll(&self) -> Result<Option<Stamps>> {
-        let status = get_event_info(self.raw, CL_EVENT_COMMAND_EXECUTION_STATUS);
-        match status.map_err(failed("clGetEventInfo"))?.to_int() {
-            CL_COMPLETE => Stamps::of(self.raw).map(Some),
+        match self.commands.status()? {
+            CL_COMPLETE => {
+                self.ended.store(true, Relaxed);
+                Stamps::of(self.commands.timed, self.longest).map(Some)
+            }
             status @ ..0 => Err(Error::CommandFailed { source: OpenClError(status) }),
             _ => self.queue.flush().map(|()| None),
         }
     }
 
     fn release(&mut self) {
-        for event in [&mut self.raw, &mut self.barrier].into_iter().filter(|raw| !raw.is_null()) {
-            // SAFETY: this reference is ours. Nothing can be done about a failure.
-            let _ = unsafe { release_event(std::mem::replace(event, null_mut())) };
+        let commands = mem::replace(&mut self.commands, Commands::NONE);
+        if !mem::replace(self.ended.get_mut(), true) {
+            self.queue.dropped.keep(commands);
         }
     }
 }

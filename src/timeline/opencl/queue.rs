@@ -7,11 +7,14 @@ use opencl3::command_queue::{
     CL_QUEUE_PROFILING_ENABLE, CL_QUEUE_PROPERTIES, flush, get_command_queue_info,
     release_command_queue, retain_command_queue,
 };
-use opencl3::device::{CL_DEVICE_PROFILING_TIMER_RESOLUTION, get_device_info};
-use opencl3::types::{cl_command_queue, cl_device_id};
+use opencl3::device::{CL_DEVICE_PROFILING_TIMER_RESOLUTION, CL_DEVICE_VENDOR_ID, get_device_info};
+use opencl3::types::cl_command_queue;
 
+use super::commands::Dropped;
 use super::failed;
 use crate::error::{Error, Result};
+
+const NVIDIA: u32 = 0x10de;
 
 /// A retained queue with profiling on.
 #[derive(Debug)]
@@ -19,7 +22,9 @@ pub(crate) struct Queue {
     pub raw: cl_command_queue,
     pub clock: Clock,
     pub(super) out_of_order: bool,
+    pub(super) is_nvidia: bool,
     pub resolution: Option<Duration>,
+    pub(super) dropped: Dropped,
 }
 
 // SAFETY: OpenCL lets any thread use a queue.
@@ -47,13 +52,14 @@ impl Queue {
         }
         let out_of_order = properties & CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE != 0;
         let (context, device) = (info(CL_QUEUE_CONTEXT)?.to_ptr(), info(CL_QUEUE_DEVICE)?.to_ptr());
-        let step = get_device_info(device as cl_device_id, CL_DEVICE_PROFILING_TIMER_RESOLUTION)
-            .map_err(failed("clGetDeviceInfo"))?
-            .to_size();
+        let about = |name| get_device_info(device as _, name).map_err(failed("clGetDeviceInfo"));
+        let is_nvidia = about(CL_DEVICE_VENDOR_ID)?.to_uint() == NVIDIA;
+        let step = about(CL_DEVICE_PROFILING_TIMER_RESOLUTION)?.to_size();
         let resolution = (step > 0).then(|| Duration::from_nanos(step as u64));
         // SAFETY: the caller vouches for the queue.
         unsafe { retain_command_queue(raw) }.map_err(failed("clRetainCommandQueue"))?;
-        Ok(Self { raw, clock: Clock { context, device }, out_of_order, resolution })
+        let (clock, dropped) = (Clock { context, device }, Dropped::default());
+        Ok(Self { raw, clock, out_of_order, is_nvidia, resolution, dropped })
     }
 
     /// A new in-order queue on the same clock.
@@ -66,7 +72,8 @@ impl Queue {
         let raw = unsafe {
             opencl3::command_queue::create_command_queue(context, device, CL_QUEUE_PROFILING_ENABLE)
         };
-        Ok(Self { raw: raw.map_err(failed("clCreateCommandQueue"))?, out_of_order: false, ..*self })
+        let raw = raw.map_err(failed("clCreateCommandQueue"))?;
+        Ok(Self { raw, out_of_order: false, dropped: Dropped::default(), ..*self })
     }
 
     pub(super) fn flush(&self) -> Result<()> {

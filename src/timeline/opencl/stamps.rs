@@ -25,7 +25,8 @@ const QUERIES: [(u32, &str); 4] = [
 pub(crate) struct Stamps([u64; 4]);
 
 impl Stamps {
-    pub(super) fn of(event: cl_event) -> Result<Self> {
+    /// Also fails if the command took more than `longest` nanoseconds.
+    pub(super) fn of(event: cl_event, longest: u64) -> Result<Self> {
         let (mut stamps, mut least) = ([0; 4], 1);
         for (stamp, (query, name)) in stamps.iter_mut().zip(QUERIES) {
             let answer = get_event_profiling_info(event, query);
@@ -34,6 +35,10 @@ impl Stamps {
                 return Err(Error::InvalidStamp { name });
             }
             least = *stamp;
+        }
+        let [.., start, end] = stamps;
+        if end - start > longest {
+            return Err(Error::InvalidStamp { name: "CL_PROFILING_COMMAND_END" });
         }
         Ok(Self(stamps))
     }

@@ -4,8 +4,12 @@
 #[derive(Clone, Copy, Default)]
 pub struct Books {
     pub references: i32,
+    /// Zero, or the device's vendor.
+    pub vendor: u32,
     pub enqueued: usize,
     pub ended: usize,
+    /// The latest fill, which is stamped a millisecond after the commands that follow it.
+    pub fill: usize,
     /// Counts down with each call but a release. The call that takes it to zero fails.
     pub fuse: i32,
     /// Stamps to give in place of the right ones, unless they are all zero.

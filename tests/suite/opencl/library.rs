@@ -10,6 +10,7 @@ use std::sync::{LazyLock, Mutex};
 
 use books::Books;
 
+const CL_DEVICE_VENDOR_ID: u32 = 0x1001;
 const CL_OUT_OF_HOST_MEMORY: i32 = -6;
 
 static BOOKS: LazyLock<Mutex<Books>> = LazyLock::new(Mutex::default);
@@ -43,6 +44,12 @@ fn release() -> i32 {
     CL_OUT_OF_HOST_MEMORY
 }
 
+#[unsafe(no_mangle)]
+extern "C" fn clCreateBuffer(_: usize, _: u64, _: usize, _: usize, answer: &mut i32) -> usize {
+    *answer = call(|books| books.references += 1);
+    1
+}
+
 macro_rules! export {
     ($($name:ident $arguments:tt => $answer:expr;)*) => {$(
         #[unsafe(no_mangle)]
@@ -52,12 +59,18 @@ macro_rules! export {
 
 export! {
     clGetCommandQueueInfo(queue: u64, _: u32, _: usize, out: &mut u64) => call(|_| *out = queue);
-    clGetDeviceInfo(_: usize, _: u32, _: usize, resolution: &mut usize) => call(|_| *resolution = 0);
+    // The resolution is left at zero.
+    clGetDeviceInfo(_: usize, name: u32, _: usize, out: &mut u32) =>
+        call(|books| *out = if name == CL_DEVICE_VENDOR_ID { books.vendor } else { 0 });
     clRetainCommandQueue() => call(|books| books.references += 1);
     clReleaseCommandQueue() => release();
     clReleaseEvent() => release();
     clEnqueueMarkerWithWaitList(_: usize, _: u32, _: usize, event: &mut usize) => enqueue(event);
     clEnqueueBarrierWithWaitList(_: usize, _: u32, _: usize, event: &mut usize) => enqueue(event);
+    clReleaseMemObject() => release();
+    clEnqueueFillBuffer(
+        _: usize, _: usize, _: usize, _: usize, _: usize, _: usize, _: u32, _: usize, event: &mut usize
+    ) => enqueue(event) | call(|books| books.fill = *event);
     clFlush() => call(|books| books.ended = books.enqueued);
     clWaitForEvents() => call(|books| books.ended = books.enqueued);
     clGetEventInfo(event: usize, _: u32, _: usize, status: &mut i32) =>
@@ -65,5 +78,6 @@ export! {
     clGetEventProfilingInfo(event: u64, name: u32, _: usize, stamp: &mut u64) => call(|books| {
         let forced = books.stamps != [0; 4];
         *stamp = if forced { books.stamps[name as usize - 0x1280] } else { event * 1000 };
+        *stamp += if event == books.fill as u64 { 1_000_000 } else { 0 };
     });
 }

@@ -15,6 +15,9 @@ use crate::rig::*;
 on_stand_in!(
     a_poll_flushes_and_a_barrier_follows_only_out_of_order,
     stamps_that_are_zero_or_out_of_order_are_errors,
+    the_check_finds_markers_that_do_not_follow_their_work,
+    a_long_marker_is_an_error_on_nvidia_alone,
+    a_dropped_tag_is_released_only_once_it_has_ended,
     any_call_may_fail_and_nothing_leaks,
     no_library_is_an_error_that_says_so,
 );
@@ -82,11 +85,42 @@ fn stamps_that_are_zero_or_out_of_order_are_errors() -> AnyResult {
     ] {
         mock.books(|books| books.stamps = stamps);
         for read in [&b - &a, poll(|| b.try_duration_since(&a)), b.profiling_info(Stage::End)] {
-            assert_says(read.unwrap_err(), &format!("COMMAND_{name} is zero or out of order"));
+            assert_says(read.unwrap_err(), &format!("COMMAND_{name} is zero, out of order"));
         }
         let checked = check::clock(&timeline);
         assert!(matches!(checked, Err(check::Failure::Timer(Error::InvalidStamp { .. }))));
     }
+    Ok(())
+}
+
+fn the_check_finds_markers_that_do_not_follow_their_work() -> AnyResult {
+    let mock = Mock::load("check")?;
+    let failure = check::clock(mock.timeline(IN_ORDER)?).unwrap_err();
+    assert_says(failure, "stamped 999.00 µs before the work ahead of it ended");
+    assert_eq!(mock.books(|books| books.references), 0);
+    Ok(())
+}
+
+fn a_long_marker_is_an_error_on_nvidia_alone() -> AnyResult {
+    let mock = Mock::load("long")?;
+    for (vendor, end, is_ok) in [(0x10de, 1_500, true), (0x10de, 90_000, false), (0, 90_000, true)]
+    {
+        mock.books(|books| (books.vendor, books.stamps) = (vendor, [1, 2, 3, end]));
+        assert_eq!(GpuTimer::start(mock.timeline(IN_ORDER)?).elapsed().is_ok(), is_ok);
+    }
+    Ok(())
+}
+
+fn a_dropped_tag_is_released_only_once_it_has_ended() -> AnyResult {
+    let mock = Mock::load("dropped")?;
+    let timeline = mock.timeline(IN_ORDER)?;
+    let events = || mock.books(|books| books.references - 1);
+    let mut timer = GpuTimer::new();
+    (0..10).for_each(|_| timer.restart(&timeline));
+    assert_eq!(events(), 10);
+    timer.take()?;
+    drop((timer, Tag::record(&timeline)?));
+    assert_eq!(events(), 1);
     Ok(())
 }
 

@@ -3,7 +3,7 @@
 #[path = "../../../examples/opencl/device.rs"]
 mod device;
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 pub use device::{IN_ORDER, OUT_OF_ORDER, Spinner};
@@ -20,6 +20,8 @@ pub struct Rig {
     pub properties: u64,
     pub queue: CommandQueue,
     timeline: Timeline,
+    /// On NVIDIA, an event that is released early spoils the stamps of other queues.
+    kernels: Mutex<Vec<Event>>,
 }
 
 impl Rig {
@@ -32,7 +34,15 @@ impl Rig {
     fn on(device: Device, spinner: Arc<Spinner>, properties: u64) -> Self {
         let queue = spinner.queue(properties).unwrap();
         let timeline = Timeline::from_opencl(&queue).unwrap();
-        Self { device, spinner, properties, queue, timeline }
+        Self { device, spinner, properties, queue, timeline, kernels: Mutex::default() }
+    }
+
+    pub fn keep(&self, kernel: Event) {
+        self.kernels.lock().unwrap().push(kernel);
+    }
+
+    pub fn is_cpu(&self) -> bool {
+        self.device.dev_type().unwrap() & CL_DEVICE_TYPE_CPU != 0
     }
 
     pub fn user_event(&self) -> Event {
@@ -49,8 +59,13 @@ impl Backend for Rig {
         Self::on(self.device, self.spinner.clone(), self.properties)
     }
 
+    /// NVIDIA runs the kernels of two out-of-order queues one after the other.
+    fn runs_beside_siblings(&self) -> bool {
+        self.is_cpu() || self.properties == IN_ORDER
+    }
+
     fn spin(&self, time: Duration) {
-        self.spinner.spin(&self.queue, time, &[]).unwrap();
+        self.keep(self.spinner.spin(&self.queue, time, &[]).unwrap());
     }
 
     fn sync(&self) {
@@ -69,8 +84,7 @@ impl Backend for Rig {
 
     /// Never short. How long is up to the scheduler, where the device is the host's own cores.
     fn assert_near(&self, reading: Duration, length: Duration) {
-        let is_cpu = self.device.dev_type().unwrap() & CL_DEVICE_TYPE_CPU != 0;
-        let most = length + length / 100 + if is_cpu { ms(250) } else { us(500) };
+        let most = length + length / 100 + if self.is_cpu() { ms(250) } else { us(500) };
         assert!(length <= reading && reading <= most, "{length:?} read as {reading:?}");
     }
 }
