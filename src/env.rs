@@ -12,10 +12,10 @@ use crate::profile::{Installed, Limit, Profiler};
 ///
 /// | `GPU_TIMER` | When the guard drops |
 /// |---|---|
-/// | Unset or empty | Nothing. No profiler is made, and scopes behave as without this call. |
+/// | Unset, empty, `0` or `off` | Nothing. No profiler is made, and scopes behave as without this call. |
 /// | `report` | Prints the report to standard error. |
 /// | `trace=PATH` | Writes a Chrome trace to `PATH`, in which `{pid}` stands for the process id. |
-/// | `report,trace=PATH` | Both. |
+/// | `report,trace=PATH`, in either order | Both. |
 ///
 /// ```
 /// # let stream = gpu_timer::Timeline::host();
@@ -31,7 +31,7 @@ use crate::profile::{Installed, Limit, Profiler};
 /// [`InvalidInput`](ErrorKind::InvalidInput) for any other value, or the error from creating the
 /// file. The message quotes the value, and nothing is installed.
 pub fn init_from_env() -> io::Result<EnvGuard> {
-    let Some(value) = std::env::var_os("GPU_TIMER").filter(|value| !value.is_empty()) else {
+    let Some(value) = std::env::var_os("GPU_TIMER").filter(|value| !is_off(value)) else {
         return Ok(EnvGuard(None));
     };
     let (print, path) = parse(&value).ok_or_else(|| {
@@ -50,16 +50,22 @@ pub fn init_from_env() -> io::Result<EnvGuard> {
     Ok(EnvGuard(Some(Run { installed: profiler.install(), profiler, print, trace })))
 }
 
-/// Whether to print the report, and where the trace goes.
+fn is_off(value: &OsStr) -> bool {
+    ["", "0", "off"].iter().any(|off| value.eq_ignore_ascii_case(off))
+}
+
+/// Whether to print the report, and where the trace goes. A path may have commas in it.
 fn parse(value: &OsStr) -> Option<(bool, Option<&str>)> {
-    let value = value.to_str()?;
-    if value == "report" {
-        return Some((true, None));
-    }
-    let after_report = value.strip_prefix("report,");
-    let path = after_report.unwrap_or(value).strip_prefix("trace=")?;
-    // The second is the two words in the other order, far more likely than such a file name.
-    (!path.is_empty() && !path.ends_with(",report")).then_some((after_report.is_some(), Some(path)))
+    let value = value.to_str()?.trim();
+    let is_report = |word: &str| word.trim().eq_ignore_ascii_case("report");
+    let (print, trace) = match (value.split_once(','), value.rsplit_once(',')) {
+        _ if is_report(value) => return Some((true, None)),
+        (Some((word, rest)), _) if is_report(word) => (true, rest),
+        (_, Some((rest, word))) if is_report(word) => (true, rest),
+        _ => (false, value),
+    };
+    let path = trace.trim().strip_prefix("trace=").filter(|path| !path.is_empty())?;
+    Some((print, Some(path)))
 }
 
 /// Keeps the profiler of [`init_from_env`] installed, and writes its output when dropped.
@@ -109,7 +115,13 @@ impl Run {
         // After a panic, the device may be waiting for something that will never come.
         let read = if std::thread::panicking() { Profiler::try_report } else { Profiler::report };
         let report = read(&self.profiler).map_err(io::Error::other)?;
-        let printed = if self.print { writeln!(io::stderr(), "{report}") } else { Ok(()) };
+        let printed = match (self.print, report.fault()) {
+            (true, _) => writeln!(io::stderr(), "{report}"),
+            (false, Some(fault)) => {
+                writeln!(io::stderr(), "GPU_TIMER: the trace ends early: {fault}")
+            }
+            (false, None) => Ok(()),
+        };
         let written = self.trace.map_or(Ok(()), |TraceFile { path, file }| {
             report.write_chrome_trace(file).map_err(|error| cannot_write(&path, &error))
         });
@@ -133,7 +145,10 @@ impl TraceFile {
 }
 
 fn cannot_write(path: &Path, error: &io::Error) -> io::Error {
-    let fix = "give `trace=` a file that can be written, in a folder that exists";
+    let fix = match path.starts_with("~") {
+        true => "the shell did not expand `~`, so write `$HOME`",
+        false => "give `trace=` a file that can be written, in a folder that exists",
+    };
     let message = format!("GPU_TIMER: cannot write `{}`: {error}; {fix}", path.display());
     io::Error::new(error.kind(), message)
 }

@@ -17,7 +17,7 @@ mod tag;
 mod timeline;
 mod timer;
 #[cfg(feature = "tracing")]
-pub mod tracing;
+mod tracing;
 
 pub use cudarc;
 #[cfg(feature = "opencl")]
@@ -33,6 +33,8 @@ pub use scope::Scope;
 pub use tag::Tag;
 pub use timeline::{AsTimeline, Capabilities, Stage, TagTarget, Timeline, cuda_available};
 pub use timer::GpuTimer;
+#[cfg(feature = "tracing")]
+pub use tracing::GpuLayer;
 
 /// What [`scope!`] expands to. Not part of the API.
 #[doc(hidden)]

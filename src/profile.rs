@@ -56,7 +56,9 @@ use state::Read;
 /// Collects scopes without waiting for them. See the [module](self) for an example.
 ///
 /// It is `Send + Sync` and has no thread of its own. Dropping it **waits** for the device only if
-/// it has loaded the stamp kernel (see [`prepare`](Self::prepare)), which it then unloads.
+/// it has loaded the stamp kernel (see [`prepare`](Self::prepare)), which it then unloads, or is
+/// the last owner of a context. A kernel that a graph or a guard still needs is unloaded by a later
+/// profiler, or with its context.
 pub struct Profiler {
     state: Arc<State>,
     // Declared second, so that it drops after the state has retired its stamps.
@@ -107,7 +109,8 @@ impl Profiler {
     }
 
     /// Everything since the last reset. **Waits**, asleep, for the scopes that have closed, and for
-    /// each stream on which a living graph's scopes were captured.
+    /// each stream on which a living graph's scopes were captured. If that stream is gone, it waits
+    /// up to a second for the graph's last replay.
     ///
     /// # Errors
     /// A failure on a device is not an error here: it is the report's [`fault`](Report::fault), so
@@ -158,7 +161,8 @@ impl fmt::Debug for Profiler {
 
 impl Drop for Profiler {
     fn drop(&mut self) {
-        self.unload.0 = self.state.has_stamps();
+        // After a panic, the device may be waiting for something that will never come.
+        self.unload.0 = self.state.has_stamps() && !std::thread::panicking();
     }
 }
 

@@ -1,22 +1,4 @@
 //! Device times for a program's existing `tracing` spans (feature `tracing`).
-//!
-//! A span around kernel launches sees only how long they took to queue. [`GpuLayer`] makes each
-//! entry into a span a scope of the installed [`Profiler`](crate::profile::Profiler), which sees
-//! how long they took to run.
-//!
-//! ```
-//! use gpu_timer::{profile::Profiler, tracing::GpuLayer};
-//! use tracing_subscriber::prelude::*;
-//! # let stream = gpu_timer::Timeline::host();
-//!
-//! tracing_subscriber::registry().with(GpuLayer::new(&stream)).init();
-//! let profiler = Profiler::new();
-//! let _on = profiler.install();
-//!
-//! tracing::trace_span!("attention").in_scope(|| { /* launch kernels */ });
-//! assert_eq!(profiler.report()?.rows()[0].label(), "attention");
-//! # Ok::<(), gpu_timer::Error>(())
-//! ```
 
 mod entered;
 
@@ -30,7 +12,25 @@ use crate::profile::{installed, span::Span};
 use crate::timeline::{AsTimeline, Timeline};
 use entered::Entered;
 
-/// A [`Layer`] that times spans on a stream. See the [module](self) for an example.
+/// A [`Layer`] that gives existing `tracing` spans their device time (feature `tracing`).
+///
+/// A span around kernel launches sees only how long they took to queue. The layer makes each
+/// entry into a span a scope of the installed [`Profiler`](crate::profile::Profiler), which sees
+/// how long they took to run.
+///
+/// ```
+/// use gpu_timer::{profile::Profiler, GpuLayer};
+/// use tracing_subscriber::prelude::*;
+/// # let stream = gpu_timer::Timeline::host();
+///
+/// tracing_subscriber::registry().with(GpuLayer::new(&stream)).init();
+/// let profiler = Profiler::new();
+/// let _on = profiler.install();
+///
+/// tracing::trace_span!("attention").in_scope(|| { /* launch kernels */ });
+/// assert_eq!(profiler.report()?.rows()[0].label(), "attention");
+/// # Ok::<(), gpu_timer::Error>(())
+/// ```
 ///
 /// Each entry into a span, up to its exit, is one profiled [`scope!`](crate::scope!) with the
 /// span's name as its label, and like one it never waits. While no profiler is installed the layer
@@ -45,7 +45,7 @@ use entered::Entered;
 /// bridge from `log` says that someone listens to each `scope!`, which then **waits**.
 ///
 /// ```
-/// use gpu_timer::tracing::GpuLayer;
+/// use gpu_timer::GpuLayer;
 /// use tracing_subscriber::{filter::Targets, prelude::*};
 /// # let stream = gpu_timer::Timeline::host();
 ///
@@ -74,7 +74,7 @@ impl GpuLayer {
     ///
     /// ```
     /// use std::sync::{Arc, OnceLock};
-    /// use gpu_timer::{cudarc::driver::CudaStream, tracing::GpuLayer};
+    /// use gpu_timer::{cudarc::driver::CudaStream, GpuLayer};
     ///
     /// static STREAM: OnceLock<Arc<CudaStream>> = OnceLock::new();
     /// // Until the stream is set, `None` times spans on the host.

@@ -1,7 +1,7 @@
 //! A `tracing` span through the layer, beside a profiled scope.
 
 use gpu_timer::profile::{Limit, Profiler};
-use gpu_timer::{scope, tracing::GpuLayer};
+use gpu_timer::{GpuLayer, scope};
 use tracing::{Level, trace_span};
 use tracing_subscriber::{filter::Targets, prelude::*};
 

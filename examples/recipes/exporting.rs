@@ -24,7 +24,7 @@ pub fn export_every(profiler: &Profiler, period: Duration, stop: &Receiver<()>) 
 fn export(rows: &[Row], parent: &str) {
     for row in rows {
         let path = format!("{parent}/{}", row.label());
-        let labels = [("scope", path.clone()), ("clock", format!("{:?}", row.kind()))];
+        let labels = [("scope", path.clone()), ("clock", row.kind().to_string())];
         counter!("gpu_calls", &labels).increment(row.calls());
         counter!("gpu_nanoseconds", &labels).increment(row.total().as_nanos() as u64);
         if let Some(p99) = row.p99() {

@@ -180,7 +180,7 @@ impl Measurement {
     }
 
     /// Why the run ended.
-    pub fn stop(&self) -> Stop {
+    pub fn stop_reason(&self) -> Stop {
         self.stop
     }
 

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, Weak};
+use std::time::{Duration, Instant};
 
 use cudarc::driver::CudaStream;
 
@@ -13,16 +14,17 @@ use super::{Limit, Reason};
 use crate::error::{Error, Result};
 use crate::report::trace::{Interval, Slice, Track};
 use crate::sync::lock;
-use crate::timeline::Wait;
 use crate::timeline::cuda::capture::Capture;
 use crate::timeline::cuda::context::{Context, Held};
 use crate::timeline::cuda::event::Event;
 use crate::timeline::cuda::probe::{Probe, Sighting};
 use crate::timeline::cuda::stamp::{Lease, Record, Stamps};
 use crate::timeline::cuda::stream::is_per_thread;
+use crate::timeline::{Wait, nap};
 
 /// The most records read under one hold of the lock.
 const BATCH: usize = 4096;
+const ORPHAN_WAIT: Duration = Duration::from_secs(1);
 
 pub(super) struct Graphs {
     inner: Mutex<Inner>,
@@ -51,7 +53,8 @@ struct Inner {
 struct Site {
     account: Account,
     track: Arc<Track>,
-    stream: Weak<CudaStream>,
+    /// `None` once it is known to be gone.
+    stream: Option<Weak<CudaStream>>,
     lease: Weak<Lease>,
     replays: u64,
 }
@@ -90,8 +93,12 @@ impl Graphs {
         Ok(graphs)
     }
 
-    pub(super) fn begin(&self, stream: &CudaStream, ledger: &Ledger) -> Result<Stamped, Miss> {
-        let capture = Capture::of(&self.context, stream)?.ok_or(Error::Capturing)?;
+    pub(super) fn begin(
+        &self,
+        stream: &CudaStream,
+        capture: Capture,
+        ledger: &Ledger,
+    ) -> Result<Stamped, Miss> {
         let cell = self.take_cell(ledger).or_else(|| {
             self.catch_up(ledger);
             self.take_cell(ledger)
@@ -122,7 +129,7 @@ impl Graphs {
         let site = Site {
             account,
             track: track.clone(),
-            stream: Arc::downgrade(stream),
+            stream: Some(Arc::downgrade(stream)),
             lease,
             replays: 0,
         };
@@ -134,7 +141,7 @@ impl Graphs {
     pub(super) fn wait(&self, ledger: &Ledger) {
         let streams: HashMap<_, _> = (lock(&self.inner).sites.values())
             .filter(|site| site.lease.strong_count() > 0)
-            .map(|site| (site.stream.as_ptr(), site.stream.clone()))
+            .filter_map(|site| site.stream.clone().map(|stream| (stream.as_ptr(), stream)))
             .collect();
         let streams = streams.values().filter_map(Weak::upgrade).map(Held::new);
         for stream in streams.filter(|stream| !is_per_thread(stream)) {
@@ -146,6 +153,25 @@ impl Graphs {
                 Err(error) => ledger.fault(error),
             }
         }
+        self.wait_for_orphans();
+    }
+
+    /// A graph whose stream is gone has most likely been dropped too, and then its lease ends with
+    /// its last replay. It may live on elsewhere, so this waits for each only once, and not long.
+    fn wait_for_orphans(&self) {
+        let leases: Vec<_> = (lock(&self.inner).sites.values_mut())
+            .filter_map(|site| {
+                site.stream.take_if(|stream| stream.strong_count() == 0).map(|_| site.lease.clone())
+            })
+            .collect();
+        let began = Instant::now();
+        while leases.iter().any(|lease| lease.strong_count() > 0) && began.elapsed() < ORPHAN_WAIT {
+            nap(began.elapsed());
+        }
+    }
+
+    pub(super) fn is_unused(&self) -> bool {
+        lock(&self.inner).sites.is_empty()
     }
 
     /// Collects a batch, unless another thread is here.

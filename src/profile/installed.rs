@@ -20,8 +20,9 @@ pub(crate) fn latest() -> Option<Arc<State>> {
     read(&STACK).last().map(|(_, state)| state.clone())
 }
 
-/// Keeps a profiler [installed](super::Profiler::install). Dropping it does not wait, and scopes
-/// that are open then still end in that profiler.
+/// Keeps a profiler [installed](super::Profiler::install). Scopes that are open when it drops
+/// still end in that profiler. Dropping it does not wait, unless the profiler has gone first and
+/// this is a context's last owner.
 #[must_use = "the profiler is installed only while this lives: bind it with `let _on = ...`"]
 pub struct Installed(u64);
 

@@ -43,7 +43,7 @@ impl Default for Settings {
 pub struct Builder(Settings);
 
 impl Builder {
-    /// Times one in `n` calls of each outermost scope, the first included, with its children.
+    /// Times one in `n` calls of each outermost scope, with its children, from the first on.
     /// A graph keeps one in `n` replays. Counts and totals are of the timed calls alone.
     pub fn sample_one_in(mut self, n: u32) -> Self {
         self.0.one_in = n;

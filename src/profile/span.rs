@@ -13,6 +13,7 @@ use super::tree::{Account, Node};
 use super::{Kind, Limit, State};
 use crate::error::{Error, Result};
 use crate::report::trace::{Interval, Slice, Track};
+use crate::timeline::cuda::capture::Capture;
 use crate::timeline::cuda::stream::refuse_capture;
 use crate::timeline::{On, Place, Timeline};
 
@@ -115,7 +116,10 @@ impl Timing {
         };
         let queue = state.queue(stream)?;
         if kind == Kind::Graph {
-            let stamped = queue.device()?.graphs(&state.ledger)?.begin(stream, &state.ledger)?;
+            // First, so that a scope that cannot be stamped does not wait for the stamps to load.
+            let device = queue.device()?;
+            let capture = Capture::of(&device.context, stream)?.ok_or(Error::Capturing)?;
+            let stamped = device.graphs(&state.ledger)?.begin(stream, capture, &state.ledger)?;
             return Ok(Self::Stamps(queue, stamped));
         }
         let begun = queue.begin(stream, state.reserve()?, &state.ledger)?;

@@ -7,6 +7,7 @@ use std::sync::{Arc, RwLock};
 use cudarc::driver::{CudaContext, CudaStream};
 
 use super::device::Device;
+use super::graphs::Graphs;
 use super::ledger::{Ledger, Miss};
 use super::queue::{Queue, Slot, Source};
 use super::settings::Settings;
@@ -64,7 +65,7 @@ impl State {
     pub(super) fn queue(&self, stream: &CudaStream) -> Result<Arc<Queue>, Miss> {
         let context = stream.context();
         let thread = is_per_thread(stream).then(thread_number);
-        let key = (Arc::as_ptr(context).addr(), stream.cu_stream().addr(), thread);
+        let key = (context.cu_ctx().addr(), stream.cu_stream().addr(), thread);
         self.queue_at(key, |limit| {
             let device = self.device(context, limit)?.ok_or(Limit::Streams)?;
             Ok((Source::Cuda(device), format!("GPU {} stream", context.ordinal())))
@@ -113,7 +114,7 @@ impl State {
     /// `None` if it would be one more than `limit`.
     fn device(&self, context: &Arc<CudaContext>, limit: usize) -> Result<Option<Arc<Device>>> {
         let find = |devices: &[Arc<Device>]| {
-            devices.iter().find(|device| Arc::ptr_eq(device.context.handle(), context)).cloned()
+            devices.iter().find(|device| device.context.is(context)).cloned()
         };
         if let Some(device) = find(&read(&self.registry).devices) {
             return Ok(Some(device));
@@ -205,7 +206,10 @@ impl State {
 
     /// Lets go of the contexts that the application has dropped. Releasing one waits.
     fn release_abandoned(&self) {
-        let abandoned = |device: &Device| device.context.is_abandoned();
+        // A graph may have been captured through another handle on the same context.
+        let abandoned = |device: &Device| {
+            device.context.is_abandoned() && device.loaded_graphs().is_none_or(Graphs::is_unused)
+        };
         drop(self.remove_idle_queues(Queue::is_abandoned));
         let unused = |device: &mut Arc<Device>| Arc::strong_count(device) == 1 && abandoned(device);
         let removed: Vec<_> = write(&self.registry).devices.extract_if(.., unused).collect();

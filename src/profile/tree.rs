@@ -1,7 +1,7 @@
 //! The tree of labels, with each one's statistics.
 
 use std::collections::BTreeMap;
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, RwLock};
 use std::time::Duration;
 
@@ -16,6 +16,7 @@ pub(super) struct Tree {
     roots: Children,
     nodes: AtomicUsize,
     made: AtomicU64,
+    was_reset: AtomicBool,
 }
 
 /// One map for each [`Kind`], so that a label can be looked up without being copied. Among the
@@ -62,12 +63,16 @@ impl Tree {
             self.nodes
                 .fetch_update(Relaxed, Relaxed, |nodes| (nodes < limit).then_some(nodes + 1))
                 .ok()?;
+            let order = self.made.fetch_add(1, Relaxed);
+            // A reset forgets rare labels. If each then began with a timed call again, sampling
+            // would favour them, so their counts start at scattered values.
+            let scattered = order.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32;
             let node = Node {
                 label: label.into(),
                 depth: parent.map_or(1, |parent| parent.depth + 1),
-                entered: AtomicU64::new(0),
+                entered: AtomicU64::new(if self.was_reset.load(Relaxed) { scattered } else { 0 }),
                 kind,
-                order: self.made.fetch_add(1, Relaxed),
+                order,
                 children: Children::default(),
                 stats: Mutex::new(None),
             };
@@ -80,6 +85,7 @@ impl Tree {
     pub(super) fn read(&self, reset: bool) -> Vec<Row> {
         let rows = rows(&self.roots, reset);
         if reset {
+            self.was_reset.store(true, Relaxed);
             self.prune(&self.roots);
         }
         rows

@@ -17,7 +17,8 @@ pub enum Limit {
     Depth,
     /// Streams with scopes pending at once, and contexts. Default 1,024, at least 1.
     Streams,
-    /// Scopes in a context's living graphs. Default 65,536, at most 2²⁴.
+    /// Scopes in a context's living graphs, and those that ever got only their first stamp.
+    /// Default 65,536, at most 2²⁴.
     GraphScopes,
     /// Graph samples that a context holds between collections, at 32 bytes of pinned memory each.
     /// Default 262,144, from 1 to 2²⁶, rounded up to a power of two. The oldest are lost.

@@ -57,6 +57,7 @@ impl Report {
     }
 
     /// How many closed scopes the device had yet to finish. They will be in a later report.
+    /// A graph's replays are not known until they have run, and so are not counted.
     pub fn pending(&self) -> usize {
         self.pending
     }
@@ -140,6 +141,17 @@ pub enum Kind {
     Host,
 }
 
+/// `device`, `graph` or `host`.
+impl fmt::Display for Kind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Device => "device",
+            Self::Graph => "graph",
+            Self::Host => "host",
+        })
+    }
+}
+
 impl Row {
     pub(crate) fn new(label: Arc<str>, kind: Kind) -> Self {
         let [total, self_time, host_time] = [Duration::ZERO; 3];
@@ -173,7 +185,7 @@ impl Row {
         &self.label
     }
 
-    /// Which clock the times are from.
+    /// What timed the calls.
     pub fn kind(&self) -> Kind {
         self.kind
     }
@@ -233,15 +245,14 @@ impl Row {
 
     /// `branch` stands before this row's label, and `trunk` before its children's branches.
     fn tabulate(&self, table: &mut Table<{ HEADINGS.len() }>, branch: &str, trunk: &str) {
-        let clock = match self.kind {
-            Kind::Device => "",
-            Kind::Graph => " (graph)",
-            Kind::Host => " (host)",
+        let kind = match self.kind {
+            Kind::Device => String::new(),
+            other => format!(" ({other})"),
         };
         let cell = |text: Option<String>| text.filter(|_| self.calls > 0).unwrap_or("-".into());
         let time = |time: Option<Duration>| cell(time.map(|time| display(time).to_string()));
         table.push([
-            format!("{branch}{}{clock}", self.label),
+            format!("{branch}{}{kind}", self.label),
             self.calls.to_string(),
             time(Some(self.total)),
             time(Some(self.self_time)),

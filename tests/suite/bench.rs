@@ -108,7 +108,7 @@ fn neither_the_set_up_nor_the_first_call_is_timed() -> AnyResult {
         },
     )?;
     assert_true(&measured, us(10));
-    assert_eq!(measured.stop(), Stop::Precise);
+    assert_eq!(measured.stop_reason(), Stop::Precise);
     assert!(measured.raw_samples().iter().all(|sample| *sample < ms(300)));
     Ok(())
 }
@@ -137,7 +137,7 @@ fn a_varying_kernel_uses_up_the_budget_and_is_called_noisy() -> AnyResult {
     let mut random = fastrand::Rng::with_seed(1);
     let bench = Bench::new(&rig.stream).budget(ms(100));
     let measured = bench.run(|| rig.gpu.spin(&rig.stream, us(random.u64(100..300))))?;
-    assert_eq!(measured.stop(), Stop::Budget);
+    assert_eq!(measured.stop_reason(), Stop::Budget);
     assert!((0.3..0.7).contains(&measured.noise().unwrap()), "{measured}");
     assert_says(&measured, "until the budget ran out); high noise");
 
@@ -177,7 +177,7 @@ fn a_result_prints_as_one_line() -> AnyResult {
         "5.00 µs ± 0.00 µs, 1.60 TB/s, 500.00 Mitem/s (min 5.00 µs, mean 5.00 µs, p95 5.00 µs, \
          noise 0.0%; raw 7.00 µs, floor 2.00 µs; cold L2, 30 samples)"
     );
-    assert_eq!((measured.stop(), measured.items_per_second()), (Stop::Samples, Some(5e8)));
+    assert_eq!((measured.stop_reason(), measured.items_per_second()), (Stop::Samples, Some(5e8)));
     Ok(())
 }
 

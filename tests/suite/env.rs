@@ -92,11 +92,11 @@ fn unset_or_empty_costs_nothing_and_leaves_scopes_to_the_log() -> AnyResult {
     unsafe { std::env::remove_var("GPU_TIMER") };
     assert_eq!(process::allocations(|| drop(init_from_env())), (0, 0));
     assert_eq!(stand_in::calls(|| drop(init_from_env())), [""; 0]);
-    for guard in [empty, init_from_env()?] {
+    for guard in [empty, init_from_env()?, init("0")?, init("OFF")?] {
         assert!(guard.profiler().is_none());
         scope!(Timeline::host(), "logged");
     }
-    assert_eq!(log::take_labels(), ["logged"; 2]);
+    assert_eq!(log::take_labels(), ["logged"; 4]);
     Ok(())
 }
 
@@ -115,13 +115,26 @@ fn each_word_gives_its_own_output_alone() -> AnyResult {
     fs::write("old.json", "x".repeat(100_000))?;
     assert_eq!(run("trace=old.json")?, "");
     assert_eq!(slices("old.json", "host")?[0].0, "work");
+
+    for both in ["trace=both.json,report", "Report, trace=both.json", "trace=both.json , report\n"]
+    {
+        assert_says(run(both)?, "\nwork (host) ");
+        fs::remove_file("both.json")?;
+    }
+
+    let (guard, rig) = (init("trace=fault.json")?, Rig::new());
+    {
+        scope!(&rig.stream, "doomed");
+        rig.trap_after(ms(1));
+    }
+    assert_says(standard_error(&folder, || drop(guard))?, "a kernel faulted");
     Ok(())
 }
 
 fn a_bad_value_is_quoted_and_changes_nothing() -> AnyResult {
     let _folder = Folder::enter()?;
     log::listen();
-    let texts = ["1", "Report", "report,", "report\n", "trace", "trace=", "trace=a,report"];
+    let texts = ["1", "report,", "re\nport", "trace", "trace=", "trace=,report"];
     for value in texts.map(OsStr::new).into_iter().chain([OsStr::from_bytes(b"trace=\xff")]) {
         let error = init(value).unwrap_err();
         assert_eq!(error.kind(), ErrorKind::InvalidInput);
@@ -143,6 +156,7 @@ fn a_path_that_cannot_be_written_fails_at_set_up() -> AnyResult {
         assert_eq!(error.kind(), kind);
         assert_says(error, &format!("GPU_TIMER: cannot write `{path}`"));
     }
+    assert_says(init("trace=~/t.json").unwrap_err(), "`$HOME`");
     Ok(())
 }
 
@@ -157,6 +171,7 @@ fn a_write_that_fails_late_is_told() -> AnyResult {
 
 fn a_panic_writes_what_has_finished_without_waiting() -> AnyResult {
     let (folder, rig, guard) = (Folder::enter()?, Rig::new(), init("report")?);
+    guard.profiler().unwrap().prepare(&rig.stream)?;
     drop(gpu_timer::Scope::enter(&rig.stream, "finished"));
     rig.sync();
     let doomed = AssertUnwindSafe(|| {

@@ -5,8 +5,8 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Barrier, OnceLock};
 
 use cudarc::driver::CudaStream;
+use gpu_timer::GpuLayer;
 use gpu_timer::profile::{Kind, Profiler, Reason, Report, Row};
-use gpu_timer::tracing::GpuLayer;
 use gpu_timer::{Timeline, scope};
 use tracing::{Instrument, Span, info_span, trace_span};
 use tracing_subscriber::filter::{LevelFilter, filter_fn};

@@ -82,10 +82,10 @@ mod profiled {
             Ok(())
         })?;
         let seconds = std::time::Duration::from_secs_f64;
-        assert_eq!(metrics["gpu_calls /step Device"], 20.0);
-        assert_eq!(metrics["gpu_calls /step/kernel Device"], 20.0);
-        assert_covers(seconds(metrics["gpu_nanoseconds /step/kernel Device"] / 1e9), ms(40));
-        assert_covers(seconds(metrics["gpu_p99_seconds /step Device"]), us(1990));
+        assert_eq!(metrics["gpu_calls /step device"], 20.0);
+        assert_eq!(metrics["gpu_calls /step/kernel device"], 20.0);
+        assert_covers(seconds(metrics["gpu_nanoseconds /step/kernel device"] / 1e9), ms(40));
+        assert_covers(seconds(metrics["gpu_p99_seconds /step device"]), us(1990));
         assert_eq!([metrics["gpu_left_out"], metrics["gpu_faults"]], [0.0; 2]);
         Ok(())
     }

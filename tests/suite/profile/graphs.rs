@@ -16,9 +16,13 @@ on_both!(
     a_full_ring_loses_the_oldest_and_says_so,
     the_room_of_a_destroyed_graph_is_used_again,
     sampling_keeps_whole_replays,
+    two_handles_on_a_context_share_its_stamps,
     copies_of_a_graph_that_overlap_give_no_false_reading,
 );
-on_stand_in!(counted: the_stamps_are_freed_after_their_last_graph);
+on_stand_in!(counted:
+    the_stamps_are_freed_after_their_last_graph,
+    a_report_waits_for_a_graph_whose_stream_is_gone,
+);
 
 pub fn captured_step(rig: &Rig) -> AnyResult<CudaGraph> {
     capture(&rig.stream, || {
@@ -191,6 +195,47 @@ fn copies_of_a_graph_that_overlap_give_no_false_reading() -> AnyResult {
     other.synchronize()?;
     replay(&graph, 1);
     assert_report(&profiler.report()?, "long 1", &[(Reason::Overlapped, 2)]);
+    Ok(())
+}
+
+fn two_handles_on_a_context_share_its_stamps() -> AnyResult {
+    let (rig, (profiler, _on)) = (Rig::new(), installed());
+    profiler.prepare(cudarc::driver::CudaContext::new(0)?.default_stream())?;
+    let (other, blocking) = (rig.new_stream(), rig.blocking_stream());
+    let captured_scope = |captured, on: &_| {
+        capture(captured, || {
+            scope!(on, "captured");
+            Ok(())
+        })
+    };
+    let graph = rig.held(|| {
+        // Neither does a scope wait that is beside a capture, and cannot be stamped.
+        let unprepared = installed();
+        captured_scope(&blocking, &rig.gpu.context.default_stream())?;
+        drop(unprepared);
+        captured_scope(&other, &other)
+    })?;
+    for replays in 1..=2 {
+        replay(&graph, 1);
+        assert_report(&profiler.report()?, &format!("captured {replays}"), &[]);
+    }
+    Ok(())
+}
+
+fn a_report_waits_for_a_graph_whose_stream_is_gone() -> AnyResult {
+    let (rig, (profiler, _on)) = (Rig::new(), installed());
+    let other = rig.new_stream();
+    let graph = capture(&other, || {
+        scope!(&other, "orphan");
+        Ok(rig.gpu.spin(&other, ms(5))?)
+    })?;
+    replay(&graph, 20);
+    drop((graph, other));
+    std::thread::scope(|threads| {
+        // The stand-in's devices run only while it is being called.
+        threads.spawn(|| rig.gpu.context.synchronize());
+        assert_report(&profiler.report().unwrap(), "orphan 20", &[]);
+    });
     Ok(())
 }
 

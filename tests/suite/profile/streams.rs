@@ -143,6 +143,13 @@ fn sampling_takes_whole_trees_of_every_label() -> AnyResult {
     assert_report(&report, "even 3 [child 9], odd 3 [child 9]", &[]);
     assert_eq!(report.sampled_one_in(), 4);
     assert_says(&report, "sampled 1 in 4");
+
+    // Resets do not favour a label that is rarer than the sampling.
+    let period = |_| {
+        scoped_spin(&rig, "rare", us(1));
+        profiler.take_report().unwrap().rows().iter().filter(|row| row.label() == "rare").count()
+    };
+    assert!((15..35).contains(&(0..100).map(period).sum::<usize>()));
     Ok(())
 }
 
