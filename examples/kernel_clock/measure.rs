@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use cudarc::driver::sys::CUdevice_attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT;
 use cudarc::driver::{CudaFunction, CudaStream, LaunchConfig, PushKernelArg};
 use gpu_timer::kernel_clock::{Recorder, Report};
 use gpu_timer::{GpuTimer, display};
@@ -10,8 +11,10 @@ use gpu_timer::{GpuTimer, display};
 use crate::common::{AnyResult, median, us};
 use crate::{Product, REGIONS, TILED, nvrtc};
 
+const KNOWN: &str = include_str!("known.cu");
+
 pub fn all(stream: &Arc<CudaStream>) -> AnyResult {
-    let kernel = nvrtc::kernel(stream, include_str!("known.cu"), "known")?;
+    let kernel = nvrtc::kernel(stream, KNOWN, "known")?;
     let known = Known { stream, kernel };
     lengths(&known)?;
     shares(&known)?;
@@ -86,52 +89,95 @@ fn shares(known: &Known) -> AnyResult {
 
 fn slowdown(stream: &Arc<CudaStream>) -> AnyResult {
     println!(
-        "\nSlowdown of the tiled kernel against GPU_TIMER_OFF, median of 31 (goal: 5% at 2 µs)"
+        "\nSlowdown against GPU_TIMER_OFF, median of 31 (goal: 5% for tiled, regions of 2 µs)"
     );
     println!(
-        "side depth      plain       load    compute  totals intervals    null  registers  empty"
+        "{:>51} {:>9} {:>7}  registers  empty region, per call",
+        "plain  totals", "intervals", "null"
     );
-    for depth in [16, 32, 64] {
-        let define = format!("#define DEPTH {depth}\n");
-        let timed = nvrtc::kernel_with(stream, &define, TILED, "tiled")?;
-        let plain =
-            nvrtc::kernel_with(stream, &(define + "#define GPU_TIMER_OFF"), TILED, "tiled")?;
-        // About one block for each SM, one wave of blocks, and many waves.
-        for side in [704, 1408, 4096] {
+    for depth in [32, 64] {
+        let kernels = timed_and_plain(stream, &format!("#define DEPTH {depth}"), TILED, "tiled")?;
+        // About one block for each SM, and then several waves of blocks.
+        for side in [704, 2048] {
             let mut product = Product::new(stream, side)?;
-            let (config, calls) = (product.config(), 2 * side / depth + 1);
-            let totals = Recorder::new(stream, REGIONS, config)?;
-            let intervals = Recorder::with_intervals(stream, REGIONS, config, calls)?;
-            let off = Recorder::off();
-            let ways = [(&plain, &off), (&timed, &totals), (&timed, &intervals), (&timed, &off)];
-            let mut samples = ways.map(|_| Vec::new());
-            for turn in 0..31 * ways.len() {
-                let way = (turn + turn / ways.len()) % ways.len();
-                let (kernel, recorder) = ways[way];
-                recorder.reset()?;
-                // The timed launch queues behind this one, which keeps the host's delay out of it.
-                product.launch(&plain, &off)?;
-                let timer = GpuTimer::start(stream);
-                product.launch(kernel, recorder)?;
-                samples[way].push(timer.elapsed()?.as_secs_f64());
-            }
-            let [base, rest @ ..] = samples.map(median);
-            let [with_totals, with_intervals, null] = rest.map(|time| (time / base - 1.0) * 100.0);
-            let report = whole(&totals)?;
-            let call =
-                |region: usize| report.rows()[region].per_call().map(display).ok_or("no time");
-            println!(
-                "{side:>4} {depth:>5} {:>10} {:>10} {:>10} {with_totals:+6.1}% {with_intervals:+8.1}% \
-                 {null:+6.1}% {:>5} → {:<2} {:>6}",
-                display(Duration::from_secs_f64(base)),
-                call(0)?,
-                call(1)?,
-                plain.num_regs()?,
-                timed.num_regs()?,
-                report.empty_region_cycles().ok_or("no cost")?,
-            );
+            print!("{:<33}", format!("tiled, side {side}, depth {depth}"));
+            compare(
+                stream,
+                &kernels,
+                product.config(),
+                2 * side / depth + 1,
+                |kernel, recorder| product.launch(kernel, recorder),
+            )?;
         }
     }
+    // The worst case: with the SM full, each instruction of a region displaces one of the kernel's.
+    let kernels = timed_and_plain(stream, "", KNOWN, "busy")?;
+    let sms = stream.context().attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)? as u32;
+    let mut out = stream.alloc_zeros::<f32>(1)?;
+    for (per_sm, steps) in [(1, 900), (8, 220)] {
+        let config = grid(sms * per_sm, 256);
+        print!("{:<33}", format!("arithmetic, {} warps per SM", per_sm * 8));
+        compare(stream, &kernels, config, 100, |kernel, recorder| {
+            let mut launch = stream.launch_builder(kernel);
+            // SAFETY: the arguments are those of `busy`.
+            unsafe { launch.arg(&mut out).arg(&steps).arg(recorder).launch(config) }?;
+            Ok(())
+        })?;
+    }
+    Ok(())
+}
+
+fn timed_and_plain(
+    stream: &CudaStream,
+    define: &str,
+    source: &str,
+    name: &str,
+) -> AnyResult<[CudaFunction; 2]> {
+    let away = format!("{define}\n#define GPU_TIMER_OFF");
+    Ok([
+        nvrtc::kernel_with(stream, define, source, name)?,
+        nvrtc::kernel_with(stream, &away, source, name)?,
+    ])
+}
+
+/// Prints a line for a kernel in which each warp makes this many `calls`.
+fn compare(
+    stream: &Arc<CudaStream>,
+    [timed, plain]: &[CudaFunction; 2],
+    config: LaunchConfig,
+    calls: usize,
+    mut launch: impl FnMut(&CudaFunction, &Recorder) -> AnyResult,
+) -> AnyResult {
+    let totals = Recorder::new(stream, REGIONS, config)?;
+    let intervals = Recorder::with_intervals(stream, REGIONS, config, 2 * calls)?;
+    let off = Recorder::off();
+    let ways = [(plain, &off), (timed, &totals), (timed, &intervals), (timed, &off)];
+    let mut samples = ways.map(|_| Vec::new());
+    for turn in 0..31 * ways.len() {
+        let way = (turn + turn / ways.len()) % ways.len();
+        let (kernel, recorder) = ways[way];
+        recorder.reset()?;
+        // This launch times the empty regions, and keeps the host's delay out of the next.
+        launch(kernel, recorder)?;
+        let timer = GpuTimer::start(stream);
+        launch(kernel, recorder)?;
+        samples[way].push(timer.elapsed()?.as_secs_f64());
+    }
+    let [base, rest @ ..] = samples.map(median);
+    let [with_totals, with_intervals, null] = rest.map(|time| (time / base - 1.0) * 100.0);
+    let (report, traced) = (whole(&totals)?, whole(&intervals)?);
+    let [cost, traced_cost] = [&report, &traced].map(Report::empty_region_cycles);
+    let per_call =
+        report.rows().iter().filter_map(|row| Some(display(row.per_call()?).to_string()));
+    println!(
+        "{:>10} {with_totals:+6.1}% {with_intervals:+8.1}% {null:+6.1}% {:>5} → {:<2}  {} or {} cycles, {}",
+        display(Duration::from_secs_f64(base)),
+        plain.num_regs()?,
+        timed.num_regs()?,
+        cost.ok_or("no cost")?,
+        traced_cost.ok_or("no cost")?,
+        per_call.collect::<Vec<_>>().join(" / "),
+    );
     Ok(())
 }
 

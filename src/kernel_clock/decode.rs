@@ -151,11 +151,13 @@ fn intervals(
     mean_rate: Option<f64>,
     tallies: &mut [Tally],
 ) -> Vec<Interval> {
-    let mut intervals = Vec::new();
+    let calls = tallies.iter().map(|tally| tally.calls).fold(0, u64::saturating_add);
+    let room = sizes.blocks * sizes.warps * sizes.intervals;
+    let mut intervals = Vec::with_capacity(calls.min(room.into()) as usize);
     for (index, slot) in (0..).zip(slots.chunks(layout::slot_words(sizes))) {
         let (block, warp) = (index / sizes.warps, (index % sizes.warps) as u8);
         let (records, _) = slot[WARP_WORDS + FIELDS * tallies.len()..].as_chunks::<RECORD_WORDS>();
-        // A launch's records share their origin, but for the empty ones of calls that were lost.
+        // The records of one launch share their origin.
         for launch in records.chunk_by(|a, b| a[0] == b[0]) {
             let own_rate = (launch.iter().max_by_key(|[_, age, ..]| age))
                 .filter(|[_, age, ..]| tick > 0 && age / tick >= ENOUGH_TICKS)

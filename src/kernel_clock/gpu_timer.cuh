@@ -12,7 +12,6 @@
 #define GPU_TIMER_CUH
 
 #define GPU_TIMER_INLINE __device__ __forceinline__
-#define GPU_TIMER_RARE(condition) __builtin_expect(bool(condition), false)
 #define GPU_TIMER_JOIN_(a, b) a##b
 #define GPU_TIMER_JOIN(a, b) GPU_TIMER_JOIN_(a, b)
 
@@ -169,8 +168,9 @@ class Timer {
     };
 
     struct Mark {
+        u32 lanes;   // those that began the call
+        u32 inside;  // the regions that were open then
         u64 cycles;
-        u32 lanes, inside, ticket;
     };
 
     // Reads twice, because the first time an instruction cache miss can come between the clocks.
@@ -182,56 +182,64 @@ class Timer {
     }
 
     GPU_TIMER_INLINE Mark open(u32 region) {
-        Mark mark = {0, lanes_at(region), open_, ~0u};
+        Mark mark = {lanes_at(region), open_, cycles()};
         open_ |= bit(region);
-        // The interval's place is asked for now and needed only at the end, which hides the wait.
-        if (GPU_TIMER_RARE(to_.intervals) && leads(mark.lanes) && slot_) {
-            mark.ticket = atomicAdd((u32 *)(to_.words + own() + layout::TICKETS), 1);
-        }
-        mark.cycles = cycles();
         return mark;
     }
 
+    // `by_name`: the lanes may name other regions here than they did at the start.
     GPU_TIMER_INLINE void close(u32 region, const Mark &mark, bool by_name = false) {
         u64 length = cycles() - mark.cycles;
         open_ &= ~bit(region) | mark.inside;
         u32 lanes = by_name ? lanes_at(region) : __activemask();
-        bool plain = (mark.lanes & lanes) == ~0u && (bit(region) & ~mark.inside);
-        if (plain && lane_ == region) {
-            calls_++;
-            cycles_ += length;
-            nested_ += mark.inside ? length : 0;
-            inside_ |= mark.inside;
-        }
-        if (GPU_TIMER_RARE(!plain || to_.intervals)) write(region, mark, length, plain);
+        u32 missing = bit(region) & ~mark.inside ? ~(mark.lanes & lanes) : ~0u;
+        // Counting first, and taking it back if need be, leaves the usual path with one branch.
+        count(region, 1, length, mark.inside);
+        if (__builtin_expect((missing | to_.intervals) == 0, true)) return;
+        bool keeps = missing ? close_stray(region, mark, length) : lane_ == 0;
+        if (missing) count(region, -1, -length, mark.inside);
+        if (keeps && to_.intervals) write_interval(region, mark, length);
     }
 
-    // What `close` cannot do in registers: losses, calls by part of a warp, and intervals.
-    GPU_TIMER_INLINE void write(u32 region, const Mark &mark, u64 length, bool plain) {
+    GPU_TIMER_INLINE void count(u32 region, int calls, u64 length, u32 inside) {
+        if (lane_ != region) return;
+        calls_ += calls;
+        cycles_ += length;
+        nested_ += inside ? length : 0;
+        inside_ |= inside & ~bit(region);
+    }
+
+    // Ends a call that is not a whole warp's, or is a mistake. Says whether this lane kept it.
+    GPU_TIMER_INLINE bool close_stray(u32 region, const Mark &mark, u64 length) {
         u32 lanes = __activemask();
-        if (!leads(mark.lanes) || !slot_) return;
-        layout::Loss loss = sm() != sm_                 ? layout::MOVED
-                            : plain                     ? layout::LOSS_KINDS
-                            : mark.inside & bit(region) ? layout::REENTERED
-                            : lanes != mark.lanes       ? layout::DIVERGED
-                                                        : layout::LOSS_KINDS;
+        if (!leads(mark.lanes) || !slot_) return false;
+        layout::Loss loss = mark.inside & bit(region) ? layout::REENTERED
+                            : lanes != mark.lanes     ? layout::DIVERGED
+                            : sm() != sm_             ? layout::MOVED
+                                                      : layout::LOSS_KINDS;
         if (loss != layout::LOSS_KINDS || region >= to_.regions) {
-            if (!plain) count_loss(loss, region, 1);  // else the destructor counts it
-            return;
+            count_loss(loss, region, 1);
+            return false;
         }
-        if (mark.ticket < to_.intervals) {
-            u64 *record = to_.words + (cell(layout::FIELDS, 0) + mark.ticket * layout::RECORD_WORDS);
-            record[layout::AGE] = nanos() - born_.nanos;
-            record[layout::ORIGIN] = born_.nanos;
-            record[layout::OFFSET] = mark.cycles - born_.cycles;
-            record[layout::LENGTH] = length;
-            record[layout::TAG] = u64(sm_) << 32 | seat() << 16 | (region + 1);
-        }
-        if (plain) return;
         strayed_ = true;
         add_calls(region, 1, length, length, mark.inside);
         add(cell(layout::UNRATED, region), length);
         if (lanes != whole_warp()) add(cell(layout::PARTIAL, region), 1);
+        return true;
+    }
+
+    GPU_TIMER_INLINE void write_interval(u32 region, const Mark &mark, u64 length) {
+        if (!slot_ || region >= to_.regions) return;
+        u32 here = sm(), place = seat();
+        u64 age = nanos() - born_.nanos;
+        u32 ticket = atomicAdd((u32 *)(to_.words + own() + layout::TICKETS), 1);
+        if (ticket >= to_.intervals || here != sm_) return;
+        u64 *record = to_.words + (cell(layout::FIELDS, 0) + ticket * layout::RECORD_WORDS);
+        record[layout::ORIGIN] = born_.nanos;
+        record[layout::AGE] = age;
+        record[layout::OFFSET] = mark.cycles - born_.cycles;
+        record[layout::LENGTH] = length;
+        record[layout::TAG] = u64(sm_) << 32 | place << 16 | (region + 1);
     }
 
     // Once for each reset of the recorder, one warp times empty regions and %globaltimer's tick.
@@ -243,7 +251,7 @@ class Timer {
         open_ = 0;
         u64 bare = ~0ull, around = ~0ull;
 #pragma unroll 1
-        for (int round = 0; round < 8; round++) {
+        for (int round = 0; round < 4; round++) {
             u64 before = cycles(), start = cycles();
             close(0, open(0));
             around = min(around, cycles() - start);
@@ -271,6 +279,7 @@ class Timer {
         if (slot_ && leads(__activemask())) count_loss(loss, region, 1);
     }
 
+    // An unknown region is counted as that, whatever else is wrong with the call.
     GPU_TIMER_INLINE void count_loss(layout::Loss loss, u32 region, u32 calls) {
         if (region < to_.regions) {
             add(layout::LOSSES + u32(loss) * layout::MAX_REGIONS + region, calls);
@@ -342,10 +351,10 @@ class Timer {
     const u32 lane_ = lane(), sm_ = sm();
     u32 slot_ = 0;  // the first word of this warp's slot, or 0 if it has none
     u32 open_ = 0, begun_ = 0;  // a bit for each open region, and for each that `begin` opened
-    u32 calls_ = 0, inside_ = 0;
+    u32 calls_ = 0, inside_ = 0;  // these four are for the region that has this lane's number
     u64 cycles_ = 0, nested_ = 0;
     Instant born_;
-    bool strayed_ = false;
+    bool strayed_ = false;  // whether this lane has added a call to memory, with no time yet
     Mark marks_[layout::MAX_REGIONS];  // with constant regions, only those in use take registers
 };
 

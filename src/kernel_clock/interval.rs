@@ -60,8 +60,6 @@ pub(super) fn slices(report: &super::Report) -> Vec<crate::report::trace::Slice>
     use crate::report::trace::{self, Slice, Track};
 
     let mut intervals = report.intervals.clone();
-    // Of two equal slices the writer takes the later for the outer, which here began first.
-    intervals.reverse();
     intervals.sort_by_key(|interval| (interval.sm, interval.seat));
     let mut slices = Vec::with_capacity(intervals.len());
     for on_sm in intervals.chunk_by(|a, b| a.sm == b.sm) {

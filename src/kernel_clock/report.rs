@@ -10,6 +10,9 @@ use crate::report::summary::{Summary, from_nanos};
 use crate::report::table::Table;
 use crate::report::text::OneLine;
 
+/// Cycles for a call: little more than two reads in a row take.
+const ALMOST_EMPTY: u64 = 32;
+
 /// A [`Recorder`](super::Recorder)'s figures at one moment. No method waits or touches a device.
 ///
 /// It prints as a table with the spread across warps, or across blocks with `{:#}`. Then come the
@@ -31,7 +34,7 @@ impl Report {
         &self.rows
     }
 
-    /// What [`with_intervals`](super::Recorder::with_intervals) kept, by block, warp and start.
+    /// What [`with_intervals`](super::Recorder::with_intervals) kept, by block, warp and end.
     pub fn intervals(&self) -> &[Interval] {
         &self.intervals
     }
@@ -92,10 +95,10 @@ impl Report {
                      lanes); such calls can overlap"
                 ));
             }
-            if self.empty_cycles.is_some_and(|empty| row.cycles / calls <= empty) {
+            if row.cycles / calls < ALMOST_EMPTY {
                 notes.push(format!(
-                    "{label}: no longer than an empty region; if the compiler moved its work out, \
-                     hold it with `gpu_timer::pin`"
+                    "{label}: almost empty; if the compiler moved its work out, hold it with \
+                     `gpu_timer::pin`"
                 ));
             }
         }

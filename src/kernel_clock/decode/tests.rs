@@ -132,9 +132,7 @@ fn a_coarse_clock_is_flagged_and_a_still_one_gives_no_time() {
     words.record(0, 0, [7, 0, 0, 20, tag(0, 0, 0)]);
     words.life(0, 640, 320);
     let text = words.decode().to_string();
-    assert!(
-        text.contains("times may be 10% off") && text.contains("load: no longer than an empty")
-    );
+    assert!(text.contains("times may be 10% off") && text.contains("load: almost empty"));
 
     words.life(0, 40, 0);
     let report = words.decode();
@@ -176,8 +174,8 @@ fn every_loss_is_counted_and_named() {
 fn intervals_are_placed_from_their_own_warps_start() {
     let (mut words, epoch) = (Words::new(3), 1_700_000_000_000_000_000);
     words.life(0, 200_000, 100_000);
-    words.record(0, 0, [epoch + 500, 1_100, 200, 2_000, tag(5, 9, 0)]);
-    words.record(0, 1, [epoch + 500, 1_100, 200, 2_000, tag(5, 9, 1)]);
+    words.record(0, 0, [epoch + 500, 1_100, 200, 2_000, tag(5, 9, 1)]);
+    words.record(0, 1, [epoch + 500, 1_100, 200, 2_000, tag(5, 9, 0)]);
     // Long enough to have a rate of its own, 1 GHz.
     words.record(0, 2, [epoch + 9_000, 50_000, 10_000, 40_000, tag(2, 0, 0)]);
     words.record(3, 1, [epoch, 1_000, 0, 2_000, tag(5, 4, 2)]);
@@ -186,8 +184,8 @@ fn intervals_are_placed_from_their_own_warps_start() {
         ((i.block(), i.warp(), i.sm(), i.region()), i.start().as_nanos(), i.duration().as_nanos())
     });
     let expected = [
-        ((0, 0, 5, 0), 600, 1_000),
         ((0, 0, 5, 1), 600, 1_000),
+        ((0, 0, 5, 0), 600, 1_000),
         ((0, 0, 2, 0), 19_000, 40_000),
         ((1, 1, 5, 2), 0, 1_000),
     ];

@@ -178,6 +178,7 @@ fn misused_regions_are_counted_and_named() -> AnyResult {
     for launch in [grid(2, 32), grid(2, 5)] {
         let report = kernel.run(launch)?;
         assert_eq!(calls(&report), [0, 2, 2]);
+        assert_eq!(report.rows()[2].inside().count(), 0);
         assert_per_call(&report, 1, us(100));
         assert_per_call(&report, 2, us(200));
         assert_says(&report, "6 calls (unknown regions, up to number 1001");
@@ -243,16 +244,16 @@ fn intervals_lie_on_one_clock_and_a_full_buffer_keeps_the_totals() -> AnyResult 
         kernel.launch(&recorder, launch)
     })?;
     let report = recorder.report()?;
-    assert_eq!((calls(&report), losses(&report)), ([128, 128, 0], vec![(Reason::Full, "b", 32)]));
+    assert_eq!((calls(&report), losses(&report)), ([128, 128, 0], vec![(Reason::Full, "a", 32)]));
     assert_eq!(report.intervals().len(), 32 * 7);
     for (index, interval) in report.intervals().iter().enumerate() {
         let (warp, call) = (index as u32 / 7, index % 7);
         assert_eq!(
             (interval.block(), interval.warp(), interval.region()),
-            (warp / 2, warp % 2, call % 2)
+            (warp / 2, warp % 2, 1 - call % 2)
         );
-        assert_near(interval.start(), us([0, 100, 300, 400, 2600, 2700, 2900][call]));
-        assert_near(interval.duration(), us([300, 200][call % 2]));
+        assert_near(interval.start(), us([100, 0, 400, 300, 2700, 2600, 3000][call]));
+        assert_near(interval.duration(), us([200, 300][call % 2]));
     }
     assert!(report.intervals().iter().any(|interval| interval.sm() != report.intervals()[0].sm()));
     Ok(())
