@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::mem;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
@@ -42,6 +42,8 @@ impl From<Error> for Miss {
 
 pub(super) struct Ledger {
     pub settings: Settings,
+    /// Scopes that have closed and are not yet collected.
+    pub pending: AtomicUsize,
     epoch: Instant,
     tracing: AtomicBool,
     book: Mutex<Book>,
@@ -58,7 +60,13 @@ struct Book {
 impl Ledger {
     pub(super) fn new(settings: Settings) -> Self {
         let tracing = AtomicBool::new(settings.limit(Limit::TraceEvents) > 0);
-        Self { settings, epoch: Instant::now(), tracing, book: Mutex::default() }
+        Self {
+            settings,
+            pending: AtomicUsize::new(0),
+            epoch: Instant::now(),
+            tracing,
+            book: Mutex::default(),
+        }
     }
 
     /// Host time is in nanoseconds since the profiler was made.

@@ -41,7 +41,7 @@ struct Frame {
 }
 
 pub(super) struct Thread {
-    pub track: Arc<Track>,
+    track: Arc<Track>,
     /// Room to format labels in.
     pub buffer: String,
     frames: Vec<Frame>,
@@ -55,6 +55,10 @@ thread_local!(static THREAD: RefCell<Thread> = RefCell::new(Thread::new()));
 #[inline(always)]
 pub(super) fn with<T>(work: impl FnOnce(&mut Thread) -> T) -> Option<T> {
     THREAD.try_with(|thread| work(&mut thread.borrow_mut())).ok()
+}
+
+pub(super) fn track() -> Arc<Track> {
+    with(|thread| thread.track.clone()).unwrap_or_else(|| Track::new("exiting thread".into()))
 }
 
 impl Thread {

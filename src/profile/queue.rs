@@ -4,7 +4,7 @@
 mod markers;
 
 use std::collections::VecDeque;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use cudarc::driver::CudaStream;
@@ -12,6 +12,7 @@ use cudarc::driver::CudaStream;
 use super::anchors::Anchor;
 use super::device::Device;
 use super::ledger::{Entry, Ledger, Miss};
+use super::nesting;
 use super::tree::Account;
 use crate::error::Result;
 use crate::report::trace::{Interval, Slice, Track};
@@ -59,35 +60,21 @@ struct Pair {
     end: Mark,
 }
 
-/// A place within the limit on pending scopes, given back on drop.
-pub(super) struct Slot(Arc<AtomicUsize>);
-
 pub(super) struct Begun {
     pub start: i64,
     pair: Arc<Pair>,
     /// `None` if the trace was full, and on OpenCL.
     anchor: Option<Arc<Anchor>>,
-    _slot: Slot,
 }
 
 struct Pending {
     begun: Begun,
     end_anchor: Option<Arc<Anchor>>,
-    host: Interval,
+    /// By the host's clock.
+    end: i64,
+    /// `None` if the trace was full.
+    thread: Option<Arc<Track>>,
     account: Account,
-}
-
-impl Slot {
-    pub(super) fn take(taken: &Arc<AtomicUsize>, limit: usize) -> Option<Self> {
-        let before = taken.fetch_add(1, Relaxed);
-        Some(Self(taken.clone())).filter(|_| before < limit)
-    }
-}
-
-impl Drop for Slot {
-    fn drop(&mut self) {
-        self.0.fetch_sub(1, Relaxed);
-    }
 }
 
 impl Queue {
@@ -116,7 +103,7 @@ impl Queue {
 
     /// Records on a stream that is not capturing. A record blocks while the driver's queue is
     /// full, so none is made under the lock.
-    pub(super) fn begin(&self, stream: &CudaStream, slot: Slot, ledger: &Ledger) -> Result<Begun> {
+    pub(super) fn begin(&self, stream: &CudaStream, ledger: &Ledger) -> Result<Begun> {
         let mut start = ledger.now();
         let (pooled, mut anchor) = {
             let mut inner = lock(&self.inner);
@@ -135,7 +122,7 @@ impl Queue {
             start = ledger.now();
         }
         pair.begin.cuda()?.record_uncaptured(stream)?;
-        Ok(Begun { start, pair, anchor: anchor.flatten(), _slot: slot })
+        Ok(Begun { start, pair, anchor: anchor.flatten() })
     }
 
     pub(super) fn end(
@@ -143,17 +130,27 @@ impl Queue {
         stream: &CudaStream,
         begun: Begun,
         account: Account,
-        host: Interval,
+        end: i64,
         ledger: &Ledger,
     ) -> Result<(), Miss> {
         begun.pair.end.cuda()?.record(stream)?;
-        let is_long = begun.anchor.is_some() && host.end - host.start > LONG;
+        let is_long = begun.anchor.is_some() && end - begun.start > LONG;
         let end_anchor = is_long.then(|| self.device()?.anchor(ledger)).transpose()?;
-        self.push(Pending { begun, end_anchor, host, account }, ledger);
+        self.push(begun, end_anchor, account, end, ledger);
         Ok(())
     }
 
-    fn push(&self, scope: Pending, ledger: &Ledger) {
+    fn push(
+        &self,
+        begun: Begun,
+        end_anchor: Option<Arc<Anchor>>,
+        account: Account,
+        end: i64,
+        ledger: &Ledger,
+    ) {
+        let thread = ledger.tracing().then(nesting::track);
+        let scope = Pending { begun, end_anchor, end, thread, account };
+        ledger.pending.fetch_add(1, Relaxed);
         let mut inner = lock(&self.inner);
         inner.pending.push_back(scope);
         inner.closed += 1;
@@ -203,6 +200,7 @@ impl Queue {
                         .is_some_and(|next| Arc::ptr_eq(&next.begun.pair, &pair))
                     {
                         inner.pending.pop_front();
+                        ledger.pending.fetch_sub(1, Relaxed);
                         ledger.miss(error);
                     }
                 }
@@ -212,14 +210,14 @@ impl Queue {
 
     fn collect(&self, mut inner: MutexGuard<'_, Inner>, ledger: &Ledger) {
         let mut entries = Vec::with_capacity(if ledger.tracing() { 2 * EVERY } else { 0 });
-        let mut timed = 0;
+        let (mut timed, before) = (0, inner.pending.len());
         for _ in 0..BATCH {
             let Some(Pair { begin, end }) = inner.pending.front().map(|next| &*next.begun.pair)
             else {
                 break;
             };
             let Some(reading) = end.poll(begin).transpose() else { break };
-            let Some(scope) = inner.pending.pop_front() else { break };
+            let Some(mut scope) = inner.pending.pop_front() else { break };
             let nanos = match reading {
                 Ok(duration) => duration.as_nanos() as u64,
                 Err(error) => {
@@ -227,21 +225,24 @@ impl Queue {
                     continue;
                 }
             };
-            scope.account.record(nanos, (scope.host.end - scope.host.start) as u64);
+            scope.account.record(nanos, (scope.end - scope.begun.start) as u64);
             timed += 1;
             if ledger.tracing() {
-                entries.extend(self.entry(&scope, nanos, ledger));
+                entries.extend(self.entry(&mut scope, nanos, ledger));
             }
             let reusable = matches!(self.source, Source::Cuda(_));
             if reusable && inner.pool.len() < POOL && Arc::strong_count(&scope.begun.pair) == 1 {
                 inner.pool.push(scope.begun.pair);
             }
         }
+        ledger.pending.fetch_sub(before - inner.pending.len(), Relaxed);
         ledger.trace(timed, entries);
     }
 
     /// `None` if the trace was full when the scope began.
-    fn entry(&self, scope: &Pending, nanos: u64, ledger: &Ledger) -> Option<Entry> {
+    fn entry(&self, scope: &mut Pending, nanos: u64, ledger: &Ledger) -> Option<Entry> {
+        let host =
+            Interval { track: scope.thread.take()?, start: scope.begun.start, end: scope.end };
         let pair = &scope.begun.pair;
         let (start, end, fit) = match &self.source {
             Source::Cuda(device) => {
@@ -262,6 +263,6 @@ impl Queue {
             end: end.unwrap_or(start + nanos as i64),
         });
         let label = scope.account.node.label.clone();
-        Some((Slice { label, nanos, host: Some(scope.host.clone()), device }, Some(fit.clone())))
+        Some((Slice { label, nanos, host: Some(host), device }, Some(fit.clone())))
     }
 }

@@ -12,7 +12,7 @@ use super::queue::{Begun, Queue};
 use super::tree::{Account, Node};
 use super::{Kind, Limit, State};
 use crate::error::{Error, Result};
-use crate::report::trace::{Interval, Slice, Track};
+use crate::report::trace::{Interval, Slice};
 use crate::timeline::cuda::capture::Capture;
 use crate::timeline::cuda::stream::refuse_capture;
 use crate::timeline::{On, Place, Timeline};
@@ -110,7 +110,8 @@ impl Timing {
             #[cfg(feature = "opencl")]
             On::OpenCl(queue) => {
                 let queue = state.opencl_queue(queue)?;
-                let begun = queue.begin_markers(place, state.reserve()?, &state.ledger)?;
+                state.make_room()?;
+                let begun = queue.begin_markers(place, &state.ledger)?;
                 return Ok(Self::Events(queue, begun));
             }
         };
@@ -122,7 +123,8 @@ impl Timing {
             let stamped = device.graphs(&state.ledger)?.begin(stream, capture, &state.ledger)?;
             return Ok(Self::Stamps(queue, stamped));
         }
-        let begun = queue.begin(stream, state.reserve()?, &state.ledger)?;
+        state.make_room()?;
+        let begun = queue.begin(stream, &state.ledger)?;
         Ok(Self::Events(queue, begun))
     }
 
@@ -141,14 +143,6 @@ impl Timing {
         end: i64,
     ) -> Result<(), Miss> {
         let ledger = &state.ledger;
-        let on_host = |start| {
-            let track = nesting::with(|thread| thread.track.clone());
-            Interval {
-                track: track.unwrap_or_else(|| Track::new("exiting thread".into())),
-                start,
-                end,
-            }
-        };
         match (self, timeline.stream()) {
             (Self::Host { start }, _) => {
                 let nanos = (end - start) as u64;
@@ -156,20 +150,18 @@ impl Timing {
                 let slice = || Slice {
                     label: account.node.label.clone(),
                     nanos,
-                    host: Some(on_host(start)),
+                    host: Some(Interval { track: nesting::track(), start, end }),
                     device: None,
                 };
                 ledger.trace(1, ledger.tracing().then(|| (slice(), None)));
                 Ok(())
             }
             (Self::Events(queue, begun), Some(stream)) => {
-                let host = on_host(begun.start);
-                queue.end(stream, begun, account, host, ledger)
+                queue.end(stream, begun, account, end, ledger)
             }
             #[cfg(feature = "opencl")]
             (Self::Events(queue, begun), None) => {
-                let host = on_host(begun.start);
-                Ok(queue.end_markers(timeline.place(), begun, account, host, ledger)?)
+                Ok(queue.end_markers(timeline.place(), begun, account, end, ledger)?)
             }
             (Self::Stamps(queue, stamped), Some(stream)) => {
                 queue.device()?.graphs(ledger)?.end(stream, stamped, account, &queue.graph_track)

@@ -1,7 +1,7 @@
 //! A profiler's streams and contexts, and collecting from all of them.
 
 use std::collections::BTreeMap;
-use std::sync::atomic::{AtomicI64, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 use std::sync::{Arc, RwLock};
 
 use cudarc::driver::{CudaContext, CudaStream};
@@ -9,7 +9,7 @@ use cudarc::driver::{CudaContext, CudaStream};
 use super::device::Device;
 use super::graphs::Graphs;
 use super::ledger::{Ledger, Miss};
-use super::queue::{Queue, Slot, Source};
+use super::queue::{Queue, Source};
 use super::settings::Settings;
 use super::tree::Tree;
 use super::{Limit, Report, Row};
@@ -24,7 +24,6 @@ const SWEEP: i64 = 2_000_000;
 pub(crate) struct State {
     pub(super) ledger: Ledger,
     pub(super) tree: Tree,
-    pending: Arc<AtomicUsize>,
     next_sweep: AtomicI64,
     registry: RwLock<Registry>,
 }
@@ -52,7 +51,6 @@ impl State {
         Self {
             ledger: Ledger::new(settings),
             tree: Tree::default(),
-            pending: Arc::default(),
             next_sweep: AtomicI64::new(0),
             registry: RwLock::default(),
         }
@@ -146,14 +144,13 @@ impl State {
         read(&self.registry).devices.iter().any(|device| device.loaded_graphs().is_some())
     }
 
-    /// Room for one more pending scope.
-    pub(super) fn reserve(&self) -> Result<Slot, Limit> {
-        let take = || Slot::take(&self.pending, self.limit(Limit::Pending));
-        let after_a_sweep = || {
+    /// Fails if there is no room for another pending scope.
+    pub(super) fn make_room(&self) -> Result<(), Limit> {
+        let is_full = || self.ledger.pending.load(Relaxed) >= self.limit(Limit::Pending);
+        if is_full() {
             self.sweep();
-            take()
-        };
-        take().or_else(after_a_sweep).ok_or(Limit::Pending)
+        }
+        if is_full() { Err(Limit::Pending) } else { Ok(()) }
     }
 
     pub(super) fn collect_in_passing(&self, now: i64) {

@@ -7,7 +7,8 @@ use std::fmt;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[non_exhaustive]
 pub enum Limit {
-    /// Scopes on streams that are open or not yet collected. Default 65,536.
+    /// Scopes on streams that have closed and are not yet collected. Default 65,536. Those that
+    /// are open when it is reached are still timed.
     Pending,
     /// Rows in the report. Default 4,096. A scope with no row takes its children with it.
     Labels,

@@ -2,12 +2,11 @@
 
 use std::sync::Arc;
 
-use super::{Begun, Pair, Pending, Queue, Slot, Source};
+use super::{Begun, Pair, Queue, Source};
 use crate::error::{Error, Result};
 use crate::profile::ledger::Ledger;
 use crate::profile::opencl::Watched;
 use crate::profile::tree::Account;
-use crate::report::trace::Interval;
 use crate::timeline::{Place, Stage, Wait};
 
 impl Queue {
@@ -21,7 +20,6 @@ impl Queue {
     pub(in crate::profile) fn begin_markers(
         &self,
         place: Place<'_>,
-        slot: Slot,
         ledger: &Ledger,
     ) -> Result<Begun> {
         if let Some(watched) = self.watched().filter(|_| ledger.tracing()) {
@@ -30,7 +28,7 @@ impl Queue {
         }
         let ([mut begin, end], start) = (place.pair([None, None])?, ledger.now());
         place.record(&mut begin)?;
-        Ok(Begun { start, pair: Arc::new(Pair { begin, end }), anchor: None, _slot: slot })
+        Ok(Begun { start, pair: Arc::new(Pair { begin, end }), anchor: None })
     }
 
     pub(in crate::profile) fn end_markers(
@@ -38,12 +36,12 @@ impl Queue {
         place: Place<'_>,
         mut begun: Begun,
         account: Account,
-        host: Interval,
+        end: i64,
         ledger: &Ledger,
     ) -> Result<()> {
         // A pair is not shared until it is pending.
         place.record(&mut Arc::get_mut(&mut begun.pair).ok_or(Error::StillRunning)?.end)?;
-        self.push(Pending { begun, end_anchor: None, host, account }, ledger);
+        self.push(begun, None, account, end, ledger);
         Ok(())
     }
 }
