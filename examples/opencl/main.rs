@@ -64,29 +64,25 @@ fn costs(queue: &CommandQueue, barrier: bool) -> AnyResult {
             Ok(marker)
         }
     };
-    let batch = |work: &dyn Fn() -> AnyResult| nanos_each(BATCH, work);
-    let [tag, bare_tag, reading, bare_reading] = interleave(
-        2000,
-        [
-            &mut || to_record(queue, || Ok(Tag::record(&timeline)?)),
-            &mut || to_record(queue, bare),
-            &mut || {
-                batch(&|| {
-                    let (begin, end) = (Tag::record(&timeline)?, Tag::record(&timeline)?);
-                    black_box((&end - &begin)?);
-                    Ok(())
-                })
-            },
-            &mut || {
-                batch(&|| {
-                    let (begin, end) = (bare()?, bare()?);
-                    end.wait()?;
-                    black_box(end.profiling_command_end()? - begin.profiling_command_end()?);
-                    Ok(())
-                })
-            },
-        ],
-    )?;
+    // Two at a time, so that each follows the other as often as itself: a CPU device's threads
+    // are asleep or awake by what came before.
+    let mut record = || to_record(queue, || Ok(Tag::record(&timeline)?));
+    let [tag, bare_tag] = interleave(2000, [&mut record, &mut || to_record(queue, bare)])?;
+
+    let read = || {
+        let (begin, end) = (Tag::record(&timeline)?, Tag::record(&timeline)?);
+        black_box((&end - &begin)?);
+        Ok(())
+    };
+    let bare_read = || {
+        let (begin, end) = (bare()?, bare()?);
+        end.wait()?;
+        black_box(end.profiling_command_end()? - begin.profiling_command_end()?);
+        Ok(())
+    };
+    let [reading, bare_reading] =
+        interleave(2000, [&mut || nanos_each(BATCH, read), &mut || nanos_each(BATCH, bare_read)])?;
+
     for (what, ours, bare) in [("a tag", tag, bare_tag), ("two, read", reading, bare_reading)] {
         let (ratio, ours, bare) = (ours / bare, ours / 1e3, bare / 1e3);
         println!("  {what:9} {ours:6.2} µs   the bare calls {bare:6.2} µs   {ratio:.3}x");
