@@ -55,6 +55,8 @@ use state::Read;
 
 /// Collects scopes without waiting for them. See the [module](self) for an example.
 ///
+/// cudarc has a `Profiler` too, so import this one by name and not through a glob.
+///
 /// It is `Send + Sync` and has no thread of its own. Dropping it **waits** for the device only if
 /// it has loaded the stamp kernel (see [`prepare`](Self::prepare)), which it then unloads, or is
 /// the last owner of a context. A kernel that a graph or a guard still needs is unloaded by a later
