@@ -1,6 +1,6 @@
 //! Checks every clock on this machine: `cargo run --release --features opencl --example doctor`.
 //!
-//! It prints one table to paste into a bug report, and exits with an error if a clock fails.
+//! It prints one table to paste into a bug report, and exits with an error unless all pass.
 
 use std::env::consts::{ARCH, OS};
 use std::error::Error;

@@ -14,7 +14,7 @@ pub use verdict::{Failure, Health};
 use crate::error::Error;
 use crate::report::summary::{Summary, from_nanos};
 use crate::tag::Tag;
-use crate::timeline::{AsTimeline, Timeline};
+use crate::timeline::{AsTimeline, Stage, Timeline};
 
 /// Tags are taken in bursts, with a pause after each.
 const BURSTS: usize = 24;
@@ -24,12 +24,19 @@ const ENDS: usize = 4;
 const PAUSE: Duration = Duration::from_millis(10);
 /// A burst has this many tags, or as many as fit in one pause.
 const TAGS: usize = 16;
+/// How often a tag is put between two pieces of work, and for how long at most. A driver that does
+/// not order them may still get one round right.
+const ROUNDS: usize = 8;
+const ROUNDS_LIMIT: Duration = Duration::from_millis(100);
+/// A clock is called coarse if its step is over this many times the one that it claims.
+const COARSE: u32 = 10;
 /// How long a poll spins, and then how long it naps: a CPU device may need the core.
 const SPIN: Duration = Duration::from_micros(50);
 const TIME_LIMIT: Duration = Duration::from_millis(900);
 
 /// Tests that a timeline's tags never go backwards and keep pace with the host's clock, and
-/// measures what they cost. On OpenCL it also tests that a tag comes after the work before it.
+/// measures what they cost. On OpenCL it also tests that a tag lies between the work before it and
+/// the work after it.
 ///
 /// It **waits** for about 0.25 s, and gives up after 0.9 s. The timeline should be idle.
 ///
@@ -38,17 +45,21 @@ const TIME_LIMIT: Duration = Duration::from_millis(900);
 pub fn clock(on: impl AsTimeline) -> Result<Health, Failure> {
     let timeline = Timeline::new(on);
     let mut watch = Watch::begin(&timeline)?;
-    watch.follow_work()?;
+    watch.separate_work()?;
+    watch.see_a_step()?;
     let first = watch.sharpest(ENDS)?;
     watch.sharpest(BURSTS - 2 * ENDS)?;
     let last = watch.sharpest(ENDS)?;
 
-    let (device, resolution) = (last.device - first.device, timeline.capabilities().resolution());
+    let claimed = timeline.capabilities().resolution().unwrap_or_default();
+    // Unless two tags read the same, the smallest step may be only the time between two tags.
+    let coarse_step = watch.step.filter(|step| watch.tied && *step > claimed * COARSE);
     let shortest = last.after.duration_since(first.before);
     let longest = last.before.duration_since(first.after);
-    let doubt = (longest - shortest) / 2 + resolution.unwrap_or_default();
+    let doubt = (longest - shortest) / 2 + claimed.max(watch.step.unwrap_or_default());
     let cost = Summary::of(&mut watch.costs).ok_or(Failure::Inconclusive)?.median;
-    Health::judge(device, (shortest + longest) / 2, doubt, from_nanos(cost))
+    let (device, host) = (last.device - first.device, (shortest + longest) / 2);
+    Health::judge(device, host, doubt, from_nanos(cost), coarse_step)
 }
 
 /// A tag on both clocks. The host knows only that the device reached it between two instants.
@@ -66,6 +77,10 @@ struct Watch<'a> {
     latest: Tag,
     /// The steps so far, added up.
     device: Duration,
+    /// The smallest one but zero, which the clock's own cannot exceed.
+    step: Option<Duration>,
+    /// Whether one was zero.
+    tied: bool,
     /// Of each record, in nanoseconds.
     costs: Vec<f64>,
 }
@@ -74,18 +89,39 @@ impl<'a> Watch<'a> {
     fn begin(timeline: &'a Timeline) -> Result<Self, Failure> {
         let deadline = Instant::now() + TIME_LIMIT;
         let latest = Tag::record(timeline)?;
-        Ok(Self { timeline, deadline, latest, device: Duration::ZERO, costs: Vec::new() })
+        let (device, costs) = (Duration::ZERO, Vec::new());
+        Ok(Self { timeline, deadline, latest, device, step: None, tied: false, costs })
     }
 
-    /// A driver may stamp a marker as it enters the device, with earlier work still running.
-    fn follow_work(&mut self) -> Result<(), Failure> {
+    /// A driver may stamp a marker with earlier work still running, or let later work overtake it.
+    fn separate_work(&mut self) -> Result<(), Failure> {
         self.sight()?;
-        let Some(work) = self.timeline.place().witness()? else { return Ok(()) };
-        self.latest = Tag::at(work);
-        self.sight().map(drop).map_err(|failure| match failure {
-            Failure::Backwards { by } => Failure::MissesWork { by },
-            other => other,
-        })
+        let began = Instant::now();
+        for _ in (0..ROUNDS).take_while(|round| *round == 0 || began.elapsed() < ROUNDS_LIMIT) {
+            self.tag_between_work().map_err(|failure| match failure {
+                Failure::Backwards { by } => Failure::MissesWork { by },
+                other => other,
+            })?;
+        }
+        Ok(())
+    }
+
+    fn tag_between_work(&self) -> Result<(), Failure> {
+        let work = || self.timeline.place().witness().map(|work| work.map(Tag::at));
+        let Some(earlier) = work()? else { return Ok(()) };
+        let tag = Tag::record(self.timeline)?;
+        let Some(later) = work()? else { return Ok(()) };
+        self.between(&earlier, &tag)?;
+        self.between(&tag, &later)?;
+        let (stamp, start) = (tag.profiling_info(Stage::End)?, later.profiling_info(Stage::Start)?);
+        if start < stamp { Err(Failure::MissesWork { by: stamp - start }) } else { Ok(()) }
+    }
+
+    /// A coarse clock might otherwise move only during the pauses, by many steps at once.
+    fn see_a_step(&mut self) -> Result<(), Failure> {
+        let (from, began) = (self.sight()?.device, Instant::now());
+        while self.sight()?.device == from && began.elapsed() < PAUSE {}
+        Ok(())
     }
 
     /// Takes some bursts, and gives the tag in them whose host time is best known.
@@ -102,13 +138,25 @@ impl<'a> Watch<'a> {
         sharpest.ok_or(Failure::Inconclusive)
     }
 
-    /// Polls, because a wait for a device that hangs would have no end.
     fn sight(&mut self) -> Result<Sighting, Failure> {
         let after = Instant::now();
         let tag = Tag::record(self.timeline)?;
         self.costs.push(after.elapsed().as_nanos() as f64);
+        let (step, before) = self.between(&self.latest, &tag)?;
+        (self.latest, self.device) = (tag, self.device.saturating_add(step));
+        if step.is_zero() {
+            self.tied = true;
+        } else {
+            self.step = Some(self.step.map_or(step, |least| least.min(step)));
+        }
+        Ok(Sighting { device: self.device, after, before })
+    }
+
+    /// The reading, and when it came. Polls, because a wait for a device that hangs has no end.
+    fn between(&self, start: &Tag, end: &Tag) -> Result<(Duration, Instant), Failure> {
+        let began = Instant::now();
         loop {
-            let step = tag.try_duration_since(&self.latest).map_err(|error| match error {
+            let reading = end.try_duration_since(start).map_err(|error| match error {
                 Error::Reversed { by } => Failure::Backwards { by },
                 error => error.into(),
             })?;
@@ -116,11 +164,10 @@ impl<'a> Watch<'a> {
             if now > self.deadline {
                 return Err(Failure::Inconclusive);
             }
-            if let Some(step) = step {
-                (self.latest, self.device) = (tag, self.device.saturating_add(step));
-                return Ok(Sighting { device: self.device, after, before: now });
+            if let Some(reading) = reading {
+                return Ok((reading, now));
             }
-            if now - after > SPIN {
+            if now - began > SPIN {
                 sleep(SPIN);
             }
         }

@@ -1,5 +1,7 @@
 //! Whether tags on each OpenCL device are true, and what they cost beside the bare calls:
 //! `cargo run --release --features opencl --example opencl`.
+//!
+//! It exits with an error if an interval misses its kernel.
 
 #[path = "../common/mod.rs"]
 mod common;
@@ -19,31 +21,39 @@ const BATCH: u32 = 10;
 const KERNEL: Duration = us(100);
 
 fn main() -> AnyResult {
+    let mut misses = 0;
     for device in device::required()? {
         let spinner = Spinner::open(&device)?;
         for (order, properties) in [("in order", IN_ORDER), ("out of order", OUT_OF_ORDER)] {
             if device.queue_on_host_properties()? & properties == properties {
                 println!("{}, driver {}, {order}", device.name()?, device.driver_version()?);
                 let queue = spinner.queue(properties)?;
-                truth(&spinner, &queue)?;
-                costs(&queue, properties == OUT_OF_ORDER)?;
+                match truth(&spinner, &queue)? {
+                    0 => costs(&queue, properties == OUT_OF_ORDER)?,
+                    missed => misses += missed,
+                }
             }
         }
+    }
+    if misses > 0 {
+        return Err(format!("{misses} intervals missed: do not trust tags on those queues").into());
     }
     Ok(())
 }
 
-fn truth(spinner: &Spinner, queue: &CommandQueue) -> AnyResult {
+/// Gives the number of intervals that miss their kernel.
+fn truth(spinner: &Spinner, queue: &CommandQueue) -> AnyResult<usize> {
     let mut excesses = Vec::new();
     for _ in 0..ROUNDS {
         excesses.extend(spinner.excess(queue, KERNEL)?.map(|excess| excess.as_secs_f64()));
     }
-    println!("  {} of {ROUNDS} intervals miss their kernel", ROUNDS - excesses.len());
+    let misses = ROUNDS - excesses.len();
+    println!("  {misses} of {ROUNDS} intervals miss their kernel");
     if !excesses.is_empty() {
         let excess = display(Duration::from_secs_f64(median(excesses)));
         println!("  the median one reads {excess} over the kernel's own start to end");
     }
-    Ok(())
+    Ok(misses)
 }
 
 /// The host's time to record a tag. Each is kept until it has ended, as one that is read would be.

@@ -45,7 +45,8 @@ impl Survey {
         self.rows.push((name.into(), Finding::Absent(reason.into())));
     }
 
-    /// Whether no check failed. An absent clock is not a failure.
+    /// Whether every clock that was checked passed. An inconclusive one did not; an absent one
+    /// does not count.
     pub fn passed(&self) -> bool {
         !self.rows.iter().any(|(_, finding)| matches!(finding, Finding::Checked(_, Err(_))))
     }
@@ -69,7 +70,10 @@ impl Finding {
 
     fn result(&self) -> String {
         match self {
-            Self::Checked(_, Ok(_)) => "ok".into(),
+            Self::Checked(_, Ok(health)) => format!("ok{}", health.caveat()),
+            Self::Checked(_, Err(doubt @ Failure::Inconclusive)) => {
+                format!("inconclusive: {doubt}")
+            }
             Self::Checked(_, Err(failure)) => format!("FAILED: {failure}"),
             Self::Absent(reason) => format!("absent: {}", OneLine(reason)),
         }

@@ -17,6 +17,8 @@ pub struct Health {
     drift: f64,
     uncertainty: f64,
     tag_cost: Duration,
+    /// The step that was seen, if it is far larger than the one claimed.
+    coarse_step: Option<Duration>,
 }
 
 impl Health {
@@ -26,6 +28,7 @@ impl Health {
         host: Duration,
         doubt: Duration,
         tag_cost: Duration,
+        coarse_step: Option<Duration>,
     ) -> Result<Self, Failure> {
         if device.is_zero() {
             return Err(Failure::StandsStill);
@@ -35,7 +38,7 @@ impl Health {
         if drift.abs() > TOLERANCE + uncertainty {
             Err(Failure::WrongRate { device, host })
         } else if uncertainty <= MOST_UNCERTAINTY {
-            Ok(Self { drift, uncertainty, tag_cost })
+            Ok(Self { drift, uncertainty, tag_cost, coarse_step })
         } else {
             Err(Failure::Inconclusive)
         }
@@ -46,7 +49,7 @@ impl Health {
         self.drift
     }
 
-    /// The most that [`drift`](Self::drift) can be off by, either way.
+    /// The most that [`drift`](Self::drift) can be off by, either way. It counts the clock's step.
     pub fn uncertainty(&self) -> f64 {
         self.uncertainty
     }
@@ -59,12 +62,18 @@ impl Health {
     pub(super) fn agreement(&self) -> String {
         format!("{:+.3}% ± {:.3}%", self.drift * 100.0, self.uncertainty * 100.0)
     }
+
+    /// Empty, or a clause to end a verdict with.
+    pub(super) fn caveat(&self) -> String {
+        let clause = |step| format!(", but the clock steps by {}", display(step));
+        self.coarse_step.map(clause).unwrap_or_default()
+    }
 }
 
 impl fmt::Display for Health {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (agreement, cost) = (self.agreement(), display(self.tag_cost));
-        write!(f, "monotonic, {agreement} against the host, {cost} a tag")
+        write!(f, "monotonic, {agreement} against the host, {cost} a tag{}", self.caveat())
     }
 }
 
@@ -78,10 +87,11 @@ pub enum Failure {
         /// How much earlier.
         by: Duration,
     },
-    /// A tag read as earlier than the end of the work queued before it.
+    /// A tag read as earlier than the end of the work queued before it, or as later than the start
+    /// of the work queued after it.
     #[non_exhaustive]
     MissesWork {
-        /// How much earlier.
+        /// How much earlier or later.
         by: Duration,
     },
     /// Every tag read the same.
@@ -111,7 +121,7 @@ impl fmt::Display for Failure {
         match self {
             Self::Backwards { by } => write!(f, "the clock went backwards by {}", display(*by)),
             Self::MissesWork { by } => {
-                write!(f, "a tag was stamped {} before the work ahead of it ended", display(*by))
+                write!(f, "a tag was stamped {} out of order with the work around it", display(*by))
             }
             Self::StandsStill => f.write_str("the clock stands still"),
             Self::WrongRate { device, host } => {
@@ -145,7 +155,7 @@ mod tests {
     #[test]
     fn doubt_excuses_a_small_error_but_never_passes_a_large_one() {
         let ms = Duration::from_millis;
-        let judge = |device, doubt| Health::judge(ms(device), ms(1000), ms(doubt), ms(0));
+        let judge = |device, doubt| Health::judge(ms(device), ms(1000), ms(doubt), ms(0), None);
         assert!(judge(1009, 0).is_ok() && judge(991, 0).is_ok() && judge(1030, 25).is_ok());
         assert!(judge(1011, 0).is_err() && judge(989, 0).is_err());
         assert_eq!(judge(1000, 41), Err(Failure::Inconclusive));

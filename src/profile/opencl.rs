@@ -3,7 +3,7 @@
 //! Its stamps are whole nanoseconds on one clock, so they need no anchors to be measured from, only
 //! moments that are known on the host's clock too.
 
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use super::anchors::LIFETIME;
@@ -11,6 +11,7 @@ use super::fit::Fit;
 use super::ledger::Ledger;
 use crate::error::Result;
 use crate::sync::lock;
+use crate::timeline::opencl::holders::Handles;
 use crate::timeline::opencl::probe::{Probe, Sighting};
 use crate::timeline::opencl::queue::Queue;
 
@@ -21,8 +22,8 @@ const NAP: Duration = Duration::from_micros(100);
 
 /// What a profiler keeps for one OpenCL queue.
 pub(super) struct Watched {
-    /// Weak, so that the profiler does not keep the application's queue alive.
-    queue: Weak<Queue>,
+    /// Only its name, so that the profiler does not keep the application's queue alive.
+    queue: Handles,
     pub clock: Arc<Clock>,
 }
 
@@ -43,7 +44,7 @@ struct Sightings {
 
 impl Watched {
     pub(super) fn new<'a>(
-        queue: &Arc<Queue>,
+        queue: &Queue,
         mut others: impl Iterator<Item = &'a Self>,
     ) -> Result<Self> {
         let clock = match others.find(|other| other.clock.probe.clock() == queue.clock) {
@@ -53,11 +54,11 @@ impl Watched {
                 Arc::new(Clock { fit: Arc::default(), probe, sightings: Mutex::default() })
             }
         };
-        Ok(Self { queue: Arc::downgrade(queue), clock })
+        Ok(Self { queue: queue.holder.0, clock })
     }
 
     pub(super) fn is_abandoned(&self) -> bool {
-        self.queue.strong_count() == 0
+        !self.queue.are_held()
     }
 }
 

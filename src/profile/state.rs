@@ -73,7 +73,7 @@ impl State {
     #[cfg(feature = "opencl")]
     pub(super) fn opencl_queue(
         &self,
-        queue: &Arc<crate::timeline::opencl::queue::Queue>,
+        queue: &crate::timeline::opencl::queue::Queue,
     ) -> Result<Arc<Queue>, Miss> {
         let key = (queue.clock.context as usize, queue.raw.addr(), Some(queue.clock.device as u64));
         self.queue_at(key, |_| {

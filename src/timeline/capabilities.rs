@@ -7,7 +7,8 @@ use super::{Backend, Timeline, host};
 /// What NVIDIA documents for `cuEventElapsedTime`. The driver has no call that tells.
 const CUDA_RESOLUTION: Duration = Duration::from_nanos(500);
 
-/// What a [`Timeline`] claims of its tags. [`check::clock`](crate::check::clock) tests the claim.
+/// What a [`Timeline`] claims of its tags, untested. [`check::clock`](crate::check::clock) says so
+/// if it sees a clock far coarser than it claims.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Capabilities {
     native: bool,

@@ -6,6 +6,8 @@
 mod commands;
 pub(crate) mod event;
 #[cfg(feature = "profile")]
+pub(crate) mod holders;
+#[cfg(feature = "profile")]
 pub(crate) mod probe;
 pub(crate) mod queue;
 mod stamps;
@@ -26,6 +28,11 @@ impl Timeline {
     /// keep each command's event until the command has ended, or reads fail with
     /// [`Error::InvalidStamp`].
     ///
+    /// **On an out-of-order queue each tag adds a barrier**, as does each scope that is logged or
+    /// profiled. Later commands then wait for all earlier ones, and may fail with them. A host that
+    /// waits for a later command before it sets an earlier one's user event deadlocks.
+    /// [`Tag::from_opencl_event`](crate::Tag::from_opencl_event) adds no barrier.
+    ///
     /// ```no_run
     /// use gpu_timer::opencl3::command_queue::{CL_QUEUE_PROFILING_ENABLE, CommandQueue};
     /// use gpu_timer::opencl3::context::Context;
@@ -37,7 +44,7 @@ impl Timeline {
     /// let s = Timeline::from_opencl(&queue)?;
     ///
     /// let t = GpuTimer::start(&s);
-    /// // enqueue kernels
+    /// // enqueue kernels, and keep their events
     /// println!("{t}");
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```

@@ -26,7 +26,10 @@ fn a_sound_clock_passes(rig: &impl Backend) -> AnyResult {
     rig.spin(ms(20));
     let health = check::clock(rig.timeline())?;
     assert!(health.drift().abs() < 0.002 + health.uncertainty(), "{health}");
-    assert!(health.tag_cost() > Duration::ZERO);
+    assert!(
+        health.tag_cost() > Duration::ZERO && health.to_string().ends_with("a tag"),
+        "{health}"
+    );
     Ok(())
 }
 

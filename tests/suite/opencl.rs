@@ -19,6 +19,8 @@ on_opencl!(
     a_timer_does_not_wait_for_another_queue,
     an_event_released_early_gives_no_false_reading,
     a_tag_dropped_early_spoils_no_other,
+    a_timeline_dropped_early_spoils_no_tag,
+    a_command_may_fail_after_its_timeline_is_dropped,
     a_queue_without_profiling_is_refused_even_once_released,
     timelines_and_tags_outlive_their_queue_and_context,
     a_kernels_event_gives_its_four_stamps,
@@ -72,6 +74,25 @@ fn a_tag_dropped_early_spoils_no_other(rig: &Rig) -> AnyResult {
         other.keep(kernel);
     });
     assert_covers(read?, ms(30));
+    Ok(())
+}
+
+fn a_timeline_dropped_early_spoils_no_tag(rig: &Rig) -> AnyResult {
+    let read = beside_other_work(rig, |other, kernel| {
+        drop(Tag::record(Timeline::from_opencl(&other.queue).unwrap()));
+        drop(Tag::from_opencl_event(&kernel));
+    });
+    assert_covers(read?, ms(30));
+    Ok(())
+}
+
+/// PoCL aborts if a marker has been released by then.
+fn a_command_may_fail_after_its_timeline_is_dropped(rig: &Rig) -> AnyResult {
+    let (queue, doom) = (rig.spinner.queue(rig.properties)?, rig.user_event());
+    let kernel = rig.spinner.spin(&queue, ms(1), &[doom.get()])?;
+    drop(GpuTimer::start(Timeline::from_opencl(&queue)?));
+    set_user_event_status(doom.get(), CL_OUT_OF_RESOURCES).unwrap();
+    assert!(kernel.wait().is_err());
     Ok(())
 }
 

@@ -15,6 +15,12 @@ use super::failed;
 use crate::error::Result;
 use crate::sync::lock;
 
+/// Commands that were dropped unread. The list is the process's, because the program's queue may
+/// outlive every timeline. It grows no longer than about twice the queues' own backlog.
+static KEPT: Mutex<VecDeque<Commands>> = Mutex::new(VecDeque::new());
+/// A sweep stops at this many unfinished commands, so that a backlog does not make it dear.
+const LOOKS: usize = 3;
+
 /// Owned references. Either may be null.
 #[derive(Debug)]
 pub(super) struct Commands {
@@ -41,6 +47,11 @@ impl Commands {
         Ok(status.map_err(failed("clGetEventInfo"))?.to_int())
     }
 
+    /// Puts off the release until a [`sweep`] finds the commands ended.
+    pub(super) fn keep(self) {
+        lock(&KEPT).push_back(self);
+    }
+
     fn is_pending(&self) -> bool {
         self.status().is_ok_and(|status| status > CL_COMPLETE)
     }
@@ -55,17 +66,21 @@ impl Drop for Commands {
     }
 }
 
-/// One queue's tags that were dropped unread. It grows no longer than the queue's own backlog.
-#[derive(Debug, Default)]
-pub(super) struct Dropped(Mutex<VecDeque<Commands>>);
-
-impl Dropped {
-    /// Keeps the commands until a later call finds them ended.
-    pub(super) fn keep(&self, commands: Commands) {
-        let mut kept = lock(&self.0);
-        kept.push_back(commands);
-        while kept.front().is_some_and(|oldest| !oldest.is_pending()) {
-            kept.pop_front();
+/// Releases kept commands that have ended. The others go to the back, so that a stalled queue
+/// holds up no other.
+pub(super) fn sweep() {
+    let (mut kept, mut ended, mut looks) = (lock(&KEPT), Vec::new(), 0);
+    while looks < LOOKS.min(kept.len())
+        && let Some(oldest) = kept.pop_front()
+    {
+        if oldest.is_pending() {
+            kept.push_back(oldest);
+            looks += 1;
+        } else {
+            ended.push(oldest);
         }
     }
+    // An event may be the last of its context, which is slow to release.
+    drop(kept);
+    drop(ended);
 }

@@ -15,7 +15,7 @@ use opencl3::event::{
 use opencl3::memory::{CL_MEM_READ_WRITE, create_buffer, release_mem_object};
 use opencl3::types::{cl_command_queue, cl_event};
 
-use super::commands::Commands;
+use super::commands::{Commands, sweep};
 use super::failed;
 use super::queue::Queue;
 use super::stamps::Stamps;
@@ -148,8 +148,11 @@ impl Event {
     fn release(&mut self) {
         let commands = mem::replace(&mut self.commands, Commands::NONE);
         if !mem::replace(self.ended.get_mut(), true) {
-            self.queue.dropped.keep(commands);
+            commands.keep();
+        } else if commands.timed.is_null() {
+            return;
         }
+        sweep();
     }
 }
 

@@ -10,8 +10,10 @@ use opencl3::command_queue::{
 use opencl3::device::{CL_DEVICE_PROFILING_TIMER_RESOLUTION, CL_DEVICE_VENDOR_ID, get_device_info};
 use opencl3::types::cl_command_queue;
 
-use super::commands::Dropped;
+use super::commands::sweep;
 use super::failed;
+#[cfg(feature = "profile")]
+use super::holders::Holder;
 use crate::error::{Error, Result};
 
 const NVIDIA: u32 = 0x10de;
@@ -24,7 +26,8 @@ pub(crate) struct Queue {
     pub(super) out_of_order: bool,
     pub(super) is_nvidia: bool,
     pub resolution: Option<Duration>,
-    pub(super) dropped: Dropped,
+    #[cfg(feature = "profile")]
+    pub holder: Holder,
 }
 
 // SAFETY: OpenCL lets any thread use a queue.
@@ -58,8 +61,15 @@ impl Queue {
         let resolution = (step > 0).then(|| Duration::from_nanos(step as u64));
         // SAFETY: the caller vouches for the queue.
         unsafe { retain_command_queue(raw) }.map_err(failed("clRetainCommandQueue"))?;
-        let (clock, dropped) = (Clock { context, device }, Dropped::default());
-        Ok(Self { raw, clock, out_of_order, is_nvidia, resolution, dropped })
+        Ok(Self {
+            raw,
+            clock: Clock { context, device },
+            out_of_order,
+            is_nvidia,
+            resolution,
+            #[cfg(feature = "profile")]
+            holder: Holder::of(context, raw),
+        })
     }
 
     /// A new in-order queue on the same clock.
@@ -73,7 +83,7 @@ impl Queue {
             opencl3::command_queue::create_command_queue(context, device, CL_QUEUE_PROFILING_ENABLE)
         };
         let raw = raw.map_err(failed("clCreateCommandQueue"))?;
-        Ok(Self { raw, out_of_order: false, dropped: Dropped::default(), ..*self })
+        Ok(Self { raw, out_of_order: false, holder: Holder::of(self.clock.context, raw), ..*self })
     }
 
     pub(super) fn flush(&self) -> Result<()> {
@@ -85,5 +95,6 @@ impl Drop for Queue {
     fn drop(&mut self) {
         // SAFETY: this reference is ours. Nothing can be done about a failure.
         let _ = unsafe { release_command_queue(self.raw) };
+        sweep();
     }
 }

@@ -8,8 +8,10 @@ pub struct Books {
     pub vendor: u32,
     pub enqueued: usize,
     pub ended: usize,
-    /// The latest fill, which is stamped a millisecond after the commands that follow it.
-    pub fill: usize,
+    /// Added to the stamps of a fill.
+    pub skew: [i64; 4],
+    /// Unless zero, stamps are the host's time at the enqueue, rounded down to this.
+    pub step: u64,
     /// Counts down with each call but a release. The call that takes it to zero fails.
     pub fuse: i32,
     /// Stamps to give in place of the right ones, unless they are all zero.

@@ -7,6 +7,7 @@
 mod books;
 
 use std::sync::{LazyLock, Mutex};
+use std::time::Instant;
 
 use books::Books;
 
@@ -14,6 +15,8 @@ const CL_DEVICE_VENDOR_ID: u32 = 0x1001;
 const CL_OUT_OF_HOST_MEMORY: i32 = -6;
 
 static BOOKS: LazyLock<Mutex<Books>> = LazyLock::new(Mutex::default);
+/// When each command was enqueued, and whether it is a fill.
+static COMMANDS: Mutex<Vec<(Instant, bool)>> = Mutex::new(Vec::new());
 
 #[unsafe(no_mangle)]
 extern "C" fn swap_books(books: &mut Books) {
@@ -30,12 +33,27 @@ fn call(work: impl FnOnce(&mut Books)) -> i32 {
     0
 }
 
-fn enqueue(event: &mut usize) -> i32 {
+fn enqueue(event: &mut usize, is_fill: bool) -> i32 {
     call(|books| {
         books.references += 1;
         books.enqueued += 1;
         *event = books.enqueued;
+        COMMANDS.lock().unwrap().push((Instant::now(), is_fill));
     })
+}
+
+fn stamp(books: &Books, event: usize, stage: usize) -> u64 {
+    let commands = COMMANDS.lock().unwrap();
+    let (enqueued, is_fill) = commands[event - 1];
+    if books.stamps != [0; 4] {
+        books.stamps[stage]
+    } else if let Some(steps) =
+        ((enqueued - commands[0].0).as_nanos() as u64).checked_div(books.step)
+    {
+        (steps + 1) * books.step
+    } else {
+        (event as u64 * 1000).wrapping_add_signed(if is_fill { books.skew[stage] } else { 0 })
+    }
 }
 
 fn release() -> i32 {
@@ -65,19 +83,18 @@ export! {
     clRetainCommandQueue() => call(|books| books.references += 1);
     clReleaseCommandQueue() => release();
     clReleaseEvent() => release();
-    clEnqueueMarkerWithWaitList(_: usize, _: u32, _: usize, event: &mut usize) => enqueue(event);
-    clEnqueueBarrierWithWaitList(_: usize, _: u32, _: usize, event: &mut usize) => enqueue(event);
+    clEnqueueMarkerWithWaitList(_: usize, _: u32, _: usize, event: &mut usize) =>
+        enqueue(event, false);
+    clEnqueueBarrierWithWaitList(_: usize, _: u32, _: usize, event: &mut usize) =>
+        enqueue(event, false);
     clReleaseMemObject() => release();
     clEnqueueFillBuffer(
         _: usize, _: usize, _: usize, _: usize, _: usize, _: usize, _: u32, _: usize, event: &mut usize
-    ) => enqueue(event) | call(|books| books.fill = *event);
+    ) => enqueue(event, true);
     clFlush() => call(|books| books.ended = books.enqueued);
     clWaitForEvents() => call(|books| books.ended = books.enqueued);
     clGetEventInfo(event: usize, _: u32, _: usize, status: &mut i32) =>
         call(|books| *status = if event <= books.ended { 0 } else { 3 });
-    clGetEventProfilingInfo(event: u64, name: u32, _: usize, stamp: &mut u64) => call(|books| {
-        let forced = books.stamps != [0; 4];
-        *stamp = if forced { books.stamps[name as usize - 0x1280] } else { event * 1000 };
-        *stamp += if event == books.fill as u64 { 1_000_000 } else { 0 };
-    });
+    clGetEventProfilingInfo(event: usize, name: u32, _: usize, out: &mut u64) =>
+        call(|books| *out = stamp(books, event, name as usize - 0x1280));
 }

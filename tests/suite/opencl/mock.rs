@@ -3,9 +3,10 @@
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::Command;
+use std::time::Duration;
 
 use gpu_timer::opencl3::error_codes::{CL_OUT_OF_HOST_MEMORY, DLOPEN_RUNTIME_LOAD_FAILED};
-use gpu_timer::{Error, GpuTimer, OpenClError, Stage, Tag, Timeline, check};
+use gpu_timer::{Error, GpuTimer, OpenClError, Stage, Tag, Timeline, check, display};
 use libloading::Library;
 
 use super::books::Books;
@@ -15,9 +16,11 @@ use crate::rig::*;
 on_stand_in!(
     a_poll_flushes_and_a_barrier_follows_only_out_of_order,
     stamps_that_are_zero_or_out_of_order_are_errors,
-    the_check_finds_markers_that_do_not_follow_their_work,
+    the_check_finds_markers_on_the_wrong_side_of_work,
+    the_check_counts_and_reports_a_coarse_step,
     a_long_marker_is_an_error_on_nvidia_alone,
     a_dropped_tag_is_released_only_once_it_has_ended,
+    a_dropped_tag_outlives_its_timeline_and_holds_up_no_other,
     any_call_may_fail_and_nothing_leaks,
     no_library_is_an_error_that_says_so,
 );
@@ -52,6 +55,13 @@ impl Mock {
     fn timeline(&self, properties: u64) -> Result<Timeline, Error> {
         // SAFETY: this library takes any number for a queue.
         unsafe { Timeline::from_raw_opencl(std::ptr::without_provenance_mut(properties as usize)) }
+    }
+
+    /// The references that are left once every command has ended, and a later call has seen that.
+    fn leaks(&self) -> AnyResult<i32> {
+        self.books(|books| (books.ended, books.fuse) = (books.enqueued, 0));
+        drop(self.timeline(IN_ORDER)?);
+        Ok(self.books(|books| books.references))
     }
 }
 
@@ -93,11 +103,37 @@ fn stamps_that_are_zero_or_out_of_order_are_errors() -> AnyResult {
     Ok(())
 }
 
-fn the_check_finds_markers_that_do_not_follow_their_work() -> AnyResult {
+fn the_check_finds_markers_on_the_wrong_side_of_work() -> AnyResult {
     let mock = Mock::load("check")?;
-    let failure = check::clock(mock.timeline(IN_ORDER)?).unwrap_err();
-    assert_says(failure, "stamped 999.00 µs before the work ahead of it ended");
-    assert_eq!(mock.books(|books| books.references), 0);
+    // The earlier work ends late; the later work starts early; it also ends early.
+    for (skew, by) in [([0, 0, 0, 1700], 700), ([-1400, -1400, -1400, 0], 400), ([-1200; 4], 200)] {
+        mock.books(|books| books.skew = skew);
+        let failure = check::clock(mock.timeline(IN_ORDER)?).unwrap_err();
+        assert_says(failure, &format!("{} out of order", display(Duration::from_nanos(by))));
+    }
+    assert_eq!(mock.leaks()?, 0);
+    Ok(())
+}
+
+fn the_check_counts_and_reports_a_coarse_step() -> AnyResult {
+    let mock = Mock::load("coarse")?;
+    mock.books(|books| books.step = 1_000_000);
+    let timeline = mock.timeline(IN_ORDER)?;
+    // The clock's rate is right, so any drift is error. The interval is under a second.
+    let health = check::clock(&timeline)?;
+    assert!(health.uncertainty() >= health.drift().abs().max(0.001), "{health}");
+    assert_says(health, "a tag, but the clock steps by ");
+
+    for (step, verdict, passed) in [
+        (1_000_000, "  ok, but the clock steps by ", true),
+        (50_000_000, "  inconclusive: ", false),
+    ] {
+        mock.books(|books| books.step = step);
+        let mut survey = check::Survey::new();
+        survey.check("coarse", &timeline);
+        assert_says(&survey, verdict);
+        assert_eq!(survey.passed(), passed);
+    }
     Ok(())
 }
 
@@ -124,6 +160,22 @@ fn a_dropped_tag_is_released_only_once_it_has_ended() -> AnyResult {
     Ok(())
 }
 
+fn a_dropped_tag_outlives_its_timeline_and_holds_up_no_other() -> AnyResult {
+    let mock = Mock::load("outlives")?;
+    for _ in 0..100 {
+        drop(Tag::record(mock.timeline(IN_ORDER)?)?);
+    }
+    assert_eq!(mock.books(|books| books.references), 100);
+    // Sweeps have shuffled the list, so the ended ones lie among the others.
+    mock.books(|books| books.ended = 90);
+    for _ in 0..10 {
+        drop(mock.timeline(IN_ORDER)?);
+    }
+    assert_eq!(mock.books(|books| books.references), 10);
+    assert_eq!(mock.leaks()?, 0);
+    Ok(())
+}
+
 fn any_call_may_fail_and_nothing_leaks() -> AnyResult {
     let mock = Mock::load("failures")?;
     let laps = || {
@@ -136,7 +188,7 @@ fn any_call_may_fail_and_nothing_leaks() -> AnyResult {
     for fuse in 1.. {
         mock.books(|books| books.fuse = fuse);
         let (result, books) = (laps(), mock.books(|books| *books));
-        assert_eq!(books.references, 0, "call {fuse}");
+        assert_eq!(mock.leaks()?, 0, "call {fuse}");
         match result {
             Ok(reading) => assert_eq!(reading, us(1)),
             Err(error) => {

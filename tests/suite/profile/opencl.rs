@@ -13,6 +13,7 @@ use crate::rig::opencl::Rig;
 on_opencl!(
     scopes_nest_and_never_wait,
     slices_lie_where_their_kernels_ran,
+    a_queue_has_one_track_while_any_timeline_is_left,
     a_failed_command_is_the_reports_fault,
     finished_scopes_make_room_and_keep_nothing_of_the_queue,
 );
@@ -64,6 +65,18 @@ fn slices_lie_where_their_kernels_ran(rig: &Rig) -> AnyResult {
     assert_covers(us((inner.end - inner.start) as u64), ms(19));
     let tracks = [outer, later].map(|slice| track_name(&events, slice));
     assert_eq!(tracks, ["OpenCL queue 1", "OpenCL queue 2"]);
+    Ok(())
+}
+
+fn a_queue_has_one_track_while_any_timeline_is_left(rig: &Rig) -> AnyResult {
+    let (profiler, _on) = installed();
+    drop(Scope::enter(Timeline::from_opencl(&rig.queue)?, "temporary"));
+    profiler.report()?;
+    drop(Scope::enter(rig.timeline(), "kept"));
+    let events = trace_events(&profiler.report()?);
+    for name in ["temporary", "kept"] {
+        assert_eq!(track_name(&events, slices(&events, "gpu", name)[0]), "OpenCL queue 1");
+    }
     Ok(())
 }
 
