@@ -47,7 +47,8 @@ pub use left_out::{LeftOut, Reason};
 pub use recorder::Recorder;
 pub use report::{Report, Row, Spread};
 
-/// The CUDA header, which includes no other. For NVRTC, put it before the kernel's source.
+/// The CUDA header, which includes no other. For NVRTC, put it before the kernel's source, which
+/// keeps its own line numbers in the compiler's messages.
 pub const HEADER: &str = include_str!("kernel_clock/gpu_timer.cuh");
 
 /// Writes [`HEADER`] to `gpu_timer.cuh` in `folder`, for a build script, and gives the file's path.

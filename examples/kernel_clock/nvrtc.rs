@@ -25,12 +25,9 @@ pub fn kernel_with(
     if !unsafe { sys::is_culib_present() } {
         return Err("this needs NVRTC: put the folder of libnvrtc on the library path".into());
     }
-    let ptx =
-        compile_ptx(format!("{defines}\n{HEADER}#line 1\n{source}")).map_err(
-            |error| match error {
-                CompileError::CompileError { log, .. } => log.to_string_lossy().into_owned(),
-                other => other.to_string(),
-            },
-        )?;
+    let ptx = compile_ptx(format!("{defines}\n{HEADER}{source}")).map_err(|error| match error {
+        CompileError::CompileError { log, .. } => log.to_string_lossy().into_owned(),
+        other => other.to_string(),
+    })?;
     Ok(stream.context().load_module(ptx)?.load_function(name)?)
 }

@@ -13,6 +13,10 @@ const LOSSES: [Reason; layout::LOSS_KINDS] =
     [Reason::LeftOpen, Reason::NotBegun, Reason::Reentered, Reason::Diverged, Reason::Moved];
 /// A warp's intervals use its own rate once that rests on this many ticks, and else the mean rate.
 const ENOUGH_TICKS: u64 = 1000;
+/// The same for its totals, which are then within 1%.
+const ENOUGH_TICKS_FOR_TOTALS: u64 = 100;
+/// Nanoseconds, assumed where no warp measured the tick.
+const COARSE_TICK: u64 = 1024;
 /// Beyond any real clock, and low enough for a trace's signed nanoseconds.
 const LATEST: u64 = i64::MAX as u64;
 
@@ -38,6 +42,8 @@ pub(super) fn decode(sizes: &Argument, names: &[Arc<str>], words: &[u64]) -> Rep
     let (header, slots) = words.split_at(HEADER_WORDS);
     let [_, empty_cycles, tick, outside, unknown, highest]: [u64; COUNTERS] =
         from_fn(|i| header[i]);
+    let empty_cycles = (tick > 0).then_some(empty_cycles);
+    let tick = if tick > 0 { tick } else { COARSE_TICK };
     let slot_words = layout::slot_words(sizes);
     let slots = &slots[slot_words..];
 
@@ -50,7 +56,7 @@ pub(super) fn decode(sizes: &Argument, names: &[Arc<str>], words: &[u64]) -> Rep
         }
         for (region, tally) in tallies.iter_mut().enumerate() {
             let cell = |warp: &[u64]| from_fn(|i| warp[WARP_WORDS + i * names.len() + region]);
-            tally.add_block(warps.clone().map(cell));
+            tally.add_block(warps.clone().map(|warp| (cell(warp), has_own_rate(warp, tick))));
         }
     }
     let [running, passes, life_cycles, life_nanos, _] = all_warps;
@@ -58,10 +64,10 @@ pub(super) fn decode(sizes: &Argument, names: &[Arc<str>], words: &[u64]) -> Rep
     let intervals = intervals(sizes, slots, tick, rate, &mut tallies);
 
     let mut left_out = Vec::new();
-    let mut lose = |reason, region: Option<&Arc<str>>, count| {
-        left_out.extend((count > 0).then(|| LeftOut { reason, region: region.cloned(), count }));
+    let mut lose = |reason, label: Option<&Arc<str>>, count| {
+        left_out.extend((count > 0).then(|| LeftOut { reason, label: label.cloned(), count }));
     };
-    lose(Reason::Outside, None, outside);
+    lose(Reason::OutsideGrid, None, outside);
     lose(Reason::UnknownRegion { highest: highest as u32 }, None, unknown);
     lose(Reason::Unfinished, None, running);
     for (region, (name, tally)) in names.iter().zip(&tallies).enumerate() {
@@ -69,7 +75,7 @@ pub(super) fn decode(sizes: &Argument, names: &[Arc<str>], words: &[u64]) -> Rep
             lose(reason, Some(name), header[COUNTERS + kind * MAX_REGIONS + region]);
         }
         if sizes.intervals > 0 {
-            lose(Reason::Full, Some(name), tally.calls.saturating_sub(tally.records));
+            lose(Reason::IntervalsFull, Some(name), tally.calls.saturating_sub(tally.records));
             lose(Reason::Unplaced, Some(name), tally.unplaced);
         }
     }
@@ -85,15 +91,16 @@ pub(super) fn decode(sizes: &Argument, names: &[Arc<str>], words: &[u64]) -> Rep
         left_out,
         nanos_per_cycle: rate,
         rate_error: rate.map_or(0.0, |_| tick as f64 * passes as f64 / life_nanos as f64),
-        empty_cycles: (tick > 0).then_some(empty_cycles),
+        empty_cycles,
     }
 }
 
 impl Tally {
-    fn add_block(&mut self, cells: impl Iterator<Item = [u64; FIELDS]>) {
+    fn add_block(&mut self, cells: impl Iterator<Item = ([u64; FIELDS], bool)>) {
         let mut slowest = None;
-        for [cycles, calls, picos, nested, inside, unrated, partial] in cells {
+        for ([cycles, calls, picos, nested, inside, unrated, partial], own_rate) in cells {
             if calls > 0 {
+                let (picos, unrated) = if own_rate { (picos, unrated) } else { (0, cycles) };
                 add(&mut self.cycles, cycles);
                 add(&mut self.calls, calls);
                 add(&mut self.nested, nested);
@@ -110,7 +117,7 @@ impl Tally {
 
     fn into_row(self, name: &Arc<str>, rate: Option<f64>, whole: f64) -> Row {
         // Warps turn their own cycles into time. The mean rate serves those that never got to, and
-        // a region whose few warps saw no tick.
+        // those that lived for too few ticks.
         let nanos = rate.filter(|_| self.calls > 0).map(|rate| match self.picos {
             0.0 => self.cycles as f64 * rate,
             picos => picos / 1e3 + self.unrated as f64 * rate,
@@ -133,6 +140,11 @@ impl Tally {
             blocks: spread(self.blocks),
         }
     }
+}
+
+fn has_own_rate(warp: &[u64], tick: u64) -> bool {
+    let [_, passes, _, life_nanos, _]: [u64; WARP_WORDS] = from_fn(|i| warp[i]);
+    life_nanos / ENOUGH_TICKS_FOR_TOTALS >= passes.saturating_mul(tick)
 }
 
 /// Calls inside regions that were all left out count as outermost.
@@ -160,7 +172,7 @@ fn intervals(
         // The records of one launch share their origin.
         for launch in records.chunk_by(|a, b| a[0] == b[0]) {
             let own_rate = (launch.iter().max_by_key(|[_, age, ..]| age))
-                .filter(|[_, age, ..]| tick > 0 && age / tick >= ENOUGH_TICKS)
+                .filter(|[_, age, ..]| age / tick >= ENOUGH_TICKS)
                 .and_then(|&[_, age, from, length, _]| {
                     nanos_per_cycle(age, from.wrapping_add(length))
                 });

@@ -12,6 +12,7 @@
 #define GPU_TIMER_CUH
 
 #define GPU_TIMER_INLINE __device__ __forceinline__
+#define GPU_TIMER_NO_COPY(Type) Type(const Type &) = delete; Type &operator=(const Type &) = delete
 #define GPU_TIMER_JOIN_(a, b) a##b
 #define GPU_TIMER_JOIN(a, b) GPU_TIMER_JOIN_(a, b)
 
@@ -21,64 +22,41 @@
 
 namespace gpu_timer {
 
-typedef unsigned int u32;
-typedef unsigned long long u64;
-
 // The kernel parameter that the host's Recorder fills in. `Recorder{}` is null and records nothing.
 struct Recorder {
-    u64 *words;
-    u32 regions, blocks, warps, intervals;
+    unsigned long long *words;
+    unsigned regions, blocks, warps, intervals;
 };
 
 // This SM's cycle counter. Reads from two SMs cannot be compared.
-GPU_TIMER_INLINE u64 cycles() {
-    u64 now;
+GPU_TIMER_INLINE unsigned long long cycles() {
+    unsigned long long now;
     asm volatile("mov.u64 %0, %%clock64;" : "=l"(now) : : "memory");
     return now;
 }
 
 // %globaltimer: nanoseconds on a clock that all SMs share, in coarse ticks.
-GPU_TIMER_INLINE u64 nanos() {
-    u64 now;
+GPU_TIMER_INLINE unsigned long long nanos() {
+    unsigned long long now;
     asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now) : : "memory");
     return now;
 }
 
-#ifdef GPU_TIMER_OFF
+namespace detail {
 
-template <class... T> GPU_TIMER_INLINE void pin(T &...) {}
+typedef unsigned int u32;
+typedef unsigned long long u64;
 
-struct Timer {
-    GPU_TIMER_INLINE explicit Timer(const Recorder &) {}
-    GPU_TIMER_INLINE void begin(u32) {}
-    GPU_TIMER_INLINE void end(u32) {}
-};
-
-struct Region {
-    GPU_TIMER_INLINE Region(Timer &, u32) {}
-};
-
-#else
-
-// The buffer, as layout.rs reads it: a header, a slot for timing empty regions, and a slot per warp.
-// A slot has the warp's words, then each field for each region, then the intervals.
-namespace layout {
-enum { MAX_REGIONS = 32 };
-enum Header { CALIBRATED, EMPTY_CYCLES, TICK, OUTSIDE, UNKNOWN_CALLS, UNKNOWN_ID, LOSSES };
-enum Loss { OPEN, UNBEGUN, REENTERED, DIVERGED, MOVED, LOSS_KINDS };
-enum Warp { RUNNING, PASSES, LIFE_CYCLES, LIFE_NANOS, TICKETS, WARP_WORDS };
-enum Field { CYCLES, CALLS, PICOS, NESTED, INSIDE, UNRATED, PARTIAL, FIELDS };
-enum Record { ORIGIN, AGE, OFFSET, LENGTH, TAG, RECORD_WORDS };
-enum { HEADER_WORDS = LOSSES + u32(LOSS_KINDS) * MAX_REGIONS };
-}
-
-// Holds values in place: they are computed or loaded before this point, and used only after it.
+// Holds variables in place: they are computed or loaded before this point, and used only after it.
 //
 // Reads of a clock order memory accesses, but not arithmetic on registers, and ptxas never sees an
 // empty `asm`. So each word decides whether a load replaces it, which takes a GPU with no SM.
-template <class T> GPU_TIMER_INLINE void pin(T &value) {
-    u32 words[(sizeof(T) + 3) / 4] = {};
-    memcpy(words, &value, sizeof(T));
+template <class Value> GPU_TIMER_INLINE void pin(Value &value) {
+#ifdef GPU_TIMER_OFF
+    if (sizeof(Value)) return;  // the rest is still compiled, so both modes take the same code
+#endif
+    u32 words[(sizeof(Value) + 3) / 4] = {};
+    memcpy(words, &value, sizeof(Value));
 #pragma unroll
     for (u32 &word : words) {
         asm volatile("{ .reg .pred never; .reg .u32 sms, either;"
@@ -86,12 +64,44 @@ template <class T> GPU_TIMER_INLINE void pin(T &value) {
                      "@never ld.volatile.shared.u32 %0, [sms]; }"
                      : "+r"(word));
     }
-    memcpy(&value, words, sizeof(T));
+    memcpy(&value, words, sizeof(Value));
 }
 
-template <class T, class... More> GPU_TIMER_INLINE void pin(T &value, More &...more) {
+template <class Value> GPU_TIMER_INLINE void pin(const Value &) {
+    static_assert(sizeof(Value) == 0, "gpu_timer::pin needs a variable that is not const");
+}
+
+template <class Value, class... More> GPU_TIMER_INLINE void pin(Value &value, More &...more) {
     pin(value);
     pin(more...);
+}
+
+#ifdef GPU_TIMER_OFF
+
+struct Timer {
+    GPU_TIMER_INLINE explicit Timer(const Recorder &) {}
+    GPU_TIMER_INLINE void begin(u32) {}
+    GPU_TIMER_INLINE void end(u32) {}
+    GPU_TIMER_NO_COPY(Timer);
+};
+
+struct Region {
+    GPU_TIMER_INLINE Region(Timer &, u32) {}
+    GPU_TIMER_NO_COPY(Region);
+};
+
+#else
+
+// The buffer, as layout.rs reads it: a header, a slot for timing empty regions, and one per warp.
+// A slot has the warp's words, then each field for each region, then the intervals.
+namespace layout {
+enum { kMaxRegions = 32 };
+enum Header { kCalibrated, kEmptyCycles, kTick, kOutside, kUnknownCalls, kUnknownId, kLosses };
+enum Loss { kOpen, kUnbegun, kReentered, kDiverged, kMoved, kLossKinds };
+enum Warp { kRunning, kPasses, kLifeCycles, kLifeNanos, kTickets, kWarpWords };
+enum Field { kCycles, kCalls, kPicos, kNested, kInside, kUnrated, kPartial, kFields };
+enum Record { kOrigin, kAge, kOffset, kLength, kTag, kRecordWords };
+enum { kHeaderWords = kLosses + u32(kLossKinds) * kMaxRegions };
 }
 
 // A warp's timer. Every thread makes one, and its destructor hands the totals to the recorder.
@@ -104,15 +114,15 @@ class Timer {
         u32 lanes = __activemask(), warp = thread() / 32;
         if (to_.words && block() < to_.blocks && warp < to_.warps) {
             slot_ = slot(1 + u32(block()) * to_.warps + warp);
-            if (leads(lanes)) add(slot_ + layout::RUNNING, __popc(lanes));
+            if (leads(lanes)) add(slot_ + layout::kRunning, __popc(lanes));
         } else if (to_.words && leads(lanes)) {
-            add(layout::OUTSIDE, 1);
+            add(layout::kOutside, 1);
         }
         born_ = now();
     }
 
     GPU_TIMER_INLINE void begin(u32 region) {
-        if (!bit(region) || (begun_ & bit(region))) lose(layout::OPEN, region);
+        if (!bit(region) || (begun_ & bit(region))) lose(layout::kOpen, region);
         if (!bit(region)) return;
         open_ &= ~(begun_ & bit(region));
         begun_ |= bit(region);
@@ -121,7 +131,7 @@ class Timer {
 
     GPU_TIMER_INLINE void end(u32 region) {
         if (!bit(region)) return;  // `begin` has counted it as unknown
-        if (!(begun_ & bit(region))) return lose(layout::UNBEGUN, region);
+        if (!(begun_ & bit(region))) return lose(layout::kUnbegun, region);
         begun_ &= ~bit(region);
         close(region, marks_[region], true);
     }
@@ -131,41 +141,37 @@ class Timer {
         Instant end = now();
         u64 life_nanos = end.nanos - born_.nanos, life_cycles = end.cycles - born_.cycles;
         u32 lanes = __activemask();
-        for (; begun_; begun_ &= begun_ - 1) lose(layout::OPEN, __ffs(begun_) - 1);
+        for (; begun_; begun_ &= begun_ - 1) lose(layout::kOpen, __ffs(begun_) - 1);
         // A warp that was preempted can resume on another SM, whose counter is unrelated.
         bool moved = sm() != sm_ || cycles_ > life_cycles;
         if (leads(lanes)) {
-            add(slot_ + layout::RUNNING, -(long long)__popc(lanes));
+            add(slot_ + layout::kRunning, -(long long)__popc(lanes));
             if (!moved) {
-                add(slot_ + layout::PASSES, 1);
-                add(slot_ + layout::LIFE_CYCLES, life_cycles);
-                add(slot_ + layout::LIFE_NANOS, life_nanos);
+                add(slot_ + layout::kPasses, 1);
+                add(slot_ + layout::kLifeCycles, life_cycles);
+                add(slot_ + layout::kLifeNanos, life_nanos);
             }
         }
         float picos_per_cycle = __fdividef(1000.0f * life_nanos, life_cycles);
         if (calls_ && (moved || lane() >= to_.regions)) {
-            count_loss(layout::MOVED, lane(), calls_);
+            count_loss(layout::kMoved, lane(), calls_);
         } else if (calls_) {
             add_calls(lane(), calls_, cycles_, nested_, inside_);
-            add(cell(layout::PICOS, lane()), __float2ull_rn(cycles_ * picos_per_cycle));
+            add(cell(layout::kPicos, lane()), __float2ull_rn(cycles_ * picos_per_cycle));
         }
 #pragma unroll 1
         for (u32 region = 0; strayed_ && !moved && region < to_.regions; region++) {
-            u64 unrated = atomicExch(to_.words + cell(layout::UNRATED, region), 0);
-            add(cell(layout::PICOS, region), __float2ull_rn(unrated * picos_per_cycle));
+            u64 unrated = atomicExch(to_.words + cell(layout::kUnrated, region), 0);
+            add(cell(layout::kPicos, region), __float2ull_rn(unrated * picos_per_cycle));
         }
         if (block() == 0 && (lanes == whole_warp() || strayed_)) calibrate();
     }
-
-    Timer(const Timer &) = delete;
-    Timer &operator=(const Timer &) = delete;
+    GPU_TIMER_NO_COPY(Timer);
 
   private:
     friend class Region;
 
-    struct Instant {
-        u64 nanos, cycles;
-    };
+    struct Instant { u64 nanos, cycles; };
 
     struct Mark {
         u32 lanes;   // those that began the call
@@ -189,15 +195,18 @@ class Timer {
 
     // `by_name`: the lanes may name other regions here than they did at the start.
     GPU_TIMER_INLINE void close(u32 region, const Mark &mark, bool by_name = false) {
-        u64 length = cycles() - mark.cycles;
+        u64 end = cycles(), length = end - mark.cycles;
         open_ &= ~bit(region) | mark.inside;
+        // A call is not nested in one that ended during it, even if that region has begun again.
+        u32 inside = mark.inside & open_ & ~(mark.cycles < cut_at_ ? cut_ : 0);
+        if ((by_name || begun_) && (open_ & ~inside)) cut_ |= bit(region), cut_at_ = end;
         u32 lanes = by_name ? lanes_at(region) : __activemask();
         u32 missing = bit(region) & ~mark.inside ? ~(mark.lanes & lanes) : ~0u;
         // Counting first, and taking it back if need be, leaves the usual path with one branch.
-        count(region, 1, length, mark.inside);
+        count(region, 1, length, inside);
         if (__builtin_expect((missing | to_.intervals) == 0, true)) return;
-        bool keeps = missing ? close_stray(region, mark, length) : lane_ == 0;
-        if (missing) count(region, -1, -length, mark.inside);
+        bool keeps = missing ? close_stray(region, mark, length, inside) : lane_ == 0;
+        if (missing) count(region, -1, -length, inside);
         if (keeps && to_.intervals) write_interval(region, mark, length);
     }
 
@@ -210,21 +219,21 @@ class Timer {
     }
 
     // Ends a call that is not a whole warp's, or is a mistake. Says whether this lane kept it.
-    GPU_TIMER_INLINE bool close_stray(u32 region, const Mark &mark, u64 length) {
+    GPU_TIMER_INLINE bool close_stray(u32 region, const Mark &mark, u64 length, u32 inside) {
         u32 lanes = __activemask();
         if (!leads(mark.lanes) || !slot_) return false;
-        layout::Loss loss = mark.inside & bit(region) ? layout::REENTERED
-                            : lanes != mark.lanes     ? layout::DIVERGED
-                            : sm() != sm_             ? layout::MOVED
-                                                      : layout::LOSS_KINDS;
-        if (loss != layout::LOSS_KINDS || region >= to_.regions) {
+        layout::Loss loss = mark.inside & bit(region) ? layout::kReentered
+                            : lanes != mark.lanes     ? layout::kDiverged
+                            : sm() != sm_             ? layout::kMoved
+                                                      : layout::kLossKinds;
+        if (loss != layout::kLossKinds || region >= to_.regions) {
             count_loss(loss, region, 1);
             return false;
         }
         strayed_ = true;
-        add_calls(region, 1, length, length, mark.inside);
-        add(cell(layout::UNRATED, region), length);
-        if (lanes != whole_warp()) add(cell(layout::PARTIAL, region), 1);
+        add_calls(region, 1, length, length, inside);
+        add(cell(layout::kUnrated, region), length);
+        if (lanes != whole_warp()) add(cell(layout::kPartial, region), 1);
         return true;
     }
 
@@ -232,20 +241,20 @@ class Timer {
         if (!slot_ || region >= to_.regions) return;
         u32 here = sm(), place = seat();
         u64 age = nanos() - born_.nanos;
-        u32 ticket = atomicAdd((u32 *)(to_.words + own() + layout::TICKETS), 1);
+        u32 ticket = atomicAdd((u32 *)(to_.words + own() + layout::kTickets), 1);
         if (ticket >= to_.intervals || here != sm_) return;
-        u64 *record = to_.words + (cell(layout::FIELDS, 0) + ticket * layout::RECORD_WORDS);
-        record[layout::ORIGIN] = born_.nanos;
-        record[layout::AGE] = age;
-        record[layout::OFFSET] = mark.cycles - born_.cycles;
-        record[layout::LENGTH] = length;
-        record[layout::TAG] = u64(sm_) << 32 | place << 16 | (region + 1);
+        u64 *record = to_.words + (cell(layout::kFields, 0) + ticket * layout::kRecordWords);
+        record[layout::kOrigin] = born_.nanos;
+        record[layout::kAge] = age;
+        record[layout::kOffset] = mark.cycles - born_.cycles;
+        record[layout::kLength] = length;
+        record[layout::kTag] = u64(sm_) << 32 | place << 16 | (region + 1);
     }
 
     // Once for each reset of the recorder, one warp times empty regions and %globaltimer's tick.
     GPU_TIMER_INLINE void calibrate() {
         u32 lanes = __activemask();
-        u32 taken = leads(lanes) && atomicExch(to_.words + layout::CALIBRATED, 1) == 0;
+        u32 taken = leads(lanes) && atomicExch(to_.words + layout::kCalibrated, 1) == 0;
         if (!__any_sync(lanes, taken)) return;
         slot_ = slot(0);
         open_ = 0;
@@ -260,19 +269,18 @@ class Timer {
         if (!taken) return;
         u64 last = nanos(), next;
         while ((next = nanos()) == last) {}
-        to_.words[layout::TICK] = next - last;
-        to_.words[layout::EMPTY_CYCLES] = around - bare;
+        to_.words[layout::kTick] = next - last;
+        to_.words[layout::kEmptyCycles] = around - bare;
         // Unless the totals are used, the compiler drops the work that was to be timed.
         add_calls(0, calls_, cycles_, 0, 0);
     }
 
     GPU_TIMER_INLINE void add_calls(u32 region, u32 calls, u64 cycles, u64 nested, u32 inside) {
-        add(cell(layout::CALLS, region), calls);
-        add(cell(layout::CYCLES, region), cycles);
-        if (inside) {
-            add(cell(layout::NESTED, region), nested);
-            atomicOr((u32 *)(to_.words + cell(layout::INSIDE, region)), inside);
-        }
+        add(cell(layout::kCalls, region), calls);
+        add(cell(layout::kCycles, region), cycles);
+        if (!inside) return;
+        add(cell(layout::kNested, region), nested);
+        atomicOr((u32 *)(to_.words + cell(layout::kInside, region)), inside);
     }
 
     GPU_TIMER_INLINE void lose(layout::Loss loss, u32 region) {
@@ -282,10 +290,10 @@ class Timer {
     // An unknown region is counted as that, whatever else is wrong with the call.
     GPU_TIMER_INLINE void count_loss(layout::Loss loss, u32 region, u32 calls) {
         if (region < to_.regions) {
-            add(layout::LOSSES + u32(loss) * layout::MAX_REGIONS + region, calls);
+            add(layout::kLosses + u32(loss) * layout::kMaxRegions + region, calls);
         } else {
-            add(layout::UNKNOWN_CALLS, calls);
-            atomicMax((u32 *)(to_.words + layout::UNKNOWN_ID), region);
+            add(layout::kUnknownCalls, calls);
+            atomicMax((u32 *)(to_.words + layout::kUnknownId), region);
         }
     }
 
@@ -295,12 +303,12 @@ class Timer {
     }
 
     GPU_TIMER_INLINE u32 slot(u32 index) const {
-        u32 cells = layout::FIELDS * to_.regions, records = layout::RECORD_WORDS * to_.intervals;
-        return layout::HEADER_WORDS + index * (layout::WARP_WORDS + cells + records);
+        u32 cells = layout::kFields * to_.regions, records = layout::kRecordWords * to_.intervals;
+        return layout::kHeaderWords + index * (layout::kWarpWords + cells + records);
     }
 
     GPU_TIMER_INLINE u32 cell(layout::Field field, u32 region) const {
-        return own() + layout::WARP_WORDS + field * to_.regions + region;
+        return own() + layout::kWarpWords + field * to_.regions + region;
     }
 
     // `slot_`, hidden from the optimizer, which would keep every address made from it in registers.
@@ -351,11 +359,13 @@ class Timer {
     const u32 lane_ = lane(), sm_ = sm();
     u32 slot_ = 0;  // the first word of this warp's slot, or 0 if it has none
     u32 open_ = 0, begun_ = 0;  // a bit for each open region, and for each that `begin` opened
+    u32 cut_ = 0;     // a bit for each region that has ended while a later one was open,
+    u64 cut_at_ = 0;  // and when that last happened
     u32 calls_ = 0, inside_ = 0;  // these four are for the region that has this lane's number
     u64 cycles_ = 0, nested_ = 0;
     Instant born_;
     bool strayed_ = false;  // whether this lane has added a call to memory, with no time yet
-    Mark marks_[layout::MAX_REGIONS];  // with constant regions, only those in use take registers
+    Mark marks_[layout::kMaxRegions];  // with constant regions, only those in use take registers
 };
 
 // Times a region for as long as it lives, so an early return ends it too.
@@ -364,9 +374,7 @@ class Region {
     GPU_TIMER_INLINE Region(Timer &timer, u32 region)
         : timer_(timer), region_(region), mark_(timer.open(region)) {}
     GPU_TIMER_INLINE ~Region() { timer_.close(region_, mark_); }
-
-    Region(const Region &) = delete;
-    Region &operator=(const Region &) = delete;
+    GPU_TIMER_NO_COPY(Region);
 
   private:
     Timer &timer_;
@@ -375,5 +383,14 @@ class Region {
 };
 
 #endif  // GPU_TIMER_OFF
+}  // namespace detail
+
+using detail::pin;
+using detail::Region;
+using detail::Timer;
 }  // namespace gpu_timer
-#endif  // GPU_TIMER_CUH
+
+#undef GPU_TIMER_INLINE
+#undef GPU_TIMER_NO_COPY
+#endif  // GPU_TIMER_CUH. Source that is appended to this keeps its own line numbers:
+#line 1

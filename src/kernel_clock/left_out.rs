@@ -10,7 +10,7 @@ use crate::report::text::OneLine;
 #[non_exhaustive]
 pub enum Reason {
     /// The launch had more or larger blocks than the recorder was sized for. Counts warps.
-    Outside,
+    OutsideGrid,
     /// The recorder has no name for the region.
     #[non_exhaustive]
     UnknownRegion {
@@ -30,7 +30,7 @@ pub enum Reason {
     /// A `Timer` was never destroyed, or its kernel is still running. Counts threads.
     Unfinished,
     /// The call is in the totals, but its warp had no room left for an interval.
-    Full,
+    IntervalsFull,
     /// The call is in the totals, but its interval could not be placed on a clock.
     Unplaced,
 }
@@ -39,7 +39,7 @@ pub enum Reason {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct LeftOut {
     pub(super) reason: Reason,
-    pub(super) region: Option<Arc<str>>,
+    pub(super) label: Option<Arc<str>>,
     pub(super) count: u64,
 }
 
@@ -50,8 +50,8 @@ impl LeftOut {
     }
 
     /// The region's name, where the loss is of one region that has a name.
-    pub fn region(&self) -> Option<&str> {
-        self.region.as_deref()
+    pub fn label(&self) -> Option<&str> {
+        self.label.as_deref()
     }
 
     /// How many, in the unit that the reason gives.
@@ -63,7 +63,7 @@ impl LeftOut {
 impl fmt::Display for LeftOut {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (unit, why) = match self.reason {
-            Reason::Outside => ("warp", "outside the recorder's grid; size it for this launch"),
+            Reason::OutsideGrid => ("warp", "outside the recorder's grid; size it for this launch"),
             Reason::UnknownRegion { highest } => {
                 ("call", &*format!("unknown regions, up to number {highest}; name each one"))
             }
@@ -73,12 +73,14 @@ impl fmt::Display for LeftOut {
             Reason::Diverged => ("call", "divergent lanes; have them begin and end together"),
             Reason::Moved => ("call", "the warp was preempted and moved to another SM"),
             Reason::Unfinished => ("thread", "still running, or exited past `Timer`'s destructor"),
-            Reason::Full => ("interval", "the buffer is full; raise `per_warp`. Totals are whole"),
+            Reason::IntervalsFull => {
+                ("interval", "the buffer is full; raise `per_warp`. Totals are whole")
+            }
             Reason::Unplaced => ("interval", "no clock to place them on"),
         };
         write!(f, "left out: {} {unit}{}", self.count, if self.count == 1 { "" } else { "s" })?;
-        if let Some(region) = &self.region {
-            write!(f, " of {}", OneLine(region))?;
+        if let Some(label) = &self.label {
+            write!(f, " of {}", OneLine(label))?;
         }
         write!(f, " ({why})")
     }

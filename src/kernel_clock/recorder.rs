@@ -13,8 +13,8 @@ use crate::timeline::cuda::buffer::{Argument, Buffer, pass_to_kernels};
 ///
 /// Pass it with `launch_builder(..).arg(&recorder)` for a parameter of type `gpu_timer::Recorder`,
 /// as the [module's example](super) does. Launches and graph replays add up until
-/// [`reset`](Self::reset). Like any buffer, it must outlive a graph that uses it. Dropping it waits
-/// for the device.
+/// [`reset`](Self::reset). Like any buffer, it must outlive a graph that uses it. Dropping it
+/// **waits** for the device.
 #[derive(Debug)]
 pub struct Recorder {
     argument: Argument,
@@ -25,7 +25,7 @@ pub struct Recorder {
 pass_to_kernels!(Recorder, argument);
 
 impl Recorder {
-    /// Keeps totals for each warp of `launch`, in memory that never grows. Waits for the stream.
+    /// Keeps totals for each warp of `launch`, in memory that never grows. **Waits** for the stream.
     ///
     /// Region `n` of the kernel has the `n`th name. Launches of any shape may follow: warps beyond
     /// the number of blocks or the block size given here are [left out](Report::left_out).
@@ -43,6 +43,7 @@ impl Recorder {
 
     /// Like [`new`](Self::new), and also keeps each warp's first `per_warp` calls as
     /// [intervals](Report::intervals), at 40 bytes each. Later calls are still in the totals.
+    /// **Waits** for the stream.
     ///
     /// # Errors
     /// As for `new`.
@@ -65,8 +66,14 @@ impl Recorder {
         Self { argument: Argument::default(), names: Vec::new(), buffer: None }
     }
 
-    /// Everything recorded since the last reset. Waits for the recorder's stream, and for no other:
-    /// let launches on other streams finish first.
+    /// Whether this is the [null recorder](Self::off), which has no report. Touches no driver.
+    pub fn is_off(&self) -> bool {
+        self.buffer.is_none()
+    }
+
+    /// Everything recorded since the last reset. **Waits** for the recorder's stream, and for no
+    /// other: let launches on other streams finish first. One that has not started leaves no sign
+    /// in the report.
     ///
     /// # Errors
     /// [`Error::InvalidSetting`] if the recorder is [off](Self::off). [`Error::Capturing`] if the
@@ -78,6 +85,10 @@ impl Recorder {
     }
 
     /// Forgets the launches queued on the recorder's stream so far. Does not wait.
+    ///
+    /// The clearing is queued on that stream, so it can wipe all or part of a launch on another,
+    /// even a later one. Let such launches finish first, and synchronize the recorder's stream
+    /// before the next.
     ///
     /// # Errors
     /// [`Error::Capturing`] if the stream is capturing. Those of the driver.

@@ -23,7 +23,7 @@ pub struct Report {
     pub(super) intervals: Vec<Interval>,
     pub(super) left_out: Vec<LeftOut>,
     pub(super) nanos_per_cycle: Option<f64>,
-    /// How far off the rate can be, as a fraction: a tick of `%globaltimer` in a warp's mean life.
+    /// How far off the mean rate can be, as a fraction: a tick of `%globaltimer` in a warp's mean life.
     pub(super) rate_error: f64,
     pub(super) empty_cycles: Option<u64>,
 }
@@ -148,7 +148,7 @@ pub struct Row {
     pub(super) cycles: u64,
     pub(super) nanos: Option<f64>,
     pub(super) share: f64,
-    /// A bit for each region that was open when a call began.
+    /// A bit for each region that held a whole call of this one.
     pub(super) inside: u32,
     pub(super) warps: Option<Spread>,
     pub(super) blocks: Option<Spread>,

@@ -27,6 +27,7 @@ fn grid(blocks: u32, threads: u32) -> LaunchConfig {
 
 fn whole_life(rig: &Rig) -> Result<(), Error> {
     let recorder = Recorder::with_intervals(&rig.stream, NAMES, grid(2, 64), 4)?;
+    assert!(!recorder.is_off());
     recorder.reset()?;
     recorder.report().map(drop)
 }
@@ -125,6 +126,7 @@ fn any_failed_call_is_an_error_and_leaks_nothing() -> AnyResult {
 
 fn off_touches_no_driver() -> AnyResult {
     let calls = stand_in::calls(|| {
+        assert!(Recorder::off().is_off());
         assert_eq!(Recorder::off().reset(), Ok(()));
         assert_says(Recorder::off().report().unwrap_err(), "nothing to report");
     });

@@ -24,8 +24,8 @@ impl Words {
     fn new(intervals: u32) -> Self {
         let sizes = Argument { address: 0, regions: 3, blocks: 2, warps: 2, intervals };
         let mut new = Self { words: vec![0; layout::words(&sizes)], sizes };
-        new.header("TICK", 32);
-        new.header("EMPTY_CYCLES", 50);
+        new.header("kTick", 32);
+        new.header("kEmptyCycles", 50);
         new
     }
 
@@ -38,7 +38,7 @@ impl Words {
     }
 
     fn life(&mut self, warp: usize, cycles: u64, nanos: u64) {
-        for (name, value) in [("PASSES", 1), ("LIFE_CYCLES", cycles), ("LIFE_NANOS", nanos)] {
+        for (name, value) in [("kPasses", 1), ("kLifeCycles", cycles), ("kLifeNanos", nanos)] {
             self.slot(warp)[index("Warp", name)] = value;
         }
     }
@@ -52,11 +52,13 @@ impl Words {
     /// One call, at 2 GHz.
     fn call(&mut self, warp: usize, region: usize, cycles: u64) {
         self.life(warp, 200_000, 100_000);
-        self.cell(warp, region, &[("CALLS", 1), ("CYCLES", cycles), ("PICOS", cycles * 500)]);
+        self.cell(warp, region, &[("kCalls", 1), ("kCycles", cycles), ("kPicos", cycles * 500)]);
     }
 
     fn record(&mut self, warp: usize, ticket: usize, values: [u64; 5]) {
-        for (name, value) in ["ORIGIN", "AGE", "OFFSET", "LENGTH", "TAG"].into_iter().zip(values) {
+        for (name, value) in
+            ["kOrigin", "kAge", "kOffset", "kLength", "kTag"].into_iter().zip(values)
+        {
             let record = WARP_WORDS + FIELDS * 3 + ticket * RECORD_WORDS;
             self.slot(warp)[record + index("Record", name)] = value;
         }
@@ -74,10 +76,13 @@ fn tag(sm: u64, seat: u64, region: u64) -> u64 {
 
 #[test]
 fn the_sizes_are_the_headers() {
-    let ends = [("Header", "LOSSES"), ("Loss", "LOSS_KINDS"), ("Warp", "WARP_WORDS")];
+    let ends = [("Header", "kLosses"), ("Loss", "kLossKinds"), ("Warp", "kWarpWords")];
     assert_eq!(ends.map(|(of, end)| index(of, end)), [COUNTERS, LOSSES.len(), WARP_WORDS]);
-    assert_eq!([index("Field", "FIELDS"), index("Record", "RECORD_WORDS")], [FIELDS, RECORD_WORDS]);
-    assert!(HEADER.contains(&format!("MAX_REGIONS = {MAX_REGIONS} ")));
+    assert_eq!(
+        [index("Field", "kFields"), index("Record", "kRecordWords")],
+        [FIELDS, RECORD_WORDS]
+    );
+    assert!(HEADER.contains(&format!("kMaxRegions = {MAX_REGIONS} ")));
 }
 
 #[test]
@@ -87,7 +92,7 @@ fn the_table_shows_nesting_and_imbalance() {
         words.call(warp, 0, cycles);
     }
     words.call(1, 1, 2_000);
-    words.cell(1, 1, &[("NESTED", 2_000), ("INSIDE", 1), ("PARTIAL", 1)]);
+    words.cell(1, 1, &[("kNested", 2_000), ("kInside", 1), ("kPartial", 1)]);
     let report = words.decode();
     assert_eq!(
         report.to_string(),
@@ -108,9 +113,9 @@ fn each_launch_keeps_its_own_rate() {
     let mut words = Words::new(0);
     words.call(0, 0, 10_000);
     words.life(1, 100_000, 100_000);
-    words.cell(1, 1, &[("CALLS", 1), ("CYCLES", 10_000), ("PICOS", 10_000_000)]);
+    words.cell(1, 1, &[("kCalls", 1), ("kCycles", 10_000), ("kPicos", 10_000_000)]);
     // A warp that never got to its destructor leaves its cycles to the mean rate, 1.5 GHz.
-    words.cell(2, 2, &[("CALLS", 1), ("CYCLES", 9_000), ("UNRATED", 9_000)]);
+    words.cell(2, 2, &[("kCalls", 1), ("kCycles", 9_000), ("kUnrated", 9_000)]);
     let totals = Vec::from_iter(words.decode().rows.iter().map(Row::total));
     assert_eq!(totals, [5, 10, 6].map(|micros| Some(Duration::from_micros(micros))));
 }
@@ -120,7 +125,7 @@ fn regions_inside_one_that_was_left_open_share_the_whole() {
     let mut words = Words::new(0);
     for (region, cycles) in [(1, 1_000), (2, 3_000)] {
         words.call(0, region, cycles);
-        words.cell(0, region, &[("NESTED", cycles), ("INSIDE", 1)]);
+        words.cell(0, region, &[("kNested", cycles), ("kInside", 1)]);
     }
     assert_eq!(Vec::from_iter(words.decode().rows.iter().map(Row::share)), [0.0, 0.25, 0.75]);
 }
@@ -142,15 +147,32 @@ fn a_coarse_clock_is_flagged_and_a_still_one_gives_no_time() {
 }
 
 #[test]
+fn a_short_warp_takes_the_mean_rate_with_or_without_a_measured_tick() {
+    for tick in [1024, 0] {
+        let mut words = Words::new(0);
+        words.header("kTick", tick);
+        // Half a microsecond that happened to span a tick.
+        words.life(0, 1_000, 1_024);
+        words.cell(0, 0, &[("kCalls", 1), ("kCycles", 1_000), ("kPicos", 1_024_000)]);
+        assert!(words.decode().to_string().contains("times may be 100% off"));
+
+        words.life(1, 2_000_000, 1_000_000);
+        let report = words.decode();
+        assert_eq!(report.rows[0].total(), Some(Duration::from_nanos(500)));
+        assert!(!report.to_string().contains("% off"));
+    }
+}
+
+#[test]
 fn every_loss_is_counted_and_named() {
     let mut words = Words::new(1);
-    for (name, value) in [("OUTSIDE", 9), ("UNKNOWN_CALLS", 8), ("UNKNOWN_ID", 40)] {
+    for (name, value) in [("kOutside", 9), ("kUnknownCalls", 8), ("kUnknownId", 40)] {
         words.header(name, value);
     }
-    for (count, loss) in (1..).zip(["OPEN", "UNBEGUN", "REENTERED", "DIVERGED", "MOVED"]) {
+    for (count, loss) in (1..).zip(["kOpen", "kUnbegun", "kReentered", "kDiverged", "kMoved"]) {
         words.words[COUNTERS + index("Loss", loss) * MAX_REGIONS + 1] = count;
     }
-    words.slot(3)[index("Warp", "RUNNING")] = 32;
+    words.slot(3)[index("Warp", "kRunning")] = 32;
     words.call(0, 2, 1_000);
     let expected = [
         "9 warps (outside",

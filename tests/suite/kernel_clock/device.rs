@@ -26,6 +26,7 @@ macro_rules! on_gpu {
 
 on_gpu!(
     scopes_explicit_and_nested_regions_read_true,
+    overlapping_regions_are_not_nested,
     launches_and_replays_add_up_until_a_reset,
     each_warp_of_a_3d_grid_has_its_own_total,
     warps_outside_the_recorder_are_counted,
@@ -88,7 +89,7 @@ fn calls(report: &Report) -> [u64; 3] {
 
 fn losses(report: &Report) -> Vec<(Reason, &str, u64)> {
     let all = report.left_out().iter();
-    all.map(|lost| (lost.reason(), lost.region().unwrap_or(""), lost.count())).collect()
+    all.map(|lost| (lost.reason(), lost.label().unwrap_or(""), lost.count())).collect()
 }
 
 #[track_caller]
@@ -112,6 +113,29 @@ fn scopes_explicit_and_nested_regions_read_true() -> AnyResult {
         assert_says(&report, "b (in a)");
         assert!((5e8..4e9).contains(&report.cycles_per_second().unwrap()));
         assert!(report.empty_region_cycles().unwrap() > 0);
+    }
+    Ok(())
+}
+
+fn overlapping_regions_are_not_nested() -> AnyResult {
+    // A pipeline, in which each of A and B is open again by the time the other ends.
+    let kernel = Kernel::new(
+        "timer.begin(A); spin(100);
+         for (int i = 0; i <= blockIdx.x; i++) {
+             timer.begin(B); timer.end(A); spin(900); timer.begin(A); timer.end(B);
+             GPU_TIMER_SCOPE(timer, C); spin(100);
+         }
+         timer.end(A);
+         { GPU_TIMER_SCOPE(timer, A); timer.begin(B); } timer.end(B);",
+    )?;
+    for launch in [grid(2, 32), grid(2, 5)] {
+        let report = kernel.run(launch)?;
+        assert_eq!((calls(&report), losses(&report)), ([7, 5, 3], vec![]));
+        let inside = report.rows().iter().map(|row| Vec::from_iter(row.inside()));
+        assert_eq!(Vec::from_iter(inside), [vec![], vec![], vec![0]]);
+        for (row, micros) in report.rows().iter().zip([500.0, 2700.0, 300.0]) {
+            assert!((row.share() - micros / 3200.0).abs() < 0.01);
+        }
     }
     Ok(())
 }
@@ -162,7 +186,10 @@ fn warps_outside_the_recorder_are_counted() -> AnyResult {
     let recorder = kernel.recorder(grid(4, 64), 2)?;
     kernel.launch(&recorder, LaunchConfig { grid_dim: (5, 10, 2), ..grid(1, 128) })?;
     let report = recorder.report()?;
-    assert_eq!((calls(&report), losses(&report)), ([0, 8, 8], vec![(Reason::Outside, "", 392)]));
+    assert_eq!(
+        (calls(&report), losses(&report)),
+        ([0, 8, 8], vec![(Reason::OutsideGrid, "", 392)])
+    );
     Ok(())
 }
 
@@ -244,7 +271,10 @@ fn intervals_lie_on_one_clock_and_a_full_buffer_keeps_the_totals() -> AnyResult 
         kernel.launch(&recorder, launch)
     })?;
     let report = recorder.report()?;
-    assert_eq!((calls(&report), losses(&report)), ([128, 128, 0], vec![(Reason::Full, "a", 32)]));
+    assert_eq!(
+        (calls(&report), losses(&report)),
+        ([128, 128, 0], vec![(Reason::IntervalsFull, "a", 32)])
+    );
     assert_eq!(report.intervals().len(), 32 * 7);
     for (index, interval) in report.intervals().iter().enumerate() {
         let (warp, call) = (index as u32 / 7, index % 7);
@@ -270,7 +300,7 @@ fn pinned_arithmetic_stays_in_its_region_unchanged() -> AnyResult {
     )?;
     let report = kernel.run(grid(1, 32))?;
     for (row, share) in report.rows().iter().zip([0.1, 0.2, 0.7]) {
-        assert!((row.share() - share).abs() < 0.04);
+        assert!((row.share() - share).abs() < 0.04, "{report}");
     }
     Ok(())
 }
