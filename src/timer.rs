@@ -7,7 +7,7 @@ use std::{fmt, mem};
 use crate::error::{Error, Result};
 use crate::report::{duration::display, text::pad};
 use crate::sync::lock;
-use crate::timeline::{AsTimeline, Mark, Timeline, Wait};
+use crate::timeline::{AsTimeline, Mark, Place, Timeline, Wait};
 
 /// Times the work queued on a stream, with the device's own clock.
 ///
@@ -98,6 +98,15 @@ impl GpuTimer {
     /// }
     /// ```
     pub fn restart(&mut self, on: impl AsTimeline) {
+        // In a loop on one stream, only the begin has to move.
+        if let State::Running(running) = &mut self.state
+            && running.is_on(on.locate())
+        {
+            if let Err(error) = on.locate().record(&mut running.begin) {
+                self.state = State::Failed(error);
+            }
+            return;
+        }
         let spares = self.reset();
         self.state = match Running::begin(Timeline::new(on), spares) {
             Ok((running, end)) => {
@@ -235,6 +244,11 @@ impl Running {
         Ok((Self { thread: place.thread(), timeline, begin }, end))
     }
 
+    fn is_on(&self, place: Place<'_>) -> bool {
+        place.is_same_stream(self.timeline.place()) && place.thread() == self.thread
+    }
+
+    #[inline]
     fn end(&self, spares: &Spares) -> Result<Mark> {
         let place = self.timeline.place();
         if place.thread() != self.thread {
@@ -245,6 +259,7 @@ impl Running {
         Ok(end)
     }
 
+    #[inline]
     fn read(&self, spares: &Spares) -> Result<(Duration, Mark)> {
         let end = self.end(spares)?;
         Ok((end.since(&self.begin, self.timeline.place().wait)?, end))

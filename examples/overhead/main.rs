@@ -15,6 +15,9 @@ use common::{AnyResult, Gpu, interleave, nanos_each};
 type Section = (&'static str, fn(&Gpu) -> AnyResult);
 
 const SECTIONS: &[Section] = &[
+    // First, or it would reuse the memory that the others have freed, and show none.
+    #[cfg(feature = "profile")]
+    ("memory", profiler::memory),
     ("timer", timer::costs),
     ("readings", timer::readings),
     #[cfg(feature = "profile")]
@@ -23,8 +26,6 @@ const SECTIONS: &[Section] = &[
     ("loop", profiler::slowdown),
     #[cfg(feature = "profile")]
     ("graphs", profiler::graphs),
-    #[cfg(feature = "profile")]
-    ("memory", profiler::memory),
     #[cfg(feature = "tracing")]
     ("layer", layer::cost),
 ];

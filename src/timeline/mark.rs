@@ -36,6 +36,7 @@ pub enum Stage {
 
 impl Place<'_> {
     /// A mark to record here: `spare` if it is on this clock, else a new one.
+    #[inline]
     pub(crate) fn mark(self, spare: Option<Mark>) -> Result<Mark> {
         match (self.on, spare) {
             (On::Host, _) => Ok(Mark::Host(Instant::now())),
@@ -60,6 +61,7 @@ impl Place<'_> {
     }
 
     /// Moves the mark behind all the work queued so far.
+    #[inline]
     pub(crate) fn record(self, mark: &mut Mark) -> Result<()> {
         match (self.on, mark) {
             (On::Host, Mark::Host(instant)) => {
@@ -82,6 +84,13 @@ impl Place<'_> {
             return opencl::event::Event::of_fill(queue.clone()).map(Mark::OpenCl).map(Some);
         }
         Ok(None)
+    }
+
+    /// Whether both are one CUDA stream, waited for in the same way.
+    pub(crate) fn is_same_stream(self, other: Place<'_>) -> bool {
+        let is_same =
+            matches!((self.on, other.on), (On::Cuda(a), On::Cuda(b)) if std::ptr::eq(a, b));
+        is_same && self.wait == other.wait
     }
 
     /// The calling thread, if this place is another stream on every thread.

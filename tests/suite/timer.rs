@@ -123,6 +123,11 @@ fn the_per_thread_stream_cannot_end_on_another_thread() -> AnyResult {
     assert_covers(on_new_thread(|| timer.elapsed())?, ms(2));
 
     timer.restart(&stream);
+    on_new_thread(|| {
+        timer.restart(&stream);
+        timer.elapsed()
+    })?;
+    timer.restart(&stream);
     on_new_thread(|| timer.stop());
     assert_eq!(timer.elapsed(), Err(Error::WrongThread));
     Ok(())
