@@ -1,0 +1,282 @@
+//! The record of what releases have promised: every public item, with its type.
+//!
+//! Lines are only ever added here. If one stops compiling, so does some user's program.
+#![allow(dead_code, clippy::type_complexity, reason = "compiling is the check")]
+
+use std::fmt::{Debug, Display};
+use std::ops::RangeInclusive;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+use std::{fs, io};
+
+use gpu_timer::cudarc::driver::{CudaEvent, CudaStream, DriverError};
+use gpu_timer::*;
+
+type Stream = Arc<CudaStream>;
+
+/// Each function has the type after it.
+macro_rules! signatures {
+    ($($function:expr => $type:ty;)*) => { $(let _: $type = $function;)* };
+}
+
+/// Each of the types has all of the traits.
+macro_rules! traits {
+    ($($type:ty),* => $($bounds:tt)*) => {{
+        fn has<T: $($bounds)*>() {}
+        $(has::<$type>();)*
+    }};
+}
+
+#[test]
+fn no_public_item_is_missing_from_this_record() -> io::Result<()> {
+    fn sources(folder: &Path) -> io::Result<String> {
+        let text =
+            |path: PathBuf| if path.is_dir() { sources(&path) } else { fs::read_to_string(path) };
+        folder.read_dir()?.map(|entry| text(entry?.path())).collect()
+    }
+    fn words(text: &str) -> impl Iterator<Item = &str> {
+        text.split(|c: char| !c.is_alphanumeric() && c != '_').filter(|word| !word.is_empty())
+    }
+    // These are `pub` only for `scope!` and the sealed traits.
+    const HIDDEN: &str = "Site Listener listener function_name Place Locate Own";
+    let source = sources(&Path::new(env!("CARGO_MANIFEST_DIR")).join("src"))?;
+    let kinds = ["fn", "unsafe fn", "struct", "enum", "trait", "type", "const"];
+    let declared = source.lines().filter_map(|line| {
+        let rest = line.trim().strip_prefix("pub ")?;
+        words(kinds.iter().find_map(|kind| rest.strip_prefix(kind)?.strip_prefix(' '))?).next()
+    });
+    let (known, missing): (Vec<_>, Vec<_>) =
+        declared.partition(|name| words(include_str!("api.rs")).any(|word| word == *name));
+    assert!(known.len() > 100 && missing.is_empty(), "{missing:?} (the hidden ones: {HIDDEN})");
+    Ok(())
+}
+
+fn timer(s: &Stream, error: Error) {
+    signatures! {
+        GpuTimer::new => fn() -> GpuTimer;
+        GpuTimer::start => fn(Stream) -> GpuTimer;
+        GpuTimer::try_start => fn(Stream) -> Result<GpuTimer>;
+        GpuTimer::restart => fn(&mut GpuTimer, Stream);
+        GpuTimer::stop => fn(&mut GpuTimer);
+        GpuTimer::elapsed => fn(&GpuTimer) -> Result<Duration, Error>;
+        GpuTimer::try_elapsed => fn(&GpuTimer) -> Result<Option<Duration>>;
+        GpuTimer::lap => fn(&mut GpuTimer) -> Result<Duration>;
+        GpuTimer::take => fn(&mut GpuTimer) -> Result<Duration>;
+        Tag::record => fn(Stream) -> Result<Tag>;
+        Tag::from_event => fn(CudaEvent) -> Result<Tag>;
+        Tag::duration_since => fn(&Tag, &Tag) -> Result<Duration>;
+        Tag::try_duration_since => fn(&Tag, &Tag) -> Result<Option<Duration>>;
+        Tag::profiling_info => fn(&Tag, Stage) -> Result<Duration>;
+        |end, start| end - start => fn(&Tag, &Tag) -> Result<Duration>;
+        Timeline::new => fn(Stream) -> Timeline;
+        Timeline::host => fn() -> Timeline;
+        Timeline::sleeping => fn(&Timeline) -> Timeline;
+        Timeline::is_host => fn(&Timeline) -> bool;
+        Timeline::capabilities => fn(&Timeline) -> Capabilities;
+        Capabilities::is_native => fn(&Capabilities) -> bool;
+        Capabilities::resolution => fn(&Capabilities) -> Option<Duration>;
+        Scope::enter => fn(Stream, String) -> Scope;
+        cuda_available => fn() -> bool;
+        |time| display(time).to_string() => fn(Duration) -> String;
+    }
+    traits!(GpuTimer, Tag, Timeline, Capabilities, Stage, Error => Debug + Send + Sync);
+    traits!(GpuTimer => Default + Display);
+    traits!(Timeline => Clone + From<Stream> + for<'a> From<&'a Stream>);
+    traits!(Error => std::error::Error + Clone + PartialEq);
+    traits!(Stream, &Stream, Timeline, &Timeline, Option<Stream>, &Option<&Timeline> => AsTimeline);
+    traits!(&CudaStream, &Stream, &Timeline => TagTarget);
+    let _ = [Stage::Queued, Stage::Submitted, Stage::Start, Stage::End];
+
+    let k = 20;
+    scope!(s);
+    scope!(s, "ntt 2^{k}");
+    scope!(s, "ntt 2^{}", k);
+    scope!(s, k);
+    scope!(level: log::Level::Info, s);
+    scope!(level: log::Level::Info, s, "msm");
+
+    use Error::*;
+    match error {
+        NotStarted | StillRunning | TimingDisabled | DifferentClocks | Capturing | WrongThread => {}
+        Reversed { by: Duration { .. }, .. } | InvalidReading { milliseconds: 0f32, .. } => {}
+        DriverTooOld { driver: 0u32, .. } | Driver { call: "", source: DriverError(_), .. } => {}
+        InvalidSetting { rule: "", .. } | Unsupported { what: "", .. } => {}
+        _ => {}
+    }
+}
+
+fn bench(warning: bench::Warning) {
+    use bench::*;
+    type Work = fn() -> Result<u8, String>;
+    type Step = fn(&mut u8) -> Result<(), String>;
+    type Ran<T> = Result<T, RunError<String>>;
+    signatures! {
+        Bench::new => fn(Stream) -> Bench;
+        Bench::warm => fn(Bench) -> Bench;
+        Bench::budget => fn(Bench, Duration) -> Bench;
+        [Bench::samples, Bench::bytes, Bench::items] => [fn(Bench, u64) -> Bench; 3];
+        Bench::run => fn(&Bench, Work) -> Ran<Measurement>;
+        Bench::run_with_setup => fn(&Bench, &mut u8, Step, Step) -> Ran<Measurement>;
+        Bench::compare => fn(&Bench, Vec<Case<'static, String>>) -> Ran<Comparison>;
+        Case::new => fn(String, Work) -> Case<'static, String>;
+        Case::with_setup => fn(String, &'static mut u8, Step, Step) -> Case<'static, String>;
+        [Measurement::median, Measurement::min, Measurement::mean, Measurement::p95]
+            => [fn(&Measurement) -> Option<Duration>; 4];
+        [Measurement::noise, Measurement::bytes_per_second, Measurement::items_per_second]
+            => [fn(&Measurement) -> Option<f64>; 3];
+        [Measurement::raw, Measurement::floor] => [fn(&Measurement) -> Duration; 2];
+        Measurement::interval => fn(&Measurement) -> Option<RangeInclusive<Duration>>;
+        Measurement::raw_samples => fn(&Measurement) -> &[Duration];
+        Measurement::stop_reason => fn(&Measurement) -> Stop;
+        Measurement::warnings => fn(&Measurement) -> &[Warning];
+        Comparison::measurements => fn(&Comparison) -> &[Measurement];
+        Comparison::ratio => fn(&Comparison, usize) -> Option<Ratio>;
+        Ratio::value => fn(&Ratio) -> f64;
+        Ratio::interval => fn(&Ratio) -> Option<RangeInclusive<f64>>;
+        Ratio::is_different => fn(&Ratio) -> bool;
+        RunError::Closure => fn(String) -> RunError<String>;
+        RunError::Timer => fn(Error) -> RunError<String>;
+    }
+    traits!(Bench, Measurement, Comparison, Ratio, Stop, Warning => Clone + Debug + Send + Sync);
+    traits!(Measurement, Comparison, Ratio, Warning => Display);
+    traits!(RunError<DriverError>, RunError<Box<dyn std::error::Error>> => std::error::Error);
+    let _ = [Stop::Precise, Stop::Budget, Stop::Samples];
+    let _ = [Warning::NotGated, Warning::Noisy, Warning::FloorDrifted, Warning::BelowFloor];
+    let _ = matches!(warning, Warning::Discarded { samples: 0usize, .. });
+}
+
+fn kernel_clock(reason: kernel_clock::Reason) {
+    use cudarc::driver::{LaunchArgs, LaunchConfig, PushKernelArg};
+    use kernel_clock::*;
+    signatures! {
+        HEADER => &str;
+        write_header => fn(PathBuf) -> io::Result<PathBuf>;
+        Recorder::new => fn(&Stream, Vec<String>, LaunchConfig) -> Result<Recorder>;
+        Recorder::with_intervals => fn(&Stream, Vec<String>, LaunchConfig, usize) -> Result<Recorder>;
+        Recorder::off => fn() -> Recorder;
+        Recorder::is_off => fn(&Recorder) -> bool;
+        Recorder::report => fn(&Recorder) -> Result<Report>;
+        Recorder::reset => fn(&Recorder) -> Result<()>;
+        Report::rows => fn(&Report) -> &[Row];
+        Report::intervals => fn(&Report) -> &[Interval];
+        Report::left_out => fn(&Report) -> &[LeftOut];
+        Report::cycles_per_second => fn(&Report) -> Option<f64>;
+        Report::empty_region_cycles => fn(&Report) -> Option<u64>;
+        Row::label => fn(&Row) -> &str;
+        [Row::calls, Row::partial_calls, Row::cycles] => [fn(&Row) -> u64; 3];
+        [Row::total, Row::per_call] => [fn(&Row) -> Option<Duration>; 2];
+        Row::share => fn(&Row) -> f64;
+        |row| row.inside().collect() => fn(&Row) -> Vec<usize>;
+        [Row::across_warps, Row::across_blocks] => [fn(&Row) -> Option<Spread>; 2];
+        Spread::count => fn(&Spread) -> usize;
+        [Spread::min, Spread::median, Spread::max] => [fn(&Spread) -> Duration; 3];
+        Interval::region => fn(&Interval) -> usize;
+        [Interval::block, Interval::warp, Interval::sm] => [fn(&Interval) -> u32; 3];
+        [Interval::start, Interval::duration] => [fn(&Interval) -> Duration; 2];
+        Interval::cycles => fn(&Interval) -> u64;
+        LeftOut::reason => fn(&LeftOut) -> Reason;
+        LeftOut::label => fn(&LeftOut) -> Option<&str>;
+        LeftOut::count => fn(&LeftOut) -> u64;
+    }
+    #[cfg(feature = "profile")]
+    signatures!(Report::write_chrome_trace => fn(&Report, fs::File) -> io::Result<()>;);
+    traits!(Recorder, Report, Row, Spread, Interval, LeftOut, Reason => Debug + Send + Sync);
+    traits!(Report, LeftOut => Clone + Display);
+    traits!(LaunchArgs<'static> => PushKernelArg<&'static Recorder>);
+    use Reason::*;
+    let _ = [OutsideGrid, LeftOpen, NotBegun, Reentered, Diverged, Moved, Unfinished];
+    let _ = matches!(reason, IntervalsFull | Unplaced | UnknownRegion { highest: 0u32, .. });
+}
+
+fn check(failure: check::Failure) {
+    use check::*;
+    signatures! {
+        clock => fn(Stream) -> Result<Health, Failure>;
+        [Health::drift, Health::uncertainty] => [fn(&Health) -> f64; 2];
+        Health::tag_cost => fn(&Health) -> Duration;
+        Survey::new => fn() -> Survey;
+        Survey::check => fn(&mut Survey, String, Stream);
+        Survey::absent => fn(&mut Survey, String, String);
+        Survey::passed => fn(&Survey) -> bool;
+    }
+    traits!(Health, Failure, Survey => Debug + Display + Send + Sync);
+    traits!(Failure => std::error::Error);
+    use Failure::*;
+    match failure {
+        Backwards { by: Duration { .. }, .. } | MissesWork { by: Duration { .. }, .. } => {}
+        WrongRate { device: Duration { .. }, host: Duration { .. }, .. } => {}
+        StandsStill | Inconclusive | Timer(Error::NotStarted) => {}
+        _ => {}
+    }
+}
+
+#[cfg(feature = "profile")]
+fn profile() {
+    use profile::*;
+    signatures! {
+        Profiler::new => fn() -> Profiler;
+        Profiler::builder => fn() -> Builder;
+        Profiler::install => fn(&Profiler) -> Installed;
+        Profiler::prepare => fn(&Profiler, Stream) -> Result<()>;
+        [Profiler::report, Profiler::try_report, Profiler::take_report]
+            => [fn(&Profiler) -> Result<Report>; 3];
+        Builder::sample_one_in => fn(Builder, u32) -> Builder;
+        Builder::limit => fn(Builder, Limit, usize) -> Builder;
+        Builder::build => fn(Builder) -> Result<Profiler>;
+        Report::rows => fn(&Report) -> &[Row];
+        Report::left_out => fn(&Report) -> &[LeftOut];
+        Report::fault => fn(&Report) -> Option<&Error>;
+        Report::pending => fn(&Report) -> usize;
+        Report::sampled_one_in => fn(&Report) -> u32;
+        Report::write_chrome_trace => fn(&Report, fs::File) -> io::Result<()>;
+        Row::label => fn(&Row) -> &str;
+        Row::kind => fn(&Row) -> Kind;
+        Row::calls => fn(&Row) -> u64;
+        Row::share => fn(&Row) -> f64;
+        Row::children => fn(&Row) -> &[Row];
+        [Row::total, Row::self_time] => [fn(&Row) -> Duration; 2];
+        [Row::host_time, Row::min, Row::median, Row::p99, Row::max]
+            => [fn(&Row) -> Option<Duration>; 5];
+        LeftOut::reason => fn(&LeftOut) -> Reason;
+        LeftOut::count => fn(&LeftOut) -> u64;
+        LeftOut::limit => fn(&LeftOut) -> Option<usize>;
+        init_from_env => fn() -> io::Result<EnvGuard>;
+        EnvGuard::profiler => fn(&EnvGuard) -> Option<&Profiler>;
+        EnvGuard::finish => fn(EnvGuard) -> io::Result<()>;
+    }
+    traits!(Profiler, Installed, Builder, Report, Row, EnvGuard => Debug + Send + Sync);
+    traits!(Report, LeftOut, Kind => Clone + Display);
+    traits!(Profiler, Builder => Default);
+    let _ = [Kind::Device, Kind::Graph, Kind::Host];
+    use {Limit::*, Reason::*};
+    let _ = [Pending, Labels, LabelLength, Depth, Streams, GraphScopes, RingSlots, TraceEvents];
+    let _ = [Over(Depth), SplitByCapture, Overlapped, NotExited, Failed, Unplaced];
+}
+
+#[cfg(feature = "tracing")]
+fn layer() {
+    signatures! {
+        GpuLayer::new => fn(Stream) -> GpuLayer;
+        GpuLayer::from_fn => fn(fn(&tracing::Metadata<'_>) -> Option<Stream>) -> GpuLayer;
+    }
+    traits!(GpuLayer => tracing_subscriber::Layer<tracing_subscriber::Registry> + Debug + Send + Sync);
+}
+
+#[cfg(feature = "opencl")]
+fn opencl(error: Error) {
+    use opencl3::{command_queue::CommandQueue, event::Event, types::cl_command_queue};
+    signatures! {
+        Timeline::from_opencl => fn(&CommandQueue) -> Result<Timeline>;
+        Timeline::from_raw_opencl => unsafe fn(cl_command_queue) -> Result<Timeline>;
+        Tag::from_opencl_event => fn(&Event) -> Result<Tag>;
+        OpenClError::code => fn(OpenClError) -> i32;
+    }
+    traits!(OpenClError => std::error::Error + Copy + Send + Sync);
+    match error {
+        Error::OpenCl { call: "", source: OpenClError { .. }, .. } => {}
+        Error::CommandFailed { source: OpenClError { .. }, .. } => {}
+        Error::InvalidStamp { name: "", .. } => {}
+        _ => {}
+    }
+}
