@@ -64,7 +64,9 @@ pub unsafe extern "C" fn stand_in_control(command: *const c_char, a: i64, b: i64
         "streams" => return d.streams.values().filter(|stream| stream.created).count() as i64,
         "modules" => return d.modules.len() as i64,
         "allocations" => return d.allocations.len() as i64,
-        "bytes set" => return d.allocations.values().map(|a| a.bytes_set).max().unwrap_or(0) as i64,
+        "bytes set" => {
+            return d.allocations.values().map(|a| a.bytes_set).max().unwrap_or(0) as i64;
+        }
         unknown => panic!("the stand-in has no command {unknown:?}"),
     }
     0

@@ -36,7 +36,8 @@ impl Clock {
 
     /// What the device's own clock shows at a host time.
     pub fn device(&self, host: u64) -> u64 {
-        (1_700_000_000_000_000_000 + host).wrapping_add_signed(host as i64 * self.drift_ppm / 1_000_000)
+        (1_700_000_000_000_000_000 + host)
+            .wrapping_add_signed(host as i64 * self.drift_ppm / 1_000_000)
     }
 
     pub fn freeze(&mut self, drift_ppm: i64) {
@@ -129,7 +130,11 @@ impl Driver {
 pub type Locked = MutexGuard<'static, Driver>;
 
 /// Lets time pass, and other threads in, until `done` or a fault in the context.
-pub fn wait(mut d: Locked, context: Handle, done: impl Fn(&Driver) -> bool) -> crate::Answer<Locked> {
+pub fn wait(
+    mut d: Locked,
+    context: Handle,
+    done: impl Fn(&Driver) -> bool,
+) -> crate::Answer<Locked> {
     while d.healthy(context).map(|()| !done(&d))? {
         let now = d.clock.host();
         let due = d.streams.values().filter_map(|s| d.next(s, now)).map(|(_, end)| end).min();
@@ -147,7 +152,11 @@ pub fn drain(d: Locked, context: Handle) -> crate::Answer<Locked> {
 }
 
 /// Adds work to a stream's capture, or else to its queue, blocking while that is full.
-pub fn submit(mut d: Locked, stream: Handle, work: impl IntoIterator<Item = Work>) -> crate::Answer {
+pub fn submit(
+    mut d: Locked,
+    stream: Handle,
+    work: impl IntoIterator<Item = Work>,
+) -> crate::Answer {
     let context = d.streams[&stream].context;
     d = wait(d, context, |d| d.streams[&stream].queue.len() < QUEUE_LIMIT)?;
     let (now, d) = (d.clock.host(), &mut *d);

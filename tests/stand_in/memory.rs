@@ -16,7 +16,8 @@ impl Driver {
     /// A word of pinned memory as a kernel sees it: a fault once it has been freed.
     pub fn word(&self, address: u64) -> Answer<&AtomicU64> {
         let address = address as usize;
-        let (base, allocation) = self.allocations.range(..=address).next_back().ok_or(ILLEGAL_ADDRESS)?;
+        let (base, allocation) =
+            self.allocations.range(..=address).next_back().ok_or(ILLEGAL_ADDRESS)?;
         allocation.words.get((address - base) / 8).ok_or(ILLEGAL_ADDRESS)
     }
 }

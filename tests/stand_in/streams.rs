@@ -63,7 +63,8 @@ unsafe fn elapsed(mut d: Locked, milliseconds: *mut f32, start: Handle, end: Han
     if a.context != b.context || [a, b].iter().any(|e| !e.timed || e.reached.is_none()) {
         return Err(INVALID_HANDLE);
     }
-    let [start, end] = [start, end].map(|event| d.reached(event).map(|at| d.clock.device(at) as i64));
+    let [start, end] =
+        [start, end].map(|event| d.reached(event).map(|at| d.clock.device(at) as i64));
     let nanos = end.ok_or(NOT_READY)? - start.ok_or(NOT_READY)?;
     *milliseconds = d.controls.reading.unwrap_or((nanos as f64 / 1e6) as f32);
     Ok(())
