@@ -3,8 +3,11 @@
 use std::array::from_fn;
 use std::sync::Arc;
 
-use super::layout::{self, COUNTERS, FIELDS, HEADER_WORDS, MAX_REGIONS, RECORD_WORDS, WARP_WORDS};
+use super::layout::{
+    self, COUNTERS, FIELDS, HEADER_WORDS, MAX_REGIONS, RECORD_WORDS, Read, WARP_WORDS, each_block,
+};
 use super::{Interval, LeftOut, Reason, Report, Row, Spread};
+use crate::error::Result;
 use crate::report::summary::Summary;
 use crate::timeline::cuda::buffer::Argument;
 
@@ -37,19 +40,19 @@ struct Tally {
     unplaced: u64,
 }
 
-/// `words` is as long as `sizes` says, and there is a name for each region.
-pub(super) fn decode(sizes: &Argument, names: &[Arc<str>], words: &[u64]) -> Report {
-    let (header, slots) = words.split_at(HEADER_WORDS);
+/// There is a name for each region.
+pub(super) fn decode(sizes: &Argument, names: &[Arc<str>], read: Read<'_>) -> Result<Report> {
+    let mut header = [0; HEADER_WORDS];
+    read(0, &mut header)?;
     let [_, empty_cycles, tick, outside, unknown, highest]: [u64; COUNTERS] =
         from_fn(|i| header[i]);
     let empty_cycles = (tick > 0).then_some(empty_cycles);
     let tick = if tick > 0 { tick } else { COARSE_TICK };
     let slot_words = layout::slot_words(sizes);
-    let slots = &slots[slot_words..];
 
     let mut tallies = vec![Tally::default(); names.len()];
     let mut all_warps = [0; WARP_WORDS];
-    for block in slots.chunks(slot_words * sizes.warps as usize) {
+    each_block(sizes, read, |_, block| {
         let warps = block.chunks(slot_words);
         for warp in warps.clone() {
             all_warps.iter_mut().zip(warp).for_each(|(sum, word)| add(sum, *word));
@@ -58,10 +61,13 @@ pub(super) fn decode(sizes: &Argument, names: &[Arc<str>], words: &[u64]) -> Rep
             let cell = |warp: &[u64]| from_fn(|i| warp[WARP_WORDS + i * names.len() + region]);
             tally.add_block(warps.clone().map(|warp| (cell(warp), has_own_rate(warp, tick))));
         }
-    }
+    })?;
     let [running, passes, life_cycles, life_nanos, _] = all_warps;
     let rate = nanos_per_cycle(life_nanos, life_cycles);
-    let intervals = intervals(sizes, slots, tick, rate, &mut tallies);
+    let intervals = match sizes.intervals {
+        0 => Vec::new(),
+        _ => intervals(sizes, read, tick, rate, &mut tallies)?,
+    };
 
     let mut left_out = Vec::new();
     let mut lose = |reason, label: Option<&Arc<str>>, count| {
@@ -85,14 +91,14 @@ pub(super) fn decode(sizes: &Argument, names: &[Arc<str>], words: &[u64]) -> Rep
         let inside = tally.inside & ((1 << names.len()) - 1);
         Tally { inside, ..tally }.into_row(name, rate, whole)
     });
-    Report {
+    Ok(Report {
         rows: rows.collect(),
         intervals,
         left_out,
         nanos_per_cycle: rate,
         rate_error: rate.map_or(0.0, |_| tick as f64 * passes as f64 / life_nanos as f64),
         empty_cycles,
-    }
+    })
 }
 
 impl Tally {
@@ -158,16 +164,15 @@ fn outermost_cycles(tallies: &[Tally]) -> f64 {
 /// counters ever meet.
 fn intervals(
     sizes: &Argument,
-    slots: &[u64],
+    read: Read<'_>,
     tick: u64,
     mean_rate: Option<f64>,
     tallies: &mut [Tally],
-) -> Vec<Interval> {
+) -> Result<Vec<Interval>> {
     let calls = tallies.iter().map(|tally| tally.calls).fold(0, u64::saturating_add);
     let room = sizes.blocks * sizes.warps * sizes.intervals;
     let mut intervals = Vec::with_capacity(calls.min(room.into()) as usize);
-    for (index, slot) in (0..).zip(slots.chunks(layout::slot_words(sizes))) {
-        let (block, warp) = (index / sizes.warps, (index % sizes.warps) as u8);
+    let mut add_warp = |block, warp, slot: &[u64]| {
         let (records, _) = slot[WARP_WORDS + FIELDS * tallies.len()..].as_chunks::<RECORD_WORDS>();
         // The records of one launch share their origin.
         for launch in records.chunk_by(|a, b| a[0] == b[0]) {
@@ -201,10 +206,14 @@ fn intervals(
                 });
             }
         }
-    }
+    };
+    each_block(sizes, read, |block, slots| {
+        let slots = slots.chunks(layout::slot_words(sizes));
+        (0..).zip(slots).for_each(|(warp, slot)| add_warp(block, warp, slot));
+    })?;
     let earliest = intervals.iter().map(|interval| interval.start_nanos).min().unwrap_or(0);
     intervals.iter_mut().for_each(|interval| interval.start_nanos -= earliest);
-    intervals
+    Ok(intervals)
 }
 
 fn nanos_per_cycle(nanos: u64, cycles: u64) -> Option<f64> {

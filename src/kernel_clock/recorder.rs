@@ -81,7 +81,7 @@ impl Recorder {
     pub fn report(&self) -> Result<Report> {
         let rule = "`Recorder::off` has nothing to report: make the recorder with `Recorder::new`";
         let buffer = self.buffer.as_ref().ok_or(Error::InvalidSetting { rule })?;
-        Ok(decode(&self.argument, &self.names, &buffer.read()?))
+        decode(&self.argument, &self.names, &|first, words| buffer.read(first, words))
     }
 
     /// Forgets the launches queued on the recorder's stream so far. Does not wait.

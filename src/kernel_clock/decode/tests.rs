@@ -3,6 +3,14 @@ use std::time::Duration;
 use super::*;
 use crate::kernel_clock::HEADER;
 
+fn decode(sizes: &Argument, names: &[Arc<str>], all: &[u64]) -> Report {
+    let read: Read<'_> = &|first, words| {
+        words.copy_from_slice(&all[first..][..words.len()]);
+        Ok(())
+    };
+    super::decode(sizes, names, read).unwrap()
+}
+
 /// The names in one of the header's enums.
 fn members(name: &str) -> Vec<&'static str> {
     let (_, rest) = HEADER.split_once(&format!("enum {name} {{ ")).unwrap();

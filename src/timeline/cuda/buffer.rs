@@ -2,11 +2,10 @@
 
 use std::sync::Arc;
 
-use cudarc::driver::sys::CUresult;
-use cudarc::driver::{CudaStream, DeviceRepr, DriverError};
+use cudarc::driver::{CudaStream, DeviceRepr};
 
 use super::context::{Context, Held};
-use super::driver::{call, failed};
+use super::driver::call;
 use super::stream::refuse_capture;
 use crate::error::Result;
 
@@ -41,20 +40,21 @@ impl Buffer {
         })
     }
 
-    /// Waits for the stream.
-    pub(crate) fn read(&self) -> Result<Vec<u64>> {
+    /// Fills `words` from the word at `first` on. Waits for the stream.
+    pub(crate) fn read(&self, first: usize, words: &mut [u64]) -> Result<()> {
+        assert!(first + words.len() <= self.words);
         refuse_capture(&self.stream)?;
-        let (mut words, stream) = (Vec::<u64>::new(), self.stream.cu_stream());
-        let no_memory = DriverError(CUresult::CUDA_ERROR_OUT_OF_MEMORY);
-        words.try_reserve_exact(self.words).map_err(|_| failed("a host allocation")(no_memory))?;
-        // SAFETY: both ends are this long. A copy to pageable memory is over when the call returns,
-        // and has then filled the vector.
+        let (from, stream) = (self.address + first as u64 * 8, self.stream.cu_stream());
+        // SAFETY: both ends are this long, and a copy to pageable memory is over when it returns.
         self.context.relaxed(|| unsafe {
-            let host = words.as_mut_ptr().cast();
-            call!(cuMemcpyDtoHAsync_v2(host, self.address, self.words * 8, stream))?;
-            call!(cuStreamSynchronize(stream)).map(|()| words.set_len(self.words))
-        })?;
-        Ok(words)
+            call!(cuMemcpyDtoHAsync_v2(
+                words.as_mut_ptr().cast(),
+                from,
+                size_of_val(words),
+                stream
+            ))?;
+            call!(cuStreamSynchronize(stream))
+        })
     }
 }
 
