@@ -21,6 +21,7 @@ on_opencl!(
     a_tag_dropped_early_spoils_no_other,
     a_timeline_dropped_early_spoils_no_tag,
     a_command_may_fail_after_its_timeline_is_dropped,
+    a_command_may_fail_while_another_thread_drops_timelines,
     a_queue_without_profiling_is_refused_even_once_released,
     timelines_and_tags_outlive_their_queue_and_context,
     a_kernels_event_gives_its_four_stamps,
@@ -94,6 +95,19 @@ fn a_command_may_fail_after_its_timeline_is_dropped(rig: &Rig) -> AnyResult {
     set_user_event_status(doom.get(), CL_OUT_OF_RESOURCES).unwrap();
     assert!(kernel.wait().is_err());
     Ok(())
+}
+
+fn a_command_may_fail_while_another_thread_drops_timelines(rig: &Rig) -> AnyResult {
+    let other = rig.spinner.queue(rig.properties)?;
+    std::thread::scope(|threads| {
+        let failures = threads.spawn(|| {
+            (0..500).for_each(|_| a_command_may_fail_after_its_timeline_is_dropped(rig).unwrap());
+        });
+        while !failures.is_finished() {
+            drop(Timeline::from_opencl(&other)?);
+        }
+        Ok(())
+    })
 }
 
 fn a_queue_without_profiling_is_refused_even_once_released(rig: &Rig) -> AnyResult {

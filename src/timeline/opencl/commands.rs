@@ -1,10 +1,12 @@
 //! The events behind one tag, and when they may be released.
 //!
 //! An event that is released before its command ends does harm. NVIDIA gives the place for its
-//! stamps to a later event, whose own are then overwritten. PoCL 3.1 aborts if the command fails.
+//! stamps to a later event, whose own are then overwritten. PoCL 3.1 aborts if the command fails,
+//! and also if it shows as failed while another thread is still passing the failure on.
 
 use std::collections::VecDeque;
 use std::sync::Mutex;
+use std::time::{Duration, Instant};
 
 use opencl3::event::{
     CL_COMPLETE, CL_EVENT_COMMAND_EXECUTION_STATUS, get_event_info, release_event,
@@ -16,10 +18,13 @@ use crate::error::Result;
 use crate::sync::lock;
 
 /// Commands that were dropped unread. The list is the process's, because the program's queue may
-/// outlive every timeline. It grows no longer than about twice the queues' own backlog.
+/// outlive every timeline. It grows no longer than about twice the queues' own backlog and their
+/// recent failures.
 static KEPT: Mutex<VecDeque<Commands>> = Mutex::new(VecDeque::new());
 /// A sweep stops at this many unfinished commands, so that a backlog does not make it dear.
 const LOOKS: usize = 3;
+/// How long a failed command is kept. Nothing tells when the driver has done with it.
+const GRACE: Duration = Duration::from_secs(1);
 
 /// Owned references. Either may be null.
 #[derive(Debug)]
@@ -27,6 +32,8 @@ pub(super) struct Commands {
     /// The command that gives the time.
     pub timed: cl_event,
     pub barrier: cl_event,
+    /// When a sweep first saw the failure.
+    failed: Option<Instant>,
 }
 
 // SAFETY: OpenCL lets any thread use an event.
@@ -38,7 +45,7 @@ impl Commands {
     pub(super) const NONE: Self = Self::of(std::ptr::null_mut());
 
     pub(super) const fn of(timed: cl_event) -> Self {
-        Self { timed, barrier: std::ptr::null_mut() }
+        Self { timed, barrier: std::ptr::null_mut(), failed: None }
     }
 
     /// `CL_COMPLETE`, more than that before, and less after a failure.
@@ -52,8 +59,12 @@ impl Commands {
         lock(&KEPT).push_back(self);
     }
 
-    fn is_pending(&self) -> bool {
-        self.status().is_ok_and(|status| status > CL_COMPLETE)
+    fn is_in_use(&mut self) -> bool {
+        match self.status() {
+            Ok(CL_COMPLETE) | Err(_) => false,
+            Ok(..0) => self.failed.get_or_insert_with(Instant::now).elapsed() < GRACE,
+            Ok(_) => true,
+        }
     }
 }
 
@@ -71,9 +82,9 @@ impl Drop for Commands {
 pub(super) fn sweep() {
     let (mut kept, mut ended, mut looks) = (lock(&KEPT), Vec::new(), 0);
     while looks < LOOKS.min(kept.len())
-        && let Some(oldest) = kept.pop_front()
+        && let Some(mut oldest) = kept.pop_front()
     {
-        if oldest.is_pending() {
+        if oldest.is_in_use() {
             kept.push_back(oldest);
             looks += 1;
         } else {

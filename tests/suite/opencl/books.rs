@@ -8,6 +8,8 @@ pub struct Books {
     pub vendor: u32,
     pub enqueued: usize,
     pub ended: usize,
+    /// The status of a command that has ended.
+    pub outcome: i32,
     /// Added to the stamps of a fill.
     pub skew: [i64; 4],
     /// Unless zero, stamps are the host's time at the enqueue, rounded down to this.

@@ -94,7 +94,7 @@ export! {
     clFlush() => call(|books| books.ended = books.enqueued);
     clWaitForEvents() => call(|books| books.ended = books.enqueued);
     clGetEventInfo(event: usize, _: u32, _: usize, status: &mut i32) =>
-        call(|books| *status = if event <= books.ended { 0 } else { 3 });
+        call(|books| *status = if event <= books.ended { books.outcome } else { 3 });
     clGetEventProfilingInfo(event: usize, name: u32, _: usize, out: &mut u64) =>
         call(|books| *out = stamp(books, event, name as usize - 0x1280));
 }

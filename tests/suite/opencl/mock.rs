@@ -3,7 +3,7 @@
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::Command;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use gpu_timer::opencl3::error_codes::{CL_OUT_OF_HOST_MEMORY, DLOPEN_RUNTIME_LOAD_FAILED};
 use gpu_timer::{Error, GpuTimer, OpenClError, Stage, Tag, Timeline, check, display};
@@ -21,6 +21,7 @@ on_stand_in!(
     a_long_marker_is_an_error_on_nvidia_alone,
     a_dropped_tag_is_released_only_once_it_has_ended,
     a_dropped_tag_outlives_its_timeline_and_holds_up_no_other,
+    a_failed_command_is_released_only_a_second_later,
     any_call_may_fail_and_nothing_leaks,
     no_library_is_an_error_that_says_so,
 );
@@ -173,6 +174,20 @@ fn a_dropped_tag_outlives_its_timeline_and_holds_up_no_other() -> AnyResult {
     }
     assert_eq!(mock.books(|books| books.references), 10);
     assert_eq!(mock.leaks()?, 0);
+    Ok(())
+}
+
+fn a_failed_command_is_released_only_a_second_later() -> AnyResult {
+    let mock = Mock::load("failed")?;
+    mock.books(|books| books.outcome = CL_OUT_OF_HOST_MEMORY);
+    let began = Instant::now();
+    let read = GpuTimer::start(mock.timeline(IN_ORDER)?).take();
+    assert!(matches!(read, Err(Error::CommandFailed { .. })), "{read:?}");
+    while mock.leaks()? > 0 {
+        assert!(began.elapsed() < ms(30_000), "the events were never released");
+        std::thread::sleep(ms(10));
+    }
+    assert!(began.elapsed() >= ms(1000));
     Ok(())
 }
 
