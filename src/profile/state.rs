@@ -64,10 +64,12 @@ impl State {
         let context = stream.context();
         let thread = is_per_thread(stream).then(thread_number);
         let key = (context.cu_ctx().addr(), stream.cu_stream().addr(), thread);
-        self.queue_at(key, |limit| {
+        let queue = self.queue_at(key, |limit| {
             let device = self.device(context, limit)?.ok_or(Limit::Streams)?;
             Ok((Source::Cuda(device), format!("GPU {} stream", context.ordinal())))
-        })
+        })?;
+        queue.device()?.context.add_handle(context);
+        Ok(queue)
     }
 
     #[cfg(feature = "opencl")]
@@ -136,8 +138,10 @@ impl State {
     }
 
     pub(super) fn prepare(&self, stream: &CudaStream) -> Result<()> {
-        let device = self.device(stream.context(), usize::MAX)?;
-        device.map_or(Ok(()), |device| device.graphs(&self.ledger).map(drop))
+        self.device(stream.context(), usize::MAX)?.map_or(Ok(()), |device| {
+            device.context.add_handle(stream.context());
+            device.graphs(&self.ledger).map(drop)
+        })
     }
 
     pub(super) fn has_stamps(&self) -> bool {
@@ -203,7 +207,7 @@ impl State {
 
     /// Lets go of the contexts that the application has dropped. Releasing one waits.
     fn release_abandoned(&self) {
-        // A graph may have been captured through another handle on the same context.
+        // A graph may live on through a handle that the profiler has not seen.
         let abandoned = |device: &Device| {
             device.context.is_abandoned() && device.loaded_graphs().is_none_or(Graphs::is_unused)
         };

@@ -3,48 +3,92 @@
 use std::mem::ManuallyDrop;
 use std::ops::Deref;
 use std::ptr::null_mut;
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, Mutex, OnceLock, Weak};
 
 use cudarc::driver::sys::{CUcontext, CUstreamCaptureMode};
 use cudarc::driver::{CudaContext, CudaEvent, CudaStream};
 
 use super::driver::{call, check_version};
 use crate::error::Result;
+use crate::sync::lock;
 
 /// A live context whose driver is new enough. Its clones share one cudarc handle.
 #[derive(Clone, Debug)]
-pub(crate) struct Context(Arc<Held<CudaContext>>);
+pub(crate) struct Context(Arc<Shared>);
+
+#[derive(Debug)]
+struct Shared {
+    handle: Held<CudaContext>,
+    /// Made on demand, since a timer needs none.
+    handles: OnceLock<Handles>,
+}
+
+/// The cudarc handles known to share a context, which this does not keep alive.
+///
+/// Each was added while another lived. So a live one is never on a later context at the same address.
+#[derive(Clone, Debug)]
+pub(super) struct Handles(Arc<Mutex<Vec<Weak<CudaContext>>>>);
+
+impl Handles {
+    /// The context, if it still lives.
+    pub(super) fn upgrade(&self) -> Option<Context> {
+        lock(&self.0).iter().find_map(Weak::upgrade).map(Context::of)
+    }
+
+    /// How many references keep the context alive.
+    #[cfg(feature = "profile")]
+    pub(super) fn holders(&self) -> usize {
+        lock(&self.0).iter().map(Weak::strong_count).sum()
+    }
+}
 
 impl Context {
     pub(crate) fn new(context: &Arc<CudaContext>) -> Result<Self> {
         check_version()?;
-        Ok(Self(Arc::new(Held::new(context.clone()))))
+        Ok(Self::of(context.clone()))
     }
 
-    /// A context that [`new`](Self::new) has passed before, if it still lives.
-    pub(super) fn upgrade(context: &Weak<CudaContext>) -> Option<Self> {
-        context.upgrade().map(|context| Self(Arc::new(Held::new(context))))
+    fn of(handle: Arc<CudaContext>) -> Self {
+        Self(Arc::new(Shared { handle: Held::new(handle), handles: OnceLock::new() }))
     }
 
-    /// Whether this and its clones are all that keeps the cudarc handle alive.
+    pub(super) fn handles(&self) -> &Handles {
+        let own = || Handles(Arc::new(Mutex::new(vec![Arc::downgrade(self.handle())])));
+        self.0.handles.get_or_init(own)
+    }
+
+    /// Notes that the application also holds this context through `handle`.
+    #[cfg(feature = "profile")]
+    pub(crate) fn add_handle(&self, handle: &Arc<CudaContext>) {
+        debug_assert!(self.is(handle));
+        if !Arc::ptr_eq(self.handle(), handle) {
+            let mut known = lock(&self.handles().0);
+            if !known.iter().any(|known| known.as_ptr() == Arc::as_ptr(handle)) {
+                known.retain(|known| known.strong_count() > 0);
+                known.push(Arc::downgrade(handle));
+            }
+        }
+    }
+
+    /// Whether this and its clones are all that is known to keep the context alive.
     #[cfg(feature = "profile")]
     pub(crate) fn is_abandoned(&self) -> bool {
-        Arc::strong_count(self.handle()) == 1
+        self.handles().holders() == 1
     }
 
     pub(crate) fn handle(&self) -> &Arc<CudaContext> {
-        &self.0
+        &self.0.handle
     }
 
     /// Compares the driver's contexts: two cudarc handles may share one.
     pub(crate) fn is(&self, other: &CudaContext) -> bool {
-        self.0.cu_ctx() == other.cu_ctx()
+        self.handle().cu_ctx() == other.cu_ctx()
     }
 
     /// [`bound`], for calls that would otherwise invalidate a graph capture on any thread: waits,
     /// queries, loads and allocations.
     pub(super) fn relaxed<T>(&self, calls: impl FnOnce() -> Result<T>) -> Result<T> {
-        bound(&self.0, || relaxed(calls))
+        bound(self.handle(), || relaxed(calls))
     }
 }
 

@@ -7,18 +7,16 @@
 use std::ffi::{CStr, c_void};
 use std::ptr::null_mut;
 use std::sync::atomic::AtomicU64;
-use std::sync::{Arc, Weak};
 
-use cudarc::driver::CudaContext;
 use cudarc::driver::sys::{self, CUfunction, CUmodule, CUstream};
 
-use super::context::Context;
+use super::context::{Context, Handles};
 use super::driver::call;
 use crate::error::Result;
 
 pub(super) struct Module {
     raw: CUmodule,
-    context: Weak<CudaContext>,
+    context: Handles,
 }
 
 /// A one-thread kernel with `N` parameters, all `u64`.
@@ -29,7 +27,7 @@ pub(super) struct Pinned {
     host: *mut c_void,
     words: usize,
     pub device_address: u64,
-    context: Weak<CudaContext>,
+    context: Handles,
 }
 
 // SAFETY: the driver lets any thread use a module.
@@ -48,7 +46,7 @@ unsafe impl Sync for Pinned {}
 impl Module {
     pub(super) fn load(context: &Context, ptx: &str) -> Result<Self> {
         let text = format!("{ptx}\0");
-        let mut module = Self { raw: null_mut(), context: Arc::downgrade(context.handle()) };
+        let mut module = Self { raw: null_mut(), context: context.handles().clone() };
         // SAFETY: the text ends in a NUL.
         context.relaxed(|| unsafe {
             call!(cuModuleLoadData(&mut module.raw, text.as_ptr().cast()))
@@ -70,7 +68,7 @@ impl Module {
 
     #[cfg(feature = "profile")]
     pub(super) fn has_context(&self) -> bool {
-        self.context.strong_count() > 0
+        self.context.holders() > 0
     }
 }
 
@@ -96,8 +94,8 @@ impl<const N: usize> Kernel<N> {
 
 impl Pinned {
     pub(super) fn new(context: &Context, words: usize) -> Result<Self> {
-        let weak = Arc::downgrade(context.handle());
-        let mut new = Self { host: null_mut(), words, device_address: 0, context: weak };
+        let handles = context.handles().clone();
+        let mut new = Self { host: null_mut(), words, device_address: 0, context: handles };
         // SAFETY: the pointers are to a local, and only the new allocation is written.
         context.relaxed(|| unsafe {
             call!(cuMemHostAlloc(&mut new.host, words * 8, sys::CU_MEMHOSTALLOC_DEVICEMAP))?;
@@ -109,7 +107,7 @@ impl Pinned {
 
     /// Borrows the context too, since the memory goes with it.
     pub(super) fn words<'a>(&'a self, context: &'a Context) -> &'a [AtomicU64] {
-        debug_assert_eq!(self.context.as_ptr(), Arc::as_ptr(context.handle()));
+        debug_assert!(self.context.upgrade().is_some_and(|own| own.is(context.handle())));
         // SAFETY: the allocation is aligned, zeroed, this long, and alive while its context is.
         unsafe { std::slice::from_raw_parts(self.host.cast(), self.words) }
     }
@@ -134,8 +132,8 @@ impl Drop for Pinned {
 }
 
 /// This fails only in a lost context, which tells the application so at its next call.
-fn release(context: &Weak<CudaContext>, call: impl FnOnce() -> Result<()>) {
-    if let Some(context) = Context::upgrade(context) {
+fn release(context: &Handles, call: impl FnOnce() -> Result<()>) {
+    if let Some(context) = context.upgrade() {
         let _ = context.relaxed(call);
     }
 }

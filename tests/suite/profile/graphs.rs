@@ -17,11 +17,13 @@ on_both!(
     the_room_of_a_destroyed_graph_is_used_again,
     sampling_keeps_whole_replays,
     two_handles_on_a_context_share_its_stamps,
+    a_stream_keeps_its_track_when_another_handle_is_dropped,
     copies_of_a_graph_that_overlap_give_no_false_reading,
 );
 on_stand_in!(counted:
     the_stamps_are_freed_after_their_last_graph,
     a_report_waits_for_a_graph_whose_stream_is_gone,
+    the_stamps_stay_while_any_handle_does_and_are_freed_through_it,
 );
 
 pub fn captured_step(rig: &Rig) -> AnyResult<CudaGraph> {
@@ -219,6 +221,37 @@ fn two_handles_on_a_context_share_its_stamps() -> AnyResult {
         replay(&graph, 1);
         assert_report(&profiler.report()?, &format!("captured {replays}"), &[]);
     }
+    Ok(())
+}
+
+fn a_stream_keeps_its_track_when_another_handle_is_dropped() -> AnyResult {
+    let (rig, (profiler, _on)) = (Rig::new(), installed());
+    // Both handles' default streams are one stream.
+    drop(Scope::enter(cudarc::driver::CudaContext::new(0)?.default_stream(), "first"));
+    for _ in 0..3 {
+        drop(Scope::enter(rig.gpu.context.default_stream(), "later"));
+        profiler.report()?;
+    }
+    let mut trace = Vec::new();
+    profiler.report()?.write_chrome_trace(&mut trace)?;
+    assert_eq!(String::from_utf8(trace)?.matches("GPU 0 stream").count(), 1);
+    Ok(())
+}
+
+fn the_stamps_stay_while_any_handle_does_and_are_freed_through_it() -> AnyResult {
+    let rig = Rig::new();
+    let live = || [c"modules", c"allocations"].map(stand_in::live);
+    let (before, (profiler, on)) = (live(), installed());
+    profiler.prepare(cudarc::driver::CudaContext::new(0)?.default_stream())?;
+    profiler.prepare(&rig.stream)?;
+    let calls = stand_in::calls(|| drop(profiler.take_report()));
+    assert!(!calls.iter().any(|call| call.contains("Unload")), "{calls:?}");
+    let graph = captured_step(&rig)?;
+    drop((on, profiler));
+    assert_eq!(live(), before.map(|count| count + 1));
+    drop(graph);
+    Profiler::new().prepare(&rig.stream)?;
+    assert_eq!(live(), before);
     Ok(())
 }
 
