@@ -8,6 +8,7 @@ use crate::common::thread_cpu_time;
 use crate::rig::*;
 
 on_both!(every_kind_of_stream_can_be_timed, the_per_thread_stream_cannot_end_on_another_thread,);
+on_stand_in!(restarted: a_restart_takes_the_new_timelines_way_of_waiting);
 on_all!(
     kernels_of_known_length_read_true_and_other_streams_do_not_count,
     elapsed_leaves_the_timer_running_and_take_ends_it,
@@ -175,7 +176,17 @@ fn a_polled_read_does_not_wait_behind_a_blocking_one(rig: &impl Backend) -> AnyR
 }
 
 fn a_sleeping_wait_leaves_the_core_idle(rig: &impl Backend) -> AnyResult {
-    let timer = GpuTimer::start(rig.timeline().sleeping());
+    assert_sleeps(rig, GpuTimer::start(rig.timeline().sleeping()))
+}
+
+fn a_restart_takes_the_new_timelines_way_of_waiting() -> AnyResult {
+    let rig = Rig::new();
+    let mut timer = GpuTimer::start(rig.timeline());
+    timer.restart(rig.timeline().sleeping());
+    assert_sleeps(&rig, timer)
+}
+
+fn assert_sleeps(rig: &impl Backend, timer: GpuTimer) -> AnyResult {
     rig.spin(ms(1000));
     let before = thread_cpu_time();
     assert_covers(timer.elapsed()?, ms(1000));
