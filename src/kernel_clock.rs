@@ -26,7 +26,7 @@
 //! let mut data = stream.alloc_zeros::<f32>(1 << 16)?;
 //! let config = LaunchConfig::for_num_elems(1 << 16);
 //!
-//! let recorder = Recorder::new(&stream, ["load", "compute"], config)?;
+//! let mut recorder = Recorder::new(&stream, ["load", "compute"], config)?;
 //! unsafe { stream.launch_builder(&kernel).arg(&mut data).arg(&recorder).launch(config) }?;
 //! println!("{}", recorder.report()?);
 //! # Ok::<(), Box<dyn std::error::Error>>(())

@@ -35,19 +35,36 @@ fn no_public_item_is_missing_from_this_record() -> io::Result<()> {
             |path: PathBuf| if path.is_dir() { sources(&path) } else { fs::read_to_string(path) };
         folder.read_dir()?.map(|entry| text(entry?.path())).collect()
     }
-    fn words(text: &str) -> impl Iterator<Item = &str> {
-        text.split(|c: char| !c.is_alphanumeric() && c != '_').filter(|word| !word.is_empty())
+    fn paths(text: &str) -> impl Iterator<Item = &str> {
+        let parts = text.split(|c: char| !c.is_alphanumeric() && !"_:".contains(c));
+        parts.map(|path| path.trim_matches(':')).filter(|path| !path.is_empty())
     }
     // These are `pub` only for `scope!` and the sealed traits.
-    const HIDDEN: &str = "Site Listener listener function_name Place Locate Own";
+    const HIDDEN: &str = "Site::listener Listener::enter function_name Place Locate Own";
+    const KEYWORDS: [&str; 9] =
+        ["fn", "struct", "enum", "trait", "type", "const", "static", "unsafe", "async"];
     let source = sources(&Path::new(env!("CARGO_MANIFEST_DIR")).join("src"))?;
-    let kinds = ["fn", "unsafe fn", "struct", "enum", "trait", "type", "const"];
-    let declared = source.lines().filter_map(|line| {
-        let rest = line.trim().strip_prefix("pub ")?;
-        words(kinds.iter().find_map(|kind| rest.strip_prefix(kind)?.strip_prefix(' '))?).next()
-    });
-    let (known, missing): (Vec<_>, Vec<_>) =
-        declared.partition(|name| words(include_str!("api.rs")).any(|word| word == *name));
+    let (mut owner, mut declared) = (None, Vec::new());
+    for line in source.lines() {
+        if line.starts_with("impl") {
+            // The type is the first word that is longer than a generic parameter.
+            owner = paths(line).skip(1).find(|word| word.len() > 1);
+        } else if line.starts_with(|c| c != ' ') {
+            owner = None;
+        }
+        let mut words = paths(line);
+        if line.trim().starts_with("pub ")
+            && words.nth(1).is_some_and(|word| KEYWORDS.contains(&word))
+            && let Some(name) = words.find(|word| !KEYWORDS.contains(word))
+        {
+            declared.push(owner.map_or(name.into(), |owner| format!("{owner}::{name}")));
+        }
+    }
+    let is_known = |item: &String| {
+        paths(include_str!("api.rs"))
+            .any(|path| format!("::{path}::").contains(&format!("::{item}::")))
+    };
+    let (known, missing): (Vec<_>, Vec<_>) = declared.into_iter().partition(is_known);
     assert!(known.len() > 100 && missing.is_empty(), "{missing:?} (the hidden ones: {HIDDEN})");
     Ok(())
 }
@@ -156,7 +173,7 @@ fn kernel_clock(reason: kernel_clock::Reason) {
         Recorder::with_intervals => fn(&Stream, Vec<String>, LaunchConfig, usize) -> Result<Recorder>;
         Recorder::off => fn() -> Recorder;
         Recorder::is_off => fn(&Recorder) -> bool;
-        Recorder::report => fn(&Recorder) -> Result<Report>;
+        Recorder::report => fn(&mut Recorder) -> Result<Report>;
         Recorder::reset => fn(&Recorder) -> Result<()>;
         Report::rows => fn(&Report) -> &[Row];
         Report::intervals => fn(&Report) -> &[Interval];
@@ -167,7 +184,7 @@ fn kernel_clock(reason: kernel_clock::Reason) {
         [Row::calls, Row::partial_calls, Row::cycles] => [fn(&Row) -> u64; 3];
         [Row::total, Row::per_call] => [fn(&Row) -> Option<Duration>; 2];
         Row::share => fn(&Row) -> f64;
-        |row| row.inside().collect() => fn(&Row) -> Vec<usize>;
+        |row| Row::inside(row).collect() => fn(&Row) -> Vec<usize>;
         [Row::across_warps, Row::across_blocks] => [fn(&Row) -> Option<Spread>; 2];
         Spread::count => fn(&Spread) -> usize;
         [Spread::min, Spread::median, Spread::max] => [fn(&Spread) -> Duration; 3];

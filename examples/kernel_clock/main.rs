@@ -40,7 +40,7 @@ fn run() -> AnyResult {
 fn report(stream: &Arc<CudaStream>) -> AnyResult {
     let kernel = nvrtc::kernel(stream, TILED, "tiled")?;
     let mut product = Product::new(stream, 2048)?;
-    let recorder = Recorder::new(stream, REGIONS, product.config())?;
+    let mut recorder = Recorder::new(stream, REGIONS, product.config())?;
     product.launch(&kernel, &recorder)?;
     product.check()?;
 
@@ -53,7 +53,7 @@ fn report(stream: &Arc<CudaStream>) -> AnyResult {
 fn trace(stream: &Arc<CudaStream>, path: &str) -> AnyResult {
     let kernel = nvrtc::kernel(stream, TILED, "tiled")?;
     let mut product = Product::new(stream, 1024)?;
-    let recorder = Recorder::with_intervals(stream, REGIONS, product.config(), 64)?;
+    let mut recorder = Recorder::with_intervals(stream, REGIONS, product.config(), 64)?;
     product.launch(&kernel, &recorder)?;
     product.check()?;
 

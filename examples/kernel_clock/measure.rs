@@ -50,7 +50,7 @@ fn grid(blocks: u32, threads: u32) -> LaunchConfig {
 }
 
 /// A report that lacks something would flatter the figures.
-fn whole(recorder: &Recorder) -> AnyResult<Report> {
+fn whole(recorder: &mut Recorder) -> AnyResult<Report> {
     let report = recorder.report()?;
     if report.left_out().is_empty() { Ok(report) } else { Err(report.to_string().into()) }
 }
@@ -63,7 +63,7 @@ fn lengths(known: &Known) -> AnyResult {
         for micros in [10, 100, 1000, 10_000] {
             let mut errors = Vec::new();
             for _ in 0..21 {
-                let report = whole(&known.run(grid(blocks, threads), [micros, 0, 0], 1, 0)?)?;
+                let report = whole(&mut known.run(grid(blocks, threads), [micros, 0, 0], 1, 0)?)?;
                 let reading = report.rows()[0].per_call().ok_or("no time")?;
                 errors.push((reading.div_duration_f64(us(micros)) - 1.0) * 100.0);
             }
@@ -80,7 +80,7 @@ fn lengths(known: &Known) -> AnyResult {
 fn shares(known: &Known) -> AnyResult {
     println!("\nShares of regions in the ratio 1:2:7 (goal: within 1 point)");
     for unit in [1, 10, 1000] {
-        let report = whole(&known.run(grid(128, 128), [unit, 2 * unit, 7 * unit], 1, 0)?)?;
+        let report = whole(&mut known.run(grid(128, 128), [unit, 2 * unit, 7 * unit], 1, 0)?)?;
         let shares: Vec<f64> = report.rows().iter().map(|row| row.share() * 100.0).collect();
         println!("{:>10} in all {shares:.2?}", display(us(10 * unit)));
     }
@@ -148,8 +148,8 @@ fn compare(
     calls: usize,
     mut launch: impl FnMut(&CudaFunction, &Recorder) -> AnyResult,
 ) -> AnyResult {
-    let totals = Recorder::new(stream, REGIONS, config)?;
-    let intervals = Recorder::with_intervals(stream, REGIONS, config, 2 * calls)?;
+    let mut totals = Recorder::new(stream, REGIONS, config)?;
+    let mut intervals = Recorder::with_intervals(stream, REGIONS, config, 2 * calls)?;
     let off = Recorder::off();
     let ways = [(plain, &off), (timed, &totals), (timed, &intervals), (timed, &off)];
     let mut samples = ways.map(|_| Vec::new());
@@ -165,7 +165,7 @@ fn compare(
     }
     let [base, rest @ ..] = samples.map(median);
     let [with_totals, with_intervals, null] = rest.map(|time| (time / base - 1.0) * 100.0);
-    let (report, traced) = (whole(&totals)?, whole(&intervals)?);
+    let (report, traced) = (whole(&mut totals)?, whole(&mut intervals)?);
     let [cost, traced_cost] = [&report, &traced].map(Report::empty_region_cycles);
     let per_call =
         report.rows().iter().filter_map(|row| Some(display(row.per_call()?).to_string()));
@@ -186,11 +186,11 @@ fn decoding(known: &Known) -> AnyResult {
     for quarters in [1, 4, 16] {
         let intervals = known.run(grid(210 * quarters, 128), [0; 3], 100, 300)?;
         let totals = known.run(grid(21_000 * quarters, 128), [0; 3], 1, 0)?;
-        for (kind, recorder) in [("intervals", intervals), ("totals", totals)] {
+        for (kind, mut recorder) in [("intervals", intervals), ("totals", totals)] {
             let (mut times, mut records) = (Vec::new(), 0);
             for _ in 0..5 {
                 let start = Instant::now();
-                let report = whole(&recorder)?;
+                let report = whole(&mut recorder)?;
                 times.push(start.elapsed().as_secs_f64() * 1e3);
                 records = report.rows().iter().map(|row| row.calls()).sum();
             }

@@ -75,10 +75,13 @@ impl Recorder {
     /// other: let launches on other streams finish first. One that has not started leaves no sign
     /// in the report.
     ///
+    /// The buffer is read in pieces, so nothing may write to it meanwhile. `&mut self` rules out a
+    /// launch or a reset, but not another thread's replay of a graph that uses the recorder.
+    ///
     /// # Errors
     /// [`Error::InvalidSetting`] if the recorder is [off](Self::off). [`Error::Capturing`] if the
     /// stream is capturing. Those of the driver, such as a kernel's fault.
-    pub fn report(&self) -> Result<Report> {
+    pub fn report(&mut self) -> Result<Report> {
         let rule = "`Recorder::off` has nothing to report: make the recorder with `Recorder::new`";
         let buffer = self.buffer.as_ref().ok_or(Error::InvalidSetting { rule })?;
         decode(&self.argument, &self.names, &|first, words| buffer.read(first, words))

@@ -26,7 +26,7 @@ fn grid(blocks: u32, threads: u32) -> LaunchConfig {
 }
 
 fn whole_life(rig: &Rig) -> Result<(), Error> {
-    let recorder = Recorder::with_intervals(&rig.stream, NAMES, grid(2, 64), 4)?;
+    let mut recorder = Recorder::with_intervals(&rig.stream, NAMES, grid(2, 64), 4)?;
     assert!(!recorder.is_off());
     recorder.reset()?;
     recorder.report().map(drop)
@@ -66,7 +66,7 @@ fn bad_sizes_are_refused_with_the_rule() -> AnyResult {
 
 fn a_capture_is_refused_and_survives() -> AnyResult {
     let rig = Rig::new();
-    let recorder = Recorder::new(&rig.stream, NAMES, grid(1, 32))?;
+    let mut recorder = Recorder::new(&rig.stream, NAMES, grid(1, 32))?;
     let graph = capture(&rig.stream, || {
         rig.spin(us(1));
         assert_eq!(whole_life(&rig), Err(Error::Capturing));
@@ -105,7 +105,7 @@ fn reset_does_not_wait() -> AnyResult {
 
 fn a_fault_is_an_error() -> AnyResult {
     let rig = Rig::new();
-    let recorder = Recorder::new(&rig.stream, NAMES, grid(1, 32))?;
+    let mut recorder = Recorder::new(&rig.stream, NAMES, grid(1, 32))?;
     rig.trap_after(ms(1));
     assert_fault(&recorder.report().unwrap_err());
     Ok(())

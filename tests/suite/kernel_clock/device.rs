@@ -72,7 +72,7 @@ impl Kernel {
 
     /// The totals of one launch, which must count the same calls and losses as with intervals on.
     fn run(&self, launch: LaunchConfig) -> AnyResult<Report> {
-        let (totals, intervals) = (self.recorder(launch, 0)?, self.recorder(launch, 64)?);
+        let (mut totals, mut intervals) = (self.recorder(launch, 0)?, self.recorder(launch, 64)?);
         self.launch(&intervals, launch)?;
         self.launch(&totals, launch)?;
         let (totals, intervals) = (totals.report()?, intervals.report()?);
@@ -142,7 +142,7 @@ fn overlapping_regions_are_not_nested() -> AnyResult {
 
 fn launches_and_replays_add_up_until_a_reset() -> AnyResult {
     let kernel = Kernel::new("GPU_TIMER_SCOPE(timer, blockIdx.x); spin(500);")?;
-    let recorder = kernel.recorder(grid(3, 64), 0)?;
+    let mut recorder = kernel.recorder(grid(3, 64), 0)?;
     kernel.launch(&recorder, grid(3, 64))?;
     let graph = capture(&kernel.rig.stream, || kernel.launch(&recorder, grid(2, 32)))?;
     (0..3).try_for_each(|_| graph.launch())?;
@@ -183,7 +183,7 @@ fn each_warp_of_a_3d_grid_has_its_own_total() -> AnyResult {
 fn warps_outside_the_recorder_are_counted() -> AnyResult {
     let kernel =
         Kernel::new("GPU_TIMER_SCOPE(timer, C); if (lane) { GPU_TIMER_SCOPE(timer, B); }")?;
-    let recorder = kernel.recorder(grid(4, 64), 2)?;
+    let mut recorder = kernel.recorder(grid(4, 64), 2)?;
     kernel.launch(&recorder, LaunchConfig { grid_dim: (5, 10, 2), ..grid(1, 128) })?;
     let report = recorder.report()?;
     assert_eq!(
@@ -247,7 +247,7 @@ fn early_returns_and_exits_are_timed_or_counted() -> AnyResult {
          if (lane < 20) return;
          GPU_TIMER_SCOPE(timer, C); spin(300);"#,
     )?;
-    let recorder = kernel.recorder(grid(4, 32), 0)?;
+    let mut recorder = kernel.recorder(grid(4, 32), 0)?;
     kernel.launch(&recorder, grid(4, 32))?;
     let report = recorder.report()?;
     assert_eq!(calls(&report), [3, 1, 1], "{report}");
@@ -263,7 +263,7 @@ fn intervals_lie_on_one_clock_and_a_full_buffer_keeps_the_totals() -> AnyResult 
              GPU_TIMER_SCOPE(timer, B); spin(200); }",
     )?;
     let (launch, rig) = (grid(16, 64), &kernel.rig);
-    let recorder = kernel.recorder(launch, 7)?;
+    let mut recorder = kernel.recorder(launch, 7)?;
     kernel.launch(&Recorder::off(), launch)?;
     rig.held(|| {
         kernel.launch(&recorder, launch)?;
