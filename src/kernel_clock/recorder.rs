@@ -57,7 +57,7 @@ impl Recorder {
         let names: Vec<Arc<str>> = regions.map(|name| name.as_ref().into()).collect();
         let sizes = layout::plan(names.len(), launch, per_warp)?;
         let buffer = Buffer::zeroed(stream, layout::words(&sizes))?;
-        let argument = Argument { address: buffer.address, ..sizes };
+        let argument = Argument { address: buffer.address(), ..sizes };
         Ok(Self { argument, names, buffer: Some(buffer) })
     }
 

@@ -10,6 +10,7 @@ pub(crate) mod driver;
 pub(crate) mod event;
 pub(crate) mod flush;
 pub(crate) mod gate;
+mod memory;
 mod module;
 pub(crate) mod stream;
 

@@ -6,16 +6,15 @@ use cudarc::driver::{CudaStream, DeviceRepr};
 
 use super::context::{Context, Held};
 use super::driver::call;
+use super::memory::Memory;
 use super::stream::refuse_capture;
 use crate::error::Result;
 
 /// Words of device memory, cleared and read in one stream's order.
 #[derive(Debug)]
 pub(crate) struct Buffer {
-    pub address: u64,
-    words: usize,
+    memory: Memory,
     stream: Held<CudaStream>,
-    context: Context,
 }
 
 impl Buffer {
@@ -23,30 +22,30 @@ impl Buffer {
     pub(crate) fn zeroed(stream: &Arc<CudaStream>, words: usize) -> Result<Self> {
         let context = Context::new(stream.context())?;
         refuse_capture(stream)?;
-        let mut new = Self { address: 0, words, stream: Held::new(stream.clone()), context };
-        // SAFETY: the pointer is to a local.
-        new.context.relaxed(|| unsafe { call!(cuMemAlloc_v2(&mut new.address, words * 8)) })?;
+        let new =
+            Self { memory: Memory::new(context, words * 8)?, stream: Held::new(stream.clone()) };
         new.clear()?;
         // SAFETY: the stream is alive.
-        new.context.relaxed(|| unsafe { call!(cuStreamSynchronize(stream.cu_stream())) })?;
+        new.memory.context.relaxed(|| unsafe { call!(cuStreamSynchronize(stream.cu_stream())) })?;
         Ok(new)
+    }
+
+    pub(crate) fn address(&self) -> u64 {
+        self.memory.address
     }
 
     pub(crate) fn clear(&self) -> Result<()> {
         refuse_capture(&self.stream)?;
-        // SAFETY: the allocation is this long, and the stream is alive.
-        self.context.relaxed(|| unsafe {
-            call!(cuMemsetD8Async(self.address, 0, self.words * 8, self.stream.cu_stream()))
-        })
+        self.memory.clear(&self.stream)
     }
 
     /// Fills `words` from the word at `first` on. Waits for the stream.
     pub(crate) fn read(&self, first: usize, words: &mut [u64]) -> Result<()> {
-        assert!(first + words.len() <= self.words);
+        assert!(first + words.len() <= self.memory.bytes / 8);
         refuse_capture(&self.stream)?;
-        let (from, stream) = (self.address + first as u64 * 8, self.stream.cu_stream());
+        let (from, stream) = (self.address() + first as u64 * 8, self.stream.cu_stream());
         // SAFETY: both ends are this long, and a copy to pageable memory is over when it returns.
-        self.context.relaxed(|| unsafe {
+        self.memory.context.relaxed(|| unsafe {
             call!(cuMemcpyDtoHAsync_v2(
                 words.as_mut_ptr().cast(),
                 from,
@@ -55,16 +54,6 @@ impl Buffer {
             ))?;
             call!(cuStreamSynchronize(stream))
         })
-    }
-}
-
-impl Drop for Buffer {
-    fn drop(&mut self) {
-        if self.address != 0 {
-            // This fails only in a lost context, which tells the application so at its next call.
-            // SAFETY: the memory is ours, and the driver first lets queued kernels finish.
-            let _ = self.context.relaxed(|| unsafe { call!(cuMemFree_v2(self.address)) });
-        }
     }
 }
 

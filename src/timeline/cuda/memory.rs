@@ -1,0 +1,42 @@
+//! Device memory that keeps its context alive.
+
+use cudarc::driver::CudaStream;
+
+use super::context::Context;
+use super::driver::call;
+use crate::error::Result;
+
+/// Dropping one waits for the device.
+#[derive(Debug)]
+pub(super) struct Memory {
+    pub address: u64,
+    pub bytes: usize,
+    pub context: Context,
+}
+
+impl Memory {
+    pub(super) fn new(context: Context, bytes: usize) -> Result<Self> {
+        let mut new = Self { address: 0, bytes, context };
+        // SAFETY: the pointer is to a local.
+        new.context.relaxed(|| unsafe { call!(cuMemAlloc_v2(&mut new.address, bytes)) })?;
+        Ok(new)
+    }
+
+    /// Queues a write of zeros over all of it.
+    pub(super) fn clear(&self, stream: &CudaStream) -> Result<()> {
+        let stream = stream.cu_stream();
+        // SAFETY: the memory is this long, and freeing it waits for the write.
+        self.context
+            .relaxed(|| unsafe { call!(cuMemsetD8Async(self.address, 0, self.bytes, stream)) })
+    }
+}
+
+impl Drop for Memory {
+    fn drop(&mut self) {
+        if self.address != 0 {
+            // This fails only in a lost context, which tells the application so at its next call.
+            // SAFETY: the memory is ours, and the driver first lets queued kernels finish.
+            let _ = self.context.relaxed(|| unsafe { call!(cuMemFree_v2(self.address)) });
+        }
+    }
+}
