@@ -25,7 +25,9 @@ pub use case::{Case, RunError};
 pub use comparison::{Comparison, Ratio};
 pub use measurement::{Measurement, Stop, Warning};
 
+#[cfg(doc)]
 use crate::error::Error;
+use crate::error::require;
 use crate::timeline::{AsTimeline, Timeline};
 
 /// The settings of a benchmark, which can run any number of closures.
@@ -139,9 +141,7 @@ impl Bench {
         cases: impl IntoIterator<Item = Case<'a, E>>,
     ) -> Result<Comparison, RunError<E>> {
         let mut cases: Vec<_> = cases.into_iter().collect();
-        if cases.len() < 2 {
-            return Err(Error::InvalidSetting { rule: "`compare` needs at least two cases" }.into());
-        }
+        require(cases.len() >= 2, "`compare` needs at least two cases")?;
         let readings = rounds::collect(self, &mut cases)?;
         Ok(Comparison::new(self, &readings, cases.into_iter().map(|case| case.label).collect()))
     }

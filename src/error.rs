@@ -102,6 +102,11 @@ pub enum Error {
     },
 }
 
+/// [`Error::InvalidSetting`] unless the rule holds.
+pub(crate) fn require(holds: bool, rule: &'static str) -> Result<()> {
+    holds.then_some(()).ok_or(Error::InvalidSetting { rule })
+}
+
 /// The oldest CUDA that cudarc has bindings for.
 pub(crate) const OLDEST_CUDA: u32 = 11040;
 

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use super::estimate::Median;
 use super::sampler::Sampler;
 use super::{Bench, Case, RunError, Stop};
-use crate::error::Error;
+use crate::error::{Error, require};
 
 /// Rounds that end within this time, or a fifth of the budget, are thrown away.
 const WARM_UP: Duration = Duration::from_millis(20);
@@ -104,14 +104,11 @@ fn attempt<E>(
 }
 
 fn check(bench: &Bench) -> Result<(), Error> {
-    let rule = match bench.samples {
-        _ if bench.budget.is_zero() => "a benchmark's `budget` must be more than zero",
-        Some(samples) if !(1..=MOST_SAMPLES).contains(&samples) => {
-            "a benchmark's `samples` must be from 1 to 1,000,000"
-        }
-        _ => return Ok(()),
-    };
-    Err(Error::InvalidSetting { rule })
+    require(!bench.budget.is_zero(), "a benchmark's `budget` must be more than zero")?;
+    require(
+        bench.samples.is_none_or(|samples| (1..=MOST_SAMPLES).contains(&samples)),
+        "a benchmark's `samples` must be from 1 to 1,000,000",
+    )
 }
 
 enum Round {

@@ -2,7 +2,7 @@
 
 use cudarc::driver::LaunchConfig;
 
-use crate::error::{Error, Result};
+use crate::error::{Result, require};
 use crate::timeline::cuda::buffer::Argument;
 
 pub(super) const MAX_REGIONS: usize = 32;
@@ -23,7 +23,6 @@ pub(super) const RECORD_WORDS: usize = 5;
 pub(super) fn plan(regions: usize, launch: LaunchConfig, intervals: usize) -> Result<Argument> {
     let volume = |(x, y, z)| [x, y, z].map(u128::from).iter().product::<u128>();
     let (blocks, threads) = (volume(launch.grid_dim), volume(launch.block_dim));
-    let require = |holds: bool, rule| holds.then_some(()).ok_or(Error::InvalidSetting { rule });
     require((1..=MAX_REGIONS).contains(&regions), "a recorder takes 1 to 32 region names")?;
     require(
         blocks > 0 && (1..=1024).contains(&threads),

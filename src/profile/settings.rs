@@ -1,7 +1,7 @@
 //! Sampling and limits.
 
 use super::{Limit, Profiler};
-use crate::error::{Error, Result};
+use crate::error::{Result, require};
 
 #[derive(Clone, Debug)]
 pub(super) struct Settings {
@@ -59,16 +59,19 @@ impl Builder {
     /// Makes the profiler. Touches no driver.
     ///
     /// # Errors
-    /// [`Error::InvalidSetting`] for sampling one in zero, or a limit outside its stated range.
+    /// [`InvalidSetting`](crate::Error::InvalidSetting) for sampling one in zero, or a limit
+    /// outside its stated range.
     pub fn build(self) -> Result<Profiler> {
         let Self(mut settings) = self;
-        let check = |valid: bool, rule| valid.then_some(()).ok_or(Error::InvalidSetting { rule });
         let within = |limit, least, most| (least..=most).contains(&settings.limit(limit));
-        check(settings.one_in > 0, "`sample_one_in` must be at least 1")?;
-        check(within(Limit::Streams, 1, usize::MAX), "`Limit::Streams` must be at least 1")?;
-        check(within(Limit::Depth, 1, 512), "`Limit::Depth` must be from 1 to 512")?;
-        check(within(Limit::GraphScopes, 0, 1 << 24), "`Limit::GraphScopes` must be at most 2^24")?;
-        check(within(Limit::RingSlots, 1, 1 << 26), "`Limit::RingSlots` must be from 1 to 2^26")?;
+        require(settings.one_in > 0, "`sample_one_in` must be at least 1")?;
+        require(within(Limit::Streams, 1, usize::MAX), "`Limit::Streams` must be at least 1")?;
+        require(within(Limit::Depth, 1, 512), "`Limit::Depth` must be from 1 to 512")?;
+        require(
+            within(Limit::GraphScopes, 0, 1 << 24),
+            "`Limit::GraphScopes` must be at most 2^24",
+        )?;
+        require(within(Limit::RingSlots, 1, 1 << 26), "`Limit::RingSlots` must be from 1 to 2^26")?;
         let slots = &mut settings.limits[Limit::RingSlots as usize];
         *slots = slots.next_power_of_two();
         Ok(Profiler::with(settings))
