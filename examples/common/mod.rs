@@ -14,8 +14,11 @@ use cudarc::nvrtc::Ptx;
 pub type AnyResult<T = ()> = Result<T, Box<dyn std::error::Error>>;
 
 pub const PTX: &str = include_str!("kernels.ptx");
-pub const ONE_THREAD: LaunchConfig =
-    LaunchConfig { grid_dim: (1, 1, 1), block_dim: (1, 1, 1), shared_mem_bytes: 0 };
+pub const ONE_THREAD: LaunchConfig = grid(1, 1);
+
+pub const fn grid(blocks: u32, threads: u32) -> LaunchConfig {
+    LaunchConfig { grid_dim: (blocks, 1, 1), block_dim: (threads, 1, 1), shared_mem_bytes: 0 }
+}
 
 /// A context with the kernels of `kernels.ptx` loaded.
 pub struct Gpu {

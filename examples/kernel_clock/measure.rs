@@ -8,7 +8,7 @@ use cudarc::driver::{CudaFunction, CudaStream, LaunchConfig, PushKernelArg};
 use gpu_timer::kernel_clock::{Recorder, Report};
 use gpu_timer::{GpuTimer, display};
 
-use crate::common::{AnyResult, median, us};
+use crate::common::{AnyResult, grid, median, us};
 use crate::{Product, REGIONS, TILED, nvrtc};
 
 const KNOWN: &str = include_str!("known.cu");
@@ -43,10 +43,6 @@ impl Known<'_> {
         self.stream.synchronize()?;
         Ok(recorder)
     }
-}
-
-fn grid(blocks: u32, threads: u32) -> LaunchConfig {
-    LaunchConfig { grid_dim: (blocks, 1, 1), block_dim: (threads, 1, 1), shared_mem_bytes: 0 }
 }
 
 /// A report that lacks something would flatter the figures.

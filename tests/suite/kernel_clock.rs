@@ -6,6 +6,7 @@ use cudarc::driver::{DriverError, LaunchConfig, sys};
 use gpu_timer::Error;
 use gpu_timer::kernel_clock::{HEADER, Recorder, write_header};
 
+use crate::common::grid;
 use crate::rig::*;
 
 on_both!(
@@ -20,10 +21,6 @@ on_both!(
 on_stand_in!(faults: any_failed_call_is_an_error_and_leaks_nothing, off_touches_no_driver);
 
 const NAMES: [&str; 3] = ["a", "b", "c"];
-
-fn grid(blocks: u32, threads: u32) -> LaunchConfig {
-    LaunchConfig { grid_dim: (blocks, 1, 1), block_dim: (threads, 1, 1), shared_mem_bytes: 0 }
-}
 
 fn whole_life(rig: &Rig) -> Result<(), Error> {
     let mut recorder = Recorder::with_intervals(&rig.stream, NAMES, grid(2, 64), 4)?;

@@ -23,9 +23,16 @@ use crate::common::{Gpu, ONE_THREAD, PTX};
 macro_rules! on_both {
     ($($test:ident),* $(,)?) => {
         on_stand_in!($($test),*);
+        on_gpu!("needs a GPU": $($test),*);
+    };
+}
+
+/// Makes each function a test on the real driver, ignored for the reason given.
+macro_rules! on_gpu {
+    ($reason:literal: $($test:ident),* $(,)?) => {
         mod gpu {$(
             #[test]
-            #[ignore = "needs a GPU"]
+            #[ignore = $reason]
             fn $test() {
                 $crate::rig::process::isolate(module_path!(), stringify!($test), true, super::$test);
             }

@@ -11,20 +11,8 @@ use gpu_timer::kernel_clock::{Reason, Recorder, Report};
 use super::{NAMES, grid};
 use crate::rig::*;
 
-/// The stand-in runs no kernel, so these are on the real driver alone.
-macro_rules! on_gpu {
-    ($($test:ident),* $(,)?) => {
-        mod gpu {$(
-            #[test]
-            #[ignore = "needs a GPU and NVRTC"]
-            fn $test() {
-                $crate::rig::process::isolate(module_path!(), stringify!($test), true, super::$test);
-            }
-        )*}
-    };
-}
-
-on_gpu!(
+// The stand-in runs no kernel, so these are on the real driver alone.
+on_gpu!("needs a GPU and NVRTC":
     scopes_explicit_and_nested_regions_read_true,
     overlapping_regions_are_not_nested,
     launches_and_replays_add_up_until_a_reset,
