@@ -49,9 +49,8 @@ struct Inner {
     pending: VecDeque<Pending>,
     /// How many scopes have ever been closed here.
     closed: usize,
-    pool: Vec<Arc<Pair>>,
-    /// A copy of the device's, so that threads do not meet at its lock.
-    anchor: Option<Arc<Anchor>>,
+    /// Each keeps its anchor until that expires, so that threads seldom meet at the device's lock.
+    pool: Vec<Begun>,
 }
 
 /// Shared only so that a report can wait for it without holding the lock.
@@ -104,25 +103,24 @@ impl Queue {
     /// Records on a stream that is not capturing. A record blocks while the driver's queue is
     /// full, so none is made under the lock.
     pub(super) fn begin(&self, stream: &CudaStream, ledger: &Ledger) -> Result<Begun> {
-        let mut start = ledger.now();
-        let (pooled, mut anchor) = {
-            let mut inner = lock(&self.inner);
-            (inner.pool.pop(), ledger.tracing().then(|| inner.anchor.clone()))
-        };
-        let event = || Event::new(self.device()?.context.clone()).map(Mark::Cuda);
-        let pair = match pooled {
-            Some(pair) => pair,
-            None => Arc::new(Pair { begin: event()?, end: event()? }),
-        };
-        if let Some(anchor) = &mut anchor
-            && anchor.as_ref().is_none_or(|anchor| anchor.expires <= start)
-        {
-            *anchor = Some(self.device()?.anchor(ledger)?);
-            lock(&self.inner).anchor.clone_from(anchor);
-            start = ledger.now();
+        let pooled = lock(&self.inner).pool.pop();
+        let mut begun = pooled.map_or_else(|| self.new_pair(), Ok)?;
+        begun.start = ledger.now();
+        if !ledger.tracing() {
+            begun.anchor = None;
+        } else if begun.anchor.as_ref().is_none_or(|anchor| anchor.expires <= begun.start) {
+            begun.anchor = Some(self.device()?.anchor(ledger)?);
+            begun.start = ledger.now();
         }
-        pair.begin.cuda()?.record_uncaptured(stream)?;
-        Ok(Begun { start, pair, anchor: anchor.flatten() })
+        begun.pair.begin.cuda()?.record_uncaptured(stream)?;
+        Ok(begun)
+    }
+
+    #[cold]
+    fn new_pair(&self) -> Result<Begun> {
+        let event = || Event::new(self.device()?.context.clone()).map(Mark::Cuda);
+        let pair = Arc::new(Pair { begin: event()?, end: event()? });
+        Ok(Begun { start: 0, pair, anchor: None })
     }
 
     pub(super) fn end(
@@ -232,7 +230,7 @@ impl Queue {
             }
             let reusable = matches!(self.source, Source::Cuda(_));
             if reusable && inner.pool.len() < POOL && Arc::strong_count(&scope.begun.pair) == 1 {
-                inner.pool.push(scope.begun.pair);
+                inner.pool.push(scope.begun);
             }
         }
         ledger.pending.fetch_sub(before - inner.pending.len(), Relaxed);
