@@ -8,11 +8,11 @@ use cudarc::driver::CudaStream;
 
 use super::anchors::LIFETIME;
 use super::fit::Fit;
-use super::ledger::{Ledger, Miss};
+use super::ledger::{Entry, Ledger, Miss};
 use super::tree::Account;
 use super::{Limit, Reason};
 use crate::error::{Error, Result};
-use crate::report::trace::{Interval, Slice, Track};
+use crate::report::trace::{Interval, Track};
 use crate::sync::lock;
 use crate::timeline::cuda::capture::Capture;
 use crate::timeline::cuda::context::{Context, Held};
@@ -189,7 +189,9 @@ impl Graphs {
             .map(|(cell, site)| (*cell, site.lease.clone()))
             .collect();
         for _ in 0..ledger.settings.limit(Limit::RingSlots) / BATCH + 2 {
-            self.collect(&mut lock(&self.inner), ledger);
+            if self.collect(&mut lock(&self.inner), ledger) {
+                break;
+            }
         }
         let mut inner = lock(&self.inner);
         for (cell, lease) in gone {
@@ -201,11 +203,15 @@ impl Graphs {
         }
     }
 
-    fn collect(&self, inner: &mut Inner, ledger: &Ledger) {
-        let (mut timed, mut entries) = (0, Vec::new());
+    /// Collects a batch, and says whether that emptied the ring.
+    fn collect(&self, inner: &mut Inner, ledger: &Ledger) -> bool {
+        let (mut timed, mut entries, mut emptied) = (0, Vec::new(), false);
         for _ in 0..BATCH {
             match self.stamps.next(&mut inner.records_read) {
-                None => break,
+                None => {
+                    emptied = true;
+                    break;
+                }
                 Some(Record::Lost(count)) => ledger.count(Reason::Over(Limit::RingSlots), count),
                 Some(Record::Overlapped) => ledger.count(Reason::Overlapped, 1),
                 Some(Record::Replay { cell, begin, end }) => {
@@ -217,8 +223,8 @@ impl Graphs {
                     };
                     if site.sample(nanos, ledger.settings.one_in) {
                         timed += 1;
-                        let entry = || (site.slice(begin, nanos), Some(self.fit.clone()));
-                        entries.extend(ledger.tracing().then(entry));
+                        entries
+                            .extend(ledger.tracing().then(|| site.entry(begin, nanos, &self.fit)));
                     }
                 }
             }
@@ -227,6 +233,7 @@ impl Graphs {
             self.sight(inner, ledger).unwrap_or_else(|error| ledger.fault(error));
         }
         ledger.trace(timed, entries);
+        emptied
     }
 
     /// Ties the stamps' clock to the host's, if that is due and the last try is over.
@@ -258,9 +265,9 @@ impl Site {
         kept
     }
 
-    fn slice(&self, begin: u64, nanos: u64) -> Slice {
+    fn entry(&self, begin: u64, nanos: u64, fit: &Arc<Fit>) -> Entry {
         let (start, end) = (begin as i64, (begin + nanos) as i64);
         let device = Some(Interval { track: self.track.clone(), start, end });
-        Slice { label: self.account.node.label.clone(), nanos, host: None, device }
+        Entry { node: self.account.node.clone(), nanos, host: None, device, fit: Some(fit.clone()) }
     }
 }
