@@ -67,6 +67,7 @@ impl Anchors {
     }
 
     /// Where a finished event lies. `None` if the device has yet to reach the anchor.
+    #[inline]
     pub(super) fn locate(
         &self,
         event: &Event,

@@ -57,6 +57,16 @@ pub(super) fn with<T>(work: impl FnOnce(&mut Thread) -> T) -> Option<T> {
     THREAD.try_with(|thread| work(&mut thread.borrow_mut())).ok()
 }
 
+/// Opens a frame, and gives its number.
+#[inline]
+pub(super) fn push(family: Family, parent: Parent, track: Option<u64>) -> Option<u64> {
+    with(|Thread { frames, pushed, .. }| {
+        *pushed += 1;
+        frames.push(Frame { number: *pushed, family, parent, track, covered: None });
+        *pushed
+    })
+}
+
 pub(super) fn track() -> Arc<Track> {
     with(|thread| thread.track.clone()).unwrap_or_else(|| Track::new("exiting thread".into()))
 }
@@ -68,18 +78,14 @@ impl Thread {
         Self { track, buffer: String::new(), frames: Vec::new(), pushed: 0 }
     }
 
+    #[inline]
     pub(super) fn parent(&self, family: Family) -> Option<Parent> {
         self.frames.iter().rfind(|frame| frame.family == family).map(|frame| frame.parent.clone())
     }
 
-    pub(super) fn push(&mut self, family: Family, parent: Parent, track: Option<u64>) -> u64 {
-        self.pushed += 1;
-        self.frames.push(Frame { number: self.pushed, family, parent, track, covered: None });
-        self.pushed
-    }
-
     /// Closes a frame, which need not be the last. Gives what its children cover of it, and what
     /// it covers in turn.
+    #[inline]
     pub(super) fn remove(&mut self, number: u64) -> Option<[Option<Covered>; 2]> {
         let index = self.frames.iter().rposition(|frame| frame.number == number)?;
         let frame = self.frames.remove(index);

@@ -103,6 +103,7 @@ impl Queue {
 
     /// Records on a stream that is not capturing. A record blocks while the driver's queue is
     /// full, so none is made under the lock.
+    #[inline]
     pub(super) fn begin(&self, stream: &CudaStream, ledger: &Ledger) -> Result<Begun> {
         let pooled = lock(&self.inner).pool.pop();
         let mut begun = pooled.map_or_else(|| self.new_pair(), Ok)?;
@@ -124,6 +125,7 @@ impl Queue {
         Ok(Begun { start: 0, pair, anchor: None })
     }
 
+    #[inline]
     pub(super) fn end(
         &self,
         stream: &CudaStream,
@@ -139,6 +141,7 @@ impl Queue {
         Ok(())
     }
 
+    #[inline]
     fn push(
         &self,
         begun: Begun,

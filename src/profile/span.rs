@@ -59,8 +59,6 @@ impl Span {
             On::OpenCl(_) => Kind::Device,
         };
         let family = Family::new(state, kind);
-        let mut push =
-            |parent, track| self.frame = nesting::with(|t| t.push(family, parent, track));
 
         let parent = match nesting::with(|thread| thread.parent(family)).flatten() {
             None => None,
@@ -70,19 +68,23 @@ impl Span {
             Some(Parent::Node(_)) => return Err(Limit::Depth.into()),
         };
         let Some(node) = find_node(state, parent.as_deref(), kind, label) else {
-            push(Parent::Unlabelled, None);
+            self.frame = nesting::push(family, Parent::Unlabelled, None);
             return Err(Limit::Labels.into());
         };
         // A graph is captured once, so its sampling is of replays.
         let one_in = u64::from(state.ledger.settings.one_in);
         let samples = one_in > 1 && parent.is_none() && kind != Kind::Graph;
         if samples && node.entered.fetch_add(1, Relaxed) % one_in != 0 {
-            push(Parent::NotSampled, None);
+            self.frame = nesting::push(family, Parent::NotSampled, None);
             return Ok(());
         }
 
         let timing = Timing::begin(state, place, kind);
-        push(Parent::Node(node.clone()), timing.as_ref().ok().map(Timing::track));
+        self.frame = nesting::push(
+            family,
+            Parent::Node(node.clone()),
+            timing.as_ref().ok().map(Timing::track),
+        );
         self.timed = Some((node, timing?));
         Ok(())
     }

@@ -60,6 +60,7 @@ impl State {
         self.ledger.settings.limit(limit)
     }
 
+    #[inline]
     pub(super) fn queue(&self, stream: &CudaStream) -> Result<Arc<Queue>, Miss> {
         let context = stream.context();
         let thread = is_per_thread(stream).then(thread_number);

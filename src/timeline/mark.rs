@@ -123,6 +123,7 @@ impl Mark {
 
     /// [`try_since`](Self::try_since) at its cheapest, which may not notice a fault.
     #[cfg(feature = "profile")]
+    #[inline]
     pub(crate) fn poll(&self, start: &Self) -> Result<Option<Duration>> {
         match (start, self) {
             (Self::Cuda(start), Self::Cuda(end)) => {

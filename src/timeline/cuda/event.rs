@@ -107,6 +107,7 @@ impl Event {
 
     /// The cheapest look at a pair, a tenth of the cost of [`query`](Self::query). The driver does
     /// not promise that it notices a fault in pending work.
+    #[inline]
     pub(crate) fn poll(&self, start: &Self) -> Result<Option<Reading>> {
         if !self.context.is(start.context.handle()) {
             return Err(Error::DifferentClocks);
@@ -117,6 +118,7 @@ impl Event {
         self.elapsed(start)
     }
 
+    #[inline]
     fn elapsed(&self, start: &Self) -> Result<Option<Reading>> {
         // SAFETY: both events are alive.
         match unsafe { result::event::elapsed(start.raw, self.raw) } {
