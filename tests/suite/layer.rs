@@ -12,6 +12,7 @@ use tracing::{Instrument, Span, info_span, trace_span};
 use tracing_subscriber::filter::{LevelFilter, filter_fn};
 use tracing_subscriber::{prelude::*, registry, reload};
 
+use crate::profile::assert_report;
 use crate::rig::*;
 
 on_both!(
@@ -45,19 +46,6 @@ fn profile_again(work: impl FnOnce()) -> Report {
     profiler.report().unwrap()
 }
 
-/// Such as `outer×1(inner×2) next×1`.
-fn shape(rows: &[Row]) -> String {
-    let row = |row: &Row| match row.children() {
-        [] => format!("{}×{}", row.label(), row.calls()),
-        children => format!("{}×{}({})", row.label(), row.calls(), shape(children)),
-    };
-    rows.iter().map(row).collect::<Vec<_>>().join(" ")
-}
-
-fn left_out(report: &Report) -> Vec<(Reason, u64)> {
-    report.left_out().iter().map(|left| (left.reason(), left.count())).collect()
-}
-
 fn spans_get_their_device_time_and_never_wait() -> AnyResult {
     let rig = Rig::new();
     let report = profile(GpuLayer::new(&rig.stream), || {
@@ -72,7 +60,7 @@ fn spans_get_their_device_time_and_never_wait() -> AnyResult {
             rig.spin(ms(8));
         });
     });
-    assert_eq!(shape(report.rows()), "model×1(block×3(kernel×3))");
+    assert_report(&report, "model 1 [block 3 [kernel 3]]", &[]);
     let model = &report.rows()[0];
     assert_near(model.total(), ms(20));
     assert_near(model.self_time(), ms(8));
@@ -97,9 +85,8 @@ fn one_span_is_timed_on_each_threads_own_stream_at_once() -> AnyResult {
             }
         });
     });
-    assert_eq!(shape(report.rows()), "shared×3(inner×3)");
+    assert_report(&report, "shared 3 [inner 3]", &[]);
     assert_covers(report.rows()[0].total(), ms(30));
-    assert_eq!(left_out(&report), []);
     Ok(())
 }
 
@@ -111,7 +98,7 @@ fn a_span_in_a_capture_is_timed_at_each_replay() -> AnyResult {
         (0..5).for_each(|_| graph.launch().unwrap());
         rig.sync();
     });
-    assert_eq!(shape(report.rows()), "decode×5");
+    assert_report(&report, "decode 5", &[]);
     assert_eq!(report.rows()[0].kind(), Kind::Graph);
     assert_near(report.rows()[0].median().unwrap(), ms(2));
     Ok(())
@@ -128,7 +115,7 @@ fn two_filtered_layers_time_their_own_spans_and_streams() -> AnyResult {
         rig.held(|| trace_span!(target: "gpu", "kernel").in_scope(|| rig.spin(ms(5))));
         info_span!(target: "gpu", "both").in_scope(|| ());
     });
-    assert_eq!(shape(report.rows()), "request×1(kernel×1 both×1(both×1))");
+    assert_report(&report, "request 1 [kernel 1, both 1 [both 1]]", &[]);
     let (request, kernel) = (&report.rows()[0], &report.rows()[0].children()[0]);
     assert_eq!([request.kind(), kernel.kind()], [Kind::Host, Kind::Device]);
     assert_near(kernel.total(), ms(5));
@@ -203,7 +190,7 @@ fn each_poll_of_a_future_is_a_call_and_the_time_between_is_not() -> AnyResult {
         rig.held(|| runtime.block_on(async { tokio::join!(timed, two_polls(ms(20))) }));
     });
     // `tracing` enters the span once more to drop the future.
-    assert_eq!(shape(report.rows()), "task×3");
+    assert_report(&report, "task 3", &[]);
     assert_near(report.rows()[0].total(), ms(10));
     Ok(())
 }
@@ -220,8 +207,7 @@ fn a_span_exited_on_another_thread_is_left_out_and_parents_nothing() -> AnyResul
         }
         trace_span!("later").in_scope(|| ());
     });
-    assert_eq!(shape(report.rows()), "outer×1(later×1)");
-    assert_eq!(left_out(&report), [(Reason::NotExited, 100)]);
+    assert_report(&report, "outer 1 [later 1]", &[(Reason::NotExited, 100)]);
     Ok(())
 }
 
@@ -234,8 +220,7 @@ fn a_span_that_its_thread_outlives_or_its_layer_loses_is_left_out() -> AnyResult
         trace_span!("reloaded").in_scope(|| handle.reload(GpuLayer::new(&rig.stream)).unwrap());
         trace_span!("later").in_scope(|| ());
     });
-    assert_eq!(shape(report.rows()), "later×1");
-    assert_eq!(left_out(&report), [(Reason::NotExited, 2)]);
+    assert_report(&report, "later 1", &[(Reason::NotExited, 2)]);
     Ok(())
 }
 
@@ -252,7 +237,7 @@ fn an_entry_ends_in_the_profiler_that_it_began_in() -> AnyResult {
         rig.spin(ms(5));
     });
     let report = profiler.report()?;
-    assert_eq!((shape(report.rows()), left_out(&report)), ("span×1".into(), vec![]));
+    assert_report(&report, "span 1", &[]);
     assert_near(report.rows()[0].total(), ms(10));
     Ok(())
 }
@@ -269,7 +254,7 @@ fn the_stream_can_come_late_and_the_chooser_can_use_spans() -> AnyResult {
         trace_span!("load").in_scope(|| STREAM.get_or_init(|| Rig::new().stream));
         trace_span!("run").in_scope(|| ());
     });
-    assert_eq!(shape(report.rows()), "load×1 choosing×1 run×1");
+    assert_report(&report, "load 1, choosing 1, run 1", &[]);
     assert_eq!([report.rows()[0].kind(), report.rows()[2].kind()], [Kind::Host, Kind::Device]);
     Ok(())
 }
@@ -281,7 +266,7 @@ fn a_panic_ends_its_spans_without_waiting() -> AnyResult {
         assert!(rig.held(|| catch_unwind(AssertUnwindSafe(doomed))).is_err());
         trace_span!("later").in_scope(|| ());
     });
-    assert_eq!(shape(report.rows()), "doomed×1 later×1");
+    assert_report(&report, "doomed 1, later 1", &[]);
     Ok(())
 }
 
@@ -304,7 +289,6 @@ fn a_span_in_a_thread_locals_destructor_does_no_harm() -> AnyResult {
             info_span!("first").in_scope(|| ());
         });
     });
-    assert_eq!(shape(report.rows()), "first×1");
-    assert_eq!(left_out(&report), [(Reason::NotExited, 1)]);
+    assert_report(&report, "first 1", &[(Reason::NotExited, 1)]);
     Ok(())
 }

@@ -40,7 +40,7 @@ fn outline(rows: &[Row]) -> String {
 
 /// Also that there is no fault, and nothing else left out.
 #[track_caller]
-fn assert_report(report: &Report, rows: &str, left_out: &[(Reason, u64)]) {
+pub fn assert_report(report: &Report, rows: &str, left_out: &[(Reason, u64)]) {
     assert_eq!(outline(report.rows()), rows);
     let found: Vec<_> = report.left_out().iter().map(|l| (l.reason(), l.count())).collect();
     assert_eq!((&found[..], report.fault()), (left_out, None));
