@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
-use std::sync::{Arc, RwLock};
+use std::sync::{Arc, Mutex, RwLock};
 
 use cudarc::driver::{CudaContext, CudaStream};
 
@@ -14,7 +14,7 @@ use super::settings::Settings;
 use super::tree::Tree;
 use super::{Limit, Report, Row};
 use crate::error::Result;
-use crate::sync::{read, write};
+use crate::sync::{lock, read, write};
 use crate::timeline::cuda::stream::is_per_thread;
 use crate::timeline::host::thread_number;
 
@@ -26,6 +26,8 @@ pub(crate) struct State {
     pub(super) tree: Tree,
     next_sweep: AtomicI64,
     registry: RwLock<Registry>,
+    /// Reports are copied out in turns, and never across a wait for the device.
+    reading: Mutex<()>,
 }
 
 #[derive(PartialEq)]
@@ -53,6 +55,7 @@ impl State {
             tree: Tree::default(),
             next_sweep: AtomicI64::new(0),
             registry: RwLock::default(),
+            reading: Mutex::default(),
         }
     }
 
@@ -226,6 +229,9 @@ impl State {
         if wait {
             self.release_abandoned();
         }
+        // A reset keeps every label whose node is held. So no other reader may hold one, and the
+        // trace, which does, goes first.
+        let _turn = lock(&self.reading);
         let (slices, left_out, fault) = self.ledger.read(reset);
         let mut rows = self.tree.read(reset);
         Row::share_out(&mut rows);

@@ -6,7 +6,7 @@ use super::*;
 use crate::rig::process::allocations;
 
 on_both!(pending_scopes, streams);
-on_stand_in!(host: labels, label_length, depth, trace_events_and_memory);
+on_stand_in!(host: labels, a_reset_frees_labels_while_another_thread_reads, label_length, depth, trace_events_and_memory);
 
 /// The table and the trace both show the count and the limit.
 #[track_caller]
@@ -52,6 +52,25 @@ fn labels() -> AnyResult {
     assert_over(&profiler, "request 0 2 [decode 2], request 1 1", Limit::Labels, 3, 3);
     request(7);
     assert_report(&profiler.report()?, "request 7 1 [decode 1]", &[]);
+    Ok(())
+}
+
+fn a_reset_frees_labels_while_another_thread_reads() -> AnyResult {
+    let (profiler, _on) = installed_with(Limit::Labels, 100);
+    let period = |number| {
+        for label in 0..100 {
+            scope!(Timeline::host(), "{number}.{label}");
+        }
+        profiler.take_report().unwrap().rows().len()
+    };
+    let rows = std::thread::scope(|threads| {
+        let periods = threads.spawn(|| (0..200).map(period).min());
+        while !periods.is_finished() {
+            profiler.try_report().unwrap();
+        }
+        periods.join().unwrap()
+    });
+    assert_eq!(rows, Some(100));
     Ok(())
 }
 
