@@ -50,7 +50,7 @@ struct Inner {
     pending: VecDeque<Pending>,
     /// How many scopes have ever been closed here.
     closed: usize,
-    /// Each keeps its anchor until that expires, so that threads seldom meet at the device's lock.
+    /// Each keeps its anchor for its next use, so that threads seldom meet at the device's lock.
     pool: Vec<Begun>,
 }
 
