@@ -9,7 +9,7 @@ use crate::*;
 pub struct Module {
     pub context: Handle,
     ptx: String,
-    /// The globals of `stamp.ptx`.
+    /// The table of `stamp.ptx`.
     cells: BTreeMap<u64, Cell>,
     written: u64,
 }
@@ -26,6 +26,11 @@ pub struct Launch {
     module: Handle,
     name: String,
     arguments: Vec<u64>,
+}
+
+/// The address that stands for a module's table.
+fn table_of(module: Handle) -> u64 {
+    !(module as u64)
 }
 
 impl Driver {
@@ -50,11 +55,16 @@ impl Driver {
         let now = self.clock.device(end);
         match (launch.name.as_str(), &launch.arguments[..]) {
             ("trap_after", _) => return Err(LAUNCH_FAILED),
-            ("gpu_timer_begin", &[cell]) => {
+            ("gpu_timer_begin" | "gpu_timer_end", &[_, table, ..])
+                if table != table_of(launch.module) =>
+            {
+                return Err(ILLEGAL_ADDRESS);
+            }
+            ("gpu_timer_begin", &[cell, _]) => {
                 let cell = module.cells.entry(cell).or_default();
                 *cell = Cell { begin: now, inside: cell.inside + 1, entered: cell.entered + 1 };
             }
-            ("gpu_timer_end", &[number, ring, mask]) => {
+            ("gpu_timer_end", &[number, _, ring, mask]) => {
                 let cell = module.cells.entry(number).or_default();
                 let begin = if cell.entered == 1 { cell.begin } else { 0 };
                 cell.inside -= 1;
@@ -101,6 +111,12 @@ entry_points! {
         let parameters = rest.split(')').next().unwrap().matches(".param .u64").count();
         *function = d.handle();
         d.functions.insert(*function, (module, name, parameters))
+    }
+    fn cuModuleGetGlobal_v2(d, address: *mut u64, _bytes: *mut usize, module: Handle, name: *const c_char) {
+        let name = CStr::from_ptr(name).to_string_lossy();
+        let ptx = &d.modules.get(&module).ok_or(INVALID_HANDLE)?.ptx;
+        ptx.find(&format!(" {name}[")).ok_or(NOT_FOUND)?;
+        *address = table_of(module)
     }
     fn cuLaunchKernel(
         d, function: Handle, gx: u32, gy: u32, gz: u32, bx: u32, by: u32, bz: u32, shared: u32,

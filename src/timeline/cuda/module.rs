@@ -66,6 +66,17 @@ impl Module {
         Ok(Kernel(raw))
     }
 
+    /// The device address of one of the module's variables.
+    #[cfg(feature = "profile")]
+    pub(super) fn global(&self, context: &Context, name: &CStr) -> Result<u64> {
+        let (mut address, name) = (0, name.as_ptr());
+        // SAFETY: the module is loaded while its context lives, and the size may be left out.
+        context.relaxed(|| unsafe {
+            call!(cuModuleGetGlobal_v2(&mut address, null_mut(), self.raw, name))
+        })?;
+        Ok(address)
+    }
+
     #[cfg(feature = "profile")]
     pub(super) fn has_context(&self) -> bool {
         self.context.holders() > 0

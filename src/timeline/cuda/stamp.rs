@@ -20,9 +20,11 @@ const SLOT_WORDS: usize = 4;
 
 /// The kernels and the ring of one context.
 pub(crate) struct Stamps {
-    begin: Kernel<1>,
-    end: Kernel<3>,
+    begin: Kernel<2>,
+    end: Kernel<4>,
     now: Kernel<1>,
+    /// The device address of the cells' table.
+    table: u64,
     cells: usize,
     slots: u64,
     parts: Arc<Parts>,
@@ -60,12 +62,13 @@ impl Stamps {
     pub(crate) fn load(context: Context, cells: usize, slots: usize) -> Result<Self> {
         debug_assert!(cells <= 1 << CELL_BITS && slots.is_power_of_two());
         free_retired();
-        let ptx = include_str!("stamp.ptx").replace("$WORDS", &(2 * cells.max(1)).to_string());
+        let ptx = include_str!("stamp.ptx").replace("$WORDS", &(2 + 2 * cells).to_string());
         let module = Module::load(&context, &ptx)?;
         Ok(Self {
             begin: module.kernel(&context, c"gpu_timer_begin")?,
             end: module.kernel(&context, c"gpu_timer_end")?,
             now: module.kernel(&context, c"gpu_timer_now")?,
+            table: module.global(&context, c"gpu_timer_table")?,
             cells,
             slots: slots as u64,
             parts: Arc::new(Parts { ring: Pinned::new(&context, slots * SLOT_WORDS + 1)?, module }),
@@ -83,14 +86,14 @@ impl Stamps {
         debug_assert!(cell < self.cells);
         let lease = Arc::new(Lease(self.parts.clone()));
         capture.keep(&self.context, lease.clone())?;
-        // SAFETY: the graph now keeps the module loaded.
-        unsafe { self.begin.launch(&self.context, stream.cu_stream(), [cell as u64]) }?;
+        // SAFETY: the graph now keeps the module loaded, and with it the table.
+        unsafe { self.begin.launch(&self.context, stream.cu_stream(), [cell as u64, self.table]) }?;
         Ok(Arc::downgrade(&lease))
     }
 
     /// Adds the second stamp. The stream must be in the capture that got the first.
     pub(crate) fn end(&self, stream: &CudaStream, cell: usize) -> Result<()> {
-        let arguments = [cell as u64, self.parts.ring.device_address, self.slots - 1];
+        let arguments = [cell as u64, self.table, self.parts.ring.device_address, self.slots - 1];
         // SAFETY: since `begin`, the graph keeps the module and the ring.
         unsafe { self.end.launch(&self.context, stream.cu_stream(), arguments) }
     }
