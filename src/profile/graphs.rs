@@ -8,11 +8,11 @@ use cudarc::driver::CudaStream;
 
 use super::anchors::LIFETIME;
 use super::fit::Fit;
-use super::ledger::{Entry, Ledger, Miss};
+use super::ledger::{Ledger, Miss};
 use super::tree::Account;
 use super::{Limit, Reason};
 use crate::error::{Error, Result};
-use crate::report::trace::{Interval, Track};
+use crate::report::trace::{Interval, Slice, Track};
 use crate::sync::lock;
 use crate::timeline::cuda::capture::Capture;
 use crate::timeline::cuda::context::{Context, Held};
@@ -223,8 +223,8 @@ impl Graphs {
                     };
                     if site.sample(nanos, ledger.settings.one_in) {
                         timed += 1;
-                        entries
-                            .extend(ledger.tracing().then(|| site.entry(begin, nanos, &self.fit)));
+                        let entry = || (site.slice(begin, nanos), Some(self.fit.clone()));
+                        entries.extend(ledger.tracing().then(entry));
                     }
                 }
             }
@@ -265,9 +265,9 @@ impl Site {
         kept
     }
 
-    fn entry(&self, begin: u64, nanos: u64, fit: &Arc<Fit>) -> Entry {
+    fn slice(&self, begin: u64, nanos: u64) -> Slice {
         let (start, end) = (begin as i64, (begin + nanos) as i64);
         let device = Some(Interval { track: self.track.clone(), start, end });
-        Entry { node: self.account.node.clone(), nanos, host: None, device, fit: Some(fit.clone()) }
+        Slice { label: self.account.node.label.clone(), nanos, host: None, device }
     }
 }

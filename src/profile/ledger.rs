@@ -8,27 +8,16 @@ use std::time::Instant;
 
 use super::fit::Fit;
 use super::settings::Settings;
-use super::tree::Node;
 use super::{LeftOut, Limit, Reason};
 use crate::error::Error;
-use crate::report::trace::{Interval, Slice};
+use crate::report::trace::Slice;
 use crate::sync::lock;
 
 /// Full pages are shared with readers, so that a report holds the lock only briefly.
 const PAGE: usize = 1024;
 
-/// A [`Slice`] as it is kept. A closed scope hands over its node, which costs less than sharing
-/// the label.
-#[derive(Clone)]
-pub(super) struct Entry {
-    pub node: Arc<Node>,
-    pub nanos: u64,
-    pub host: Option<Interval>,
-    /// Still on the device's clock.
-    pub device: Option<Interval>,
-    /// The way from that clock to the host's. `None` for a host scope.
-    pub fit: Option<Arc<Fit>>,
-}
+/// A slice whose device interval is still on the device's clock, and the way to the host's.
+pub(super) type Entry = (Slice, Option<Arc<Fit>>);
 
 /// Why a scope gives no sample.
 pub(super) enum Miss {
@@ -150,7 +139,7 @@ impl Ledger {
         };
         let entries = book.pages.iter().flat_map(|page| page.iter()).chain(&book.last_page);
         let scopes = entries.clone().count();
-        let slices: Vec<Slice> = entries.filter_map(Entry::place).collect();
+        let slices: Vec<Slice> = entries.filter_map(place).collect();
         book.count(Reason::Unplaced, (scopes - slices.len()) as u64);
 
         let left_out = book.left_out.into_iter().map(|(reason, count)| {
@@ -172,13 +161,11 @@ impl Book {
     }
 }
 
-impl Entry {
-    fn place(&self) -> Option<Slice> {
-        let Self { node, nanos, host, mut device, fit } = self.clone();
-        if let Some(fit) = fit {
-            let device = device.as_mut()?;
-            [device.start, device.end] = fit.to_host([device.start, device.end])?;
-        }
-        Some(Slice { label: node.label.clone(), nanos, host, device })
+fn place((slice, fit): &Entry) -> Option<Slice> {
+    let mut slice = slice.clone();
+    if let Some(fit) = fit {
+        let device = slice.device.as_mut()?;
+        [device.start, device.end] = fit.to_host([device.start, device.end])?;
     }
+    Some(slice)
 }

@@ -11,12 +11,11 @@ use cudarc::driver::CudaStream;
 
 use super::anchors::Anchor;
 use super::device::Device;
-use super::fit::Fit;
 use super::ledger::{Entry, Ledger, Miss};
 use super::nesting;
 use super::tree::Account;
 use crate::error::Result;
-use crate::report::trace::{Interval, Track};
+use crate::report::trace::{Interval, Slice, Track};
 use crate::sync::lock;
 use crate::timeline::cuda::event::Event;
 use crate::timeline::{Mark, Wait};
@@ -219,11 +218,7 @@ impl Queue {
                 break;
             };
             let Some(reading) = end.poll(begin).transpose() else { break };
-            let Some(Pending { begun, end_anchor, end, thread, account }) =
-                inner.pending.pop_front()
-            else {
-                break;
-            };
+            let Some(mut scope) = inner.pending.pop_front() else { break };
             let nanos = match reading {
                 Ok(duration) => duration.as_nanos() as u64,
                 Err(error) => {
@@ -231,40 +226,33 @@ impl Queue {
                     continue;
                 }
             };
-            account.record(nanos, (end - begun.start) as u64);
+            scope.account.record(nanos, (scope.end - scope.begun.start) as u64);
             timed += 1;
-            if let Some(track) = thread.filter(|_| ledger.tracing()) {
-                let host = Some(Interval { track, start: begun.start, end });
-                if let Some((device, fit)) = self.locate(&begun, end_anchor, nanos, ledger) {
-                    entries.push(Entry { node: account.node, nanos, host, device, fit: Some(fit) });
-                }
+            if ledger.tracing() {
+                entries.extend(self.entry(&mut scope, nanos, ledger));
             }
             let reusable = matches!(self.source, Source::Cuda(_));
-            if reusable && inner.pool.len() < POOL && Arc::strong_count(&begun.pair) == 1 {
-                inner.pool.push(begun);
+            if reusable && inner.pool.len() < POOL && Arc::strong_count(&scope.begun.pair) == 1 {
+                inner.pool.push(scope.begun);
             }
         }
         ledger.pending.fetch_sub(before - inner.pending.len(), Relaxed);
         ledger.trace(timed, entries);
     }
 
-    /// Where a finished scope lies on the device's clock, if that is known, and the way to the
-    /// host's. `None` if the trace was full when the scope began.
-    fn locate(
-        &self,
-        Begun { pair, anchor, .. }: &Begun,
-        end_anchor: Option<Arc<Anchor>>,
-        nanos: u64,
-        ledger: &Ledger,
-    ) -> Option<(Option<Interval>, Arc<Fit>)> {
+    /// `None` if the trace was full when the scope began.
+    fn entry(&self, scope: &mut Pending, nanos: u64, ledger: &Ledger) -> Option<Entry> {
+        let host =
+            Interval { track: scope.thread.take()?, start: scope.begun.start, end: scope.end };
+        let pair = &scope.begun.pair;
         let (start, end, fit) = match &self.source {
             Source::Cuda(device) => {
-                let locate = |mark: &Mark, anchor: &Anchor| {
+                let locate = |mark: &Mark, anchor| {
                     let found = device.anchors.locate(mark.cuda().ok()?, anchor, ledger);
                     found.map_err(|error| ledger.fault(error)).ok()?
                 };
-                let start = locate(&pair.begin, anchor.as_deref()?);
-                let end = end_anchor.and_then(|anchor| locate(&pair.end, &anchor));
+                let start = locate(&pair.begin, scope.begun.anchor.as_deref()?);
+                let end = scope.end_anchor.as_deref().and_then(|anchor| locate(&pair.end, anchor));
                 (start, end, &device.anchors.fit)
             }
             #[cfg(feature = "opencl")]
@@ -275,6 +263,7 @@ impl Queue {
             start,
             end: end.unwrap_or(start + nanos as i64),
         });
-        Some((device, fit.clone()))
+        let label = scope.account.node.label.clone();
+        Some((Slice { label, nanos, host: Some(host), device }, Some(fit.clone())))
     }
 }

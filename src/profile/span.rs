@@ -6,13 +6,13 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::graphs::Stamped;
-use super::ledger::{Entry, Miss};
+use super::ledger::Miss;
 use super::nesting::{self, Family, Parent};
 use super::queue::{Begun, Queue};
 use super::tree::{Account, Node};
 use super::{Kind, Limit, State};
 use crate::error::{Error, Result};
-use crate::report::trace::Interval;
+use crate::report::trace::{Interval, Slice};
 use crate::timeline::cuda::capture::Capture;
 use crate::timeline::cuda::stream::refuse_capture;
 use crate::timeline::{On, Place, Timeline};
@@ -149,11 +149,13 @@ impl Timing {
             (Self::Host { start }, _) => {
                 let nanos = (end - start) as u64;
                 account.record(nanos, nanos);
-                let entry = || {
-                    let host = Some(Interval { track: nesting::track(), start, end });
-                    Entry { node: account.node, nanos, host, device: None, fit: None }
+                let slice = || Slice {
+                    label: account.node.label.clone(),
+                    nanos,
+                    host: Some(Interval { track: nesting::track(), start, end }),
+                    device: None,
                 };
-                ledger.trace(1, ledger.tracing().then(entry));
+                ledger.trace(1, ledger.tracing().then(|| (slice(), None)));
                 Ok(())
             }
             (Self::Events(queue, begun), Some(stream)) => {

@@ -26,7 +26,7 @@ pub(crate) struct State {
     pub(super) tree: Tree,
     next_sweep: AtomicI64,
     registry: RwLock<Registry>,
-    /// Reports are copied out in turns, and never across a wait for the device.
+    /// The tree is read in turns, and never across a wait for the device.
     reading: Mutex<()>,
 }
 
@@ -229,10 +229,9 @@ impl State {
         if wait {
             self.release_abandoned();
         }
-        // A reset keeps every label whose node is held. So no other reader may hold one, and the
-        // trace, which does, goes first.
-        let _turn = lock(&self.reading);
         let (slices, left_out, fault) = self.ledger.read(reset);
+        // A reset keeps every label whose node is held, so no other reader may hold one.
+        let _turn = lock(&self.reading);
         let mut rows = self.tree.read(reset);
         Row::share_out(&mut rows);
         Report { rows, slices, left_out, fault, pending, one_in: self.ledger.settings.one_in }
