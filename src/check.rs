@@ -11,10 +11,11 @@ use std::time::{Duration, Instant};
 pub use survey::Survey;
 pub use verdict::{Failure, Health};
 
+use crate::backend::Stage;
 use crate::error::Error;
-use crate::report::summary::{Summary, from_nanos};
+use crate::output::summary::{Summary, from_nanos};
 use crate::tag::Tag;
-use crate::timeline::{AsTimeline, Stage, Timeline};
+use crate::timeline::{AsTimeline, Timeline};
 
 /// Tags are taken in bursts, with a pause after each.
 const BURSTS: usize = 24;
@@ -107,7 +108,7 @@ impl<'a> Watch<'a> {
     }
 
     fn tag_between_work(&self) -> Result<(), Failure> {
-        let work = || self.timeline.place().witness().map(|work| work.map(Tag::at));
+        let work = || self.timeline.as_ref().stream.reference_work().map(|work| work.map(Tag::at));
         let Some(earlier) = work()? else { return Ok(()) };
         let tag = Tag::record(self.timeline)?;
         let Some(later) = work()? else { return Ok(()) };

@@ -25,14 +25,17 @@
 
 mod anchors;
 mod device;
+pub(crate) mod env;
 mod fit;
 mod graphs;
 pub(crate) mod installed;
 mod ledger;
+mod limits;
 mod nesting;
 #[cfg(feature = "opencl")]
 mod opencl;
 mod queue;
+mod report;
 mod settings;
 pub(crate) mod span;
 mod state;
@@ -41,14 +44,14 @@ mod tree;
 use std::fmt;
 use std::sync::Arc;
 
-pub use crate::report::left_out::{LeftOut, Limit, Reason};
-pub use crate::report::profile::{Kind, Report, Row};
 pub use installed::Installed;
+pub use limits::{LeftOut, Limit, Reason};
+pub use report::{Kind, Report, Row};
 pub use settings::Builder;
 pub(crate) use state::State;
 
+use crate::backend::cuda::stamp::free_retired;
 use crate::error::Result;
-use crate::timeline::cuda::stamp::free_retired;
 use crate::timeline::{AsTimeline, Timeline};
 use settings::Settings;
 use state::Read;

@@ -1,18 +1,20 @@
 //! `scope!` and its guard.
 
-mod logged;
+mod log;
 pub(crate) mod site;
+#[cfg(feature = "tracing")]
+pub(crate) mod tracing;
 
 use std::fmt;
 use std::marker::PhantomData;
 use std::panic::Location;
 
-use log::Level;
+use ::log::Level;
 
 #[cfg(feature = "profile")]
 use crate::profile::{State, installed, span::Span};
 use crate::timeline::{AsTimeline, Timeline};
-use logged::Logged;
+use log::Logged;
 use site::Site;
 
 /// Times from here to the end of the enclosing block.
@@ -156,7 +158,7 @@ impl Site {
         {
             return Some(Listener(Who::Profiler(state)));
         }
-        if logged::enabled(self, level) { Some(Listener(Who::Log(self, level))) } else { None }
+        if log::enabled(self, level) { Some(Listener(Who::Log(self, level))) } else { None }
     }
 }
 

@@ -5,9 +5,10 @@ use std::time::Duration;
 
 use cudarc::driver::CudaEvent;
 
+use crate::backend::cuda::event::Event;
+use crate::backend::{Mark, Stage, Wait};
 use crate::error::Result;
-use crate::timeline::cuda::event::Event;
-use crate::timeline::{Mark, Stage, TagTarget, Wait};
+use crate::timeline::{TagTarget, TimelineRef};
 
 /// One point in a stream's order. Subtract two to get the time between them.
 ///
@@ -37,10 +38,10 @@ impl Tag {
     /// [`Capturing`](crate::Error::Capturing), [`DriverTooOld`](crate::Error::DriverTooOld), or a
     /// failed [driver call](crate::Error::Driver).
     pub fn record(on: impl TagTarget) -> Result<Self> {
-        let place = on.locate();
-        let mut mark = place.mark(None)?;
-        place.record(&mut mark)?;
-        Ok(Self { mark, wait: place.wait })
+        let TimelineRef { stream, wait } = on.timeline_ref();
+        let mut mark = stream.mark(None)?;
+        stream.record(&mut mark)?;
+        Ok(Self { mark, wait })
     }
 
     /// Takes over a cudarc event that has been recorded. Does not wait.
@@ -72,7 +73,7 @@ impl Tag {
     /// [call](crate::Error::OpenCl).
     #[cfg(feature = "opencl")]
     pub fn from_opencl_event(event: &opencl3::event::Event) -> Result<Self> {
-        let event = crate::timeline::opencl::event::Event::adopt(event)?;
+        let event = crate::backend::opencl::event::Event::adopt(event)?;
         Ok(Self::at(Mark::OpenCl(event)))
     }
 

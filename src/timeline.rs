@@ -1,26 +1,19 @@
-//! Where work runs and whose clock times it. All driver calls and all `unsafe` are under here.
+//! Where work runs and whose clock times it.
 
 mod capabilities;
-pub(crate) mod cuda;
-pub(crate) mod host;
-mod mark;
 #[cfg(feature = "opencl")]
-pub(crate) mod opencl;
+mod opencl;
 mod target;
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use cudarc::driver::CudaStream;
 
 pub use capabilities::Capabilities;
-pub use cuda::driver::cuda_available;
-pub(crate) use mark::Mark;
-pub use mark::Stage;
+pub(crate) use target::TimelineRef;
 pub use target::{AsTimeline, TagTarget};
-pub(crate) use target::{On, Place};
 
-use cuda::context::Held;
+use crate::backend::{Stream, Wait, cuda, host::Host};
 
 /// A CUDA stream, an OpenCL queue (feature `opencl`) or the CPU, chosen at run time.
 ///
@@ -42,29 +35,8 @@ use cuda::context::Held;
 /// ```
 #[derive(Clone, Debug)]
 pub struct Timeline {
-    backend: Backend,
+    stream: Stream,
     wait: Wait,
-}
-
-#[derive(Clone, Debug)]
-enum Backend {
-    Host,
-    Cuda(Held<CudaStream>),
-    #[cfg(feature = "opencl")]
-    OpenCl(Arc<opencl::queue::Queue>),
-}
-
-/// What a thread does once a brief poll has not found the device finished.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Wait {
-    Driver,
-    Sleep,
-}
-
-/// Sleeps for a hundredth of the time `waited` so far, so a long wait ends about 1% late.
-pub(crate) fn nap(waited: Duration) {
-    const LONGEST: Duration = Duration::from_millis(10);
-    std::thread::sleep((waited / 100).min(LONGEST));
 }
 
 impl Timeline {
@@ -75,7 +47,7 @@ impl Timeline {
 
     /// The CPU's monotonic clock, as [`std::time::Instant`] reads it.
     pub fn host() -> Self {
-        Self { backend: Backend::Host, wait: Wait::Driver }
+        Self::of(Stream::Host(Host))
     }
 
     /// The same timeline, but reads sleep where the driver would spin.
@@ -95,30 +67,27 @@ impl Timeline {
 
     /// Whether readings are CPU time and not device time.
     pub fn is_host(&self) -> bool {
-        matches!(self.backend, Backend::Host)
+        matches!(self.stream, Stream::Host(_))
     }
 
+    fn of(stream: Stream) -> Self {
+        Self { stream, wait: Wait::Driver }
+    }
+
+    #[cfg(feature = "profile")]
     pub(crate) fn stream(&self) -> Option<&Arc<CudaStream>> {
-        match &self.backend {
-            Backend::Cuda(stream) => Some(stream),
-            _ => None,
-        }
+        if let Stream::Cuda(stream) = &self.stream { Some(stream) } else { None }
     }
 
-    pub(crate) fn place(&self) -> Place<'_> {
-        let on = match &self.backend {
-            Backend::Host => On::Host,
-            Backend::Cuda(stream) => On::Cuda(stream),
-            #[cfg(feature = "opencl")]
-            Backend::OpenCl(queue) => On::OpenCl(queue),
-        };
-        Place { on, wait: self.wait }
+    #[inline]
+    pub(crate) fn as_ref(&self) -> TimelineRef<'_> {
+        TimelineRef { stream: self.stream.as_ref(), wait: self.wait }
     }
 }
 
 impl From<Arc<CudaStream>> for Timeline {
     fn from(stream: Arc<CudaStream>) -> Self {
-        Self { backend: Backend::Cuda(Held::new(stream)), wait: Wait::Driver }
+        Self::of(Stream::Cuda(cuda::Stream::new(stream)))
     }
 }
 

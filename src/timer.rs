@@ -4,10 +4,11 @@ use std::sync::{Mutex, OnceLock};
 use std::time::Duration;
 use std::{fmt, mem};
 
+use crate::backend::{Mark, Wait};
 use crate::error::{Error, Result};
-use crate::report::{duration::display, text::pad};
+use crate::output::{duration::display, text::pad};
 use crate::sync::lock;
-use crate::timeline::{AsTimeline, Mark, Place, Timeline, Wait};
+use crate::timeline::{AsTimeline, Timeline, TimelineRef};
 
 /// Times the work queued on a stream, with the device's own clock.
 ///
@@ -100,9 +101,9 @@ impl GpuTimer {
     pub fn restart(&mut self, on: impl AsTimeline) {
         // In a loop on one stream, only the begin has to move.
         if let State::Running(running) = &mut self.state
-            && running.is_on(on.locate())
+            && running.is_on(on.timeline_ref())
         {
-            if let Err(error) = on.locate().record(&mut running.begin) {
+            if let Err(error) = on.timeline_ref().stream.record(&mut running.begin) {
                 self.state = State::Failed(error);
             }
             return;
@@ -146,7 +147,7 @@ impl GpuTimer {
         self.state = match mem::take(&mut self.state) {
             State::Running(running) => match running.end(&self.spares) {
                 Ok(end) => State::Stopped(Stopped {
-                    wait: running.timeline.place().wait,
+                    wait: running.timeline.as_ref().wait,
                     begin: running.begin,
                     end,
                     reading: OnceLock::new(),
@@ -238,31 +239,34 @@ impl GpuTimer {
 impl Running {
     /// Also gives the mark for the end, so that making it is not part of the reading.
     fn begin(timeline: Timeline, spares: [Option<Mark>; 2]) -> Result<(Self, Mark)> {
-        let place = timeline.place();
-        let [mut begin, end] = place.pair(spares)?;
-        place.record(&mut begin)?;
-        Ok((Self { thread: place.thread(), timeline, begin }, end))
+        let stream = timeline.as_ref().stream;
+        let [mut begin, end] = stream.pair(spares)?;
+        stream.record(&mut begin)?;
+        Ok((Self { thread: stream.thread(), timeline, begin }, end))
     }
 
-    fn is_on(&self, place: Place<'_>) -> bool {
-        place.is_same_stream(self.timeline.place()) && place.thread() == self.thread
+    fn is_on(&self, other: TimelineRef<'_>) -> bool {
+        let own = self.timeline.as_ref();
+        other.stream.is(own.stream)
+            && other.wait == own.wait
+            && other.stream.thread() == self.thread
     }
 
     #[inline]
     fn end(&self, spares: &Spares) -> Result<Mark> {
-        let place = self.timeline.place();
-        if place.thread() != self.thread {
+        let stream = self.timeline.as_ref().stream;
+        if stream.thread() != self.thread {
             return Err(Error::WrongThread);
         }
-        let mut end = place.mark(spares.take())?;
-        place.record(&mut end)?;
+        let mut end = stream.mark(spares.take())?;
+        stream.record(&mut end)?;
         Ok(end)
     }
 
     #[inline]
     fn read(&self, spares: &Spares) -> Result<(Duration, Mark)> {
         let end = self.end(spares)?;
-        Ok((end.since(&self.begin, self.timeline.place().wait)?, end))
+        Ok((end.since(&self.begin, self.timeline.as_ref().wait)?, end))
     }
 }
 

@@ -6,9 +6,9 @@ use std::ops::RangeInclusive;
 use super::estimate::Median;
 use super::rounds::Readings;
 use super::{Bench, Measurement, Warning};
-use crate::report::duration::display;
-use crate::report::table::Table;
-use crate::report::text::OneLine;
+use crate::output::duration::display;
+use crate::output::table::Table;
+use crate::output::text::OneLine;
 
 /// A gap smaller than this is not called a difference, however sure it is.
 const SMALLEST_GAP: f64 = 0.005;

@@ -1,6 +1,6 @@
 //! How well a median is known.
 
-use crate::report::summary::quantile;
+use crate::output::summary::quantile;
 
 /// A median, with an interval from the samples' ranks, which assumes nothing of their distribution.
 #[derive(Clone, Copy, Debug)]

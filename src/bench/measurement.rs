@@ -7,8 +7,8 @@ use std::time::Duration;
 use super::Bench;
 use super::estimate::Median;
 use super::rounds::{Readings, Series};
-use crate::report::duration::display;
-use crate::report::summary::{Summary, from_nanos, quantile};
+use crate::output::duration::display;
+use crate::output::summary::{Summary, from_nanos, quantile};
 
 /// What one closure took. It prints as one line, and no method waits.
 ///

@@ -3,53 +3,39 @@
 use std::cell::RefCell;
 use std::time::{Duration, Instant};
 
-use cudarc::driver::CudaStream;
-
 use super::{Bench, Case, RunError};
+use crate::backend::Mark;
+use crate::backend::bench::BenchDevice;
 use crate::error::{Error, Result};
-use crate::timeline::cuda::context::Context;
-use crate::timeline::cuda::flush::Flush;
-use crate::timeline::cuda::gate::Gate;
-use crate::timeline::cuda::stream::refuse_capture;
-use crate::timeline::{Mark, Place};
+use crate::timeline::TimelineRef;
 
 /// How long a gate waits for the host, besides what a closure has been seen to need.
 const DEADLINE: Duration = Duration::from_millis(50);
 const LONGEST_DEADLINE: Duration = Duration::from_secs(1);
 
 pub(super) struct Sampler<'a> {
-    place: Place<'a>,
+    timeline: TimelineRef<'a>,
     marks: RefCell<[Mark; 2]>,
     /// `None` on the host.
-    device: Option<Device<'a>>,
+    device: Option<Box<dyn BenchDevice + 'a>>,
     /// `None` where there is no gating.
     deadline: Option<Duration>,
 }
 
-struct Device<'a> {
-    stream: &'a CudaStream,
-    gate: Gate,
-    flush: Option<Flush>,
+/// Opens the gate as it drops, however the sample ends.
+struct ShutGate<'a>(&'a dyn BenchDevice);
+
+impl Drop for ShutGate<'_> {
+    fn drop(&mut self) {
+        self.0.open_gate();
+    }
 }
 
 impl<'a> Sampler<'a> {
     pub(super) fn new(bench: &'a Bench) -> Result<Self> {
-        let device = match bench.timeline.stream() {
-            Some(stream) => {
-                refuse_capture(stream)?;
-                let context = Context::new(stream.context())?;
-                let flush = bench.cold.then(|| Flush::new(context.clone())).transpose()?;
-                Some(Device { stream, gate: Gate::load(context)?, flush })
-            }
-            None if bench.timeline.is_host() => None,
-            None => {
-                let what =
-                    "`Bench` cannot gate an OpenCL queue; time it with `GpuTimer` or a `Tag`";
-                return Err(Error::Unsupported { what });
-            }
-        };
-        let (place, deadline) = (bench.timeline.place(), device.as_ref().map(|_| DEADLINE));
-        Ok(Self { place, marks: place.pair([None, None])?.into(), device, deadline })
+        let device = bench.timeline.as_ref().stream.bench_device(bench.cold)?;
+        let (timeline, deadline) = (bench.timeline.as_ref(), device.as_ref().map(|_| DEADLINE));
+        Ok(Self { timeline, marks: timeline.stream.pair([None, None])?.into(), device, deadline })
     }
 
     pub(super) fn is_gated(&self) -> bool {
@@ -90,7 +76,7 @@ impl<'a> Sampler<'a> {
     /// A [`sample`](Self::sample) of an empty kernel, or on the host of nothing.
     pub(super) fn floor(&self) -> Result<Option<f64>> {
         self.read(self.deadline, |end| {
-            self.device.iter().try_for_each(|device| device.gate.launch_empty(device.stream))?;
+            self.device.iter().try_for_each(|device| device.launch_empty())?;
             end();
             Ok(())
         })
@@ -103,21 +89,24 @@ impl<'a> Sampler<'a> {
         work: impl FnOnce(&mut dyn FnMut()) -> Result<(), E>,
     ) -> Result<Option<f64>, E> {
         let mut shut = None;
-        if let Some(Device { stream, gate, flush }) = &self.device {
-            refuse_capture(stream)?;
-            flush.iter().try_for_each(|flush| flush.queue(stream))?;
-            shut = deadline.map(|deadline| gate.shut(stream, deadline)).transpose()?;
+        if let Some(device) = self.device.as_deref() {
+            device.prepare()?;
+            if let Some(deadline) = deadline {
+                let opens = ShutGate(device);
+                device.shut_gate(deadline)?;
+                shut = Some(opens);
+            }
         }
         let ([begin, end], mut reading) = (&mut *self.marks.borrow_mut(), Err(Error::NotStarted));
-        self.place.record(begin)?;
+        self.timeline.stream.record(begin)?;
         work(&mut || {
-            let recorded = self.place.record(end);
+            let recorded = self.timeline.stream.record(end);
             drop(shut.take());
-            reading = recorded.and_then(|()| end.since(begin, self.place.wait));
+            reading = recorded.and_then(|()| end.since(begin, self.timeline.wait));
         })?;
         let nanos = reading?.as_nanos() as f64;
         let gave_up =
-            deadline.and(self.device.as_ref()).is_some_and(|device| device.gate.gave_up());
+            deadline.and(self.device.as_ref()).is_some_and(|device| device.gate_timed_out());
         Ok((!gave_up).then_some(nanos))
     }
 }

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use super::{Failure, Health, clock};
-use crate::report::{duration::display, table::Table, text::OneLine};
+use crate::output::{duration::display, table::Table, text::OneLine};
 use crate::timeline::{AsTimeline, Capabilities, Timeline};
 
 /// The checks of several clocks, which print as one table for a bug report.

@@ -4,7 +4,7 @@ use std::fmt;
 use std::time::Duration;
 
 use crate::error::Error;
-use crate::report::duration::display;
+use crate::output::duration::display;
 
 /// How far a sound clock's rate may be from the host's. Good ones are within 0.05%.
 const TOLERANCE: f64 = 0.01;

@@ -7,9 +7,9 @@ use super::layout::{
     self, COUNTERS, FIELDS, HEADER_WORDS, MAX_REGIONS, RECORD_WORDS, Read, WARP_WORDS, each_block,
 };
 use super::{Interval, LeftOut, Reason, Report, Row, Spread};
+use crate::backend::cuda::buffer::Argument;
 use crate::error::Result;
-use crate::report::summary::Summary;
-use crate::timeline::cuda::buffer::Argument;
+use crate::output::summary::Summary;
 
 /// In the order of the header's `enum Loss`.
 const LOSSES: [Reason; layout::LOSS_KINDS] =

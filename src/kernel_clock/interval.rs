@@ -56,8 +56,8 @@ impl Interval {
 /// Gives each SM a track, with a row for each seat: on one row, viewers would nest one warp's calls
 /// in another's.
 #[cfg(feature = "profile")]
-pub(super) fn slices(report: &super::Report) -> Vec<crate::report::trace::Slice> {
-    use crate::report::trace::{self, Slice, Track};
+pub(super) fn slices(report: &super::Report) -> Vec<crate::output::trace::Slice> {
+    use crate::output::trace::{self, Slice, Track};
 
     let mut intervals = report.intervals.clone();
     intervals.sort_by_key(|interval| (interval.sm, interval.seat));

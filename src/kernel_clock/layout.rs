@@ -2,8 +2,8 @@
 
 use cudarc::driver::LaunchConfig;
 
+use crate::backend::cuda::buffer::Argument;
 use crate::error::{Result, require};
-use crate::timeline::cuda::buffer::Argument;
 
 pub(super) const MAX_REGIONS: usize = 32;
 /// 4 GiB, well within what the header's 32-bit indices reach.

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use crate::report::text::OneLine;
+use crate::output::text::OneLine;
 
 /// Why something was [left out](LeftOut). Counts are of calls, unless said otherwise.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -6,8 +6,8 @@ use cudarc::driver::{CudaStream, LaunchConfig};
 
 use super::decode::decode;
 use super::{Report, layout};
+use crate::backend::cuda::buffer::{Argument, Buffer, pass_to_kernels};
 use crate::error::{Error, Result};
-use crate::timeline::cuda::buffer::{Argument, Buffer, pass_to_kernels};
 
 /// Names a kernel's regions and owns the device memory that their times go to.
 ///

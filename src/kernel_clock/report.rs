@@ -5,10 +5,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::{Interval, LeftOut};
-use crate::report::duration::display;
-use crate::report::summary::{Summary, from_nanos};
-use crate::report::table::Table;
-use crate::report::text::OneLine;
+use crate::output::duration::display;
+use crate::output::summary::{Summary, from_nanos};
+use crate::output::table::Table;
+use crate::output::text::OneLine;
 
 /// Cycles for a call: little more than two reads in a row take.
 const ALMOST_EMPTY: u64 = 32;
@@ -66,7 +66,7 @@ impl Report {
         if self.intervals.is_empty() {
             notes.push("no intervals: only `Recorder::with_intervals` keeps them".into());
         }
-        crate::report::trace::write(&super::interval::slices(self), &notes, out)
+        crate::output::trace::write(&super::interval::slices(self), &notes, out)
     }
 
     fn notes(&self) -> Vec<String> {

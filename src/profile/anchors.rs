@@ -8,11 +8,11 @@ use std::sync::{Arc, Mutex, OnceLock};
 
 use super::fit::Fit;
 use super::ledger::Ledger;
+use crate::backend::cuda::context::Context;
+use crate::backend::cuda::event::Event;
+use crate::backend::cuda::probe::{Probe, Sighting};
 use crate::error::Result;
 use crate::sync::lock;
-use crate::timeline::cuda::context::Context;
-use crate::timeline::cuda::event::Event;
-use crate::timeline::cuda::probe::{Probe, Sighting};
 
 /// How long an anchor serves, in nanoseconds. Clocks 400 ppm apart drift 10 µs in this time.
 pub(super) const LIFETIME: i64 = 25_000_000;

@@ -7,9 +7,9 @@ use cudarc::driver::CudaContext;
 use super::anchors::{Anchor, Anchors};
 use super::graphs::Graphs;
 use super::ledger::Ledger;
+use crate::backend::cuda::context::Context;
 use crate::error::Result;
 use crate::sync::lock;
-use crate::timeline::cuda::context::Context;
 
 pub(super) struct Device {
     pub anchors: Anchors,

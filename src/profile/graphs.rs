@@ -11,16 +11,16 @@ use super::fit::Fit;
 use super::ledger::{Ledger, Miss};
 use super::tree::Account;
 use super::{Limit, Reason};
+use crate::backend::cuda::capture::Capture;
+use crate::backend::cuda::context::{Context, Retained};
+use crate::backend::cuda::event::Event;
+use crate::backend::cuda::probe::{Probe, Sighting};
+use crate::backend::cuda::stamp::{Lease, Record, Stamps};
+use crate::backend::cuda::stream::is_per_thread;
+use crate::backend::{Wait, nap};
 use crate::error::{Error, Result};
-use crate::report::trace::{Interval, Slice, Track};
+use crate::output::trace::{Interval, Slice, Track};
 use crate::sync::lock;
-use crate::timeline::cuda::capture::Capture;
-use crate::timeline::cuda::context::{Context, Held};
-use crate::timeline::cuda::event::Event;
-use crate::timeline::cuda::probe::{Probe, Sighting};
-use crate::timeline::cuda::stamp::{Lease, Record, Stamps};
-use crate::timeline::cuda::stream::is_per_thread;
-use crate::timeline::{Wait, nap};
 
 /// The most records read under one hold of the lock.
 const BATCH: usize = 4096;
@@ -143,7 +143,7 @@ impl Graphs {
             .filter(|site| site.lease.strong_count() > 0)
             .filter_map(|site| site.stream.clone().map(|stream| (stream.as_ptr(), stream)))
             .collect();
-        let streams = streams.values().filter_map(Weak::upgrade).map(Held::new);
+        let streams = streams.values().filter_map(Weak::upgrade).map(Retained::new);
         for stream in streams.filter(|stream| !is_per_thread(stream)) {
             let waited = Event::new(self.context.clone()).and_then(|event| {
                 event.record(&stream).and_then(|()| event.since(&event, Wait::Sleep))

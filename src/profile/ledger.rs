@@ -10,7 +10,7 @@ use super::fit::Fit;
 use super::settings::Settings;
 use super::{LeftOut, Limit, Reason};
 use crate::error::Error;
-use crate::report::trace::Slice;
+use crate::output::trace::Slice;
 use crate::sync::lock;
 
 /// Full pages are shared with readers, so that a report holds the lock only briefly.

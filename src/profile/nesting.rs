@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use super::Kind;
 use super::tree::{Covered, Node};
-use crate::report::trace::Track;
-use crate::timeline::host::thread_number;
+use crate::backend::host::thread_number;
+use crate::output::trace::Track;
 
 /// Scopes nest only within one family: a profiler's direct scopes, or its captured ones. A replay
 /// does not run inside the scope that was open around its capture.

@@ -9,11 +9,11 @@ use std::time::Duration;
 use super::anchors::LIFETIME;
 use super::fit::Fit;
 use super::ledger::Ledger;
+use crate::backend::opencl::holders::Handles;
+use crate::backend::opencl::probe::{Probe, Sighting};
+use crate::backend::opencl::queue::Queue;
 use crate::error::Result;
 use crate::sync::lock;
-use crate::timeline::opencl::holders::Handles;
-use crate::timeline::opencl::probe::{Probe, Sighting};
-use crate::timeline::opencl::queue::Queue;
 
 /// How often a waiting report looks for its last sighting, and how long it naps in between. A CPU
 /// device may be too busy to give it at all.

@@ -14,11 +14,11 @@ use super::device::Device;
 use super::ledger::{Entry, Ledger, Miss};
 use super::nesting;
 use super::tree::Account;
+use crate::backend::cuda::event::Event;
+use crate::backend::{Mark, Wait};
 use crate::error::Result;
-use crate::report::trace::{Interval, Slice, Track};
+use crate::output::trace::{Interval, Slice, Track};
 use crate::sync::lock;
-use crate::timeline::cuda::event::Event;
-use crate::timeline::{Mark, Wait};
 
 /// A stream is looked at after this many scopes, so that few polls find nothing.
 const EVERY: usize = 32;

@@ -11,11 +11,12 @@ use super::nesting::{self, Family, Parent};
 use super::queue::{Begun, Queue};
 use super::tree::{Account, Node};
 use super::{Kind, Limit, State};
+use crate::backend::StreamRef;
+use crate::backend::cuda::capture::Capture;
+use crate::backend::cuda::stream::refuse_capture;
 use crate::error::{Error, Result};
-use crate::report::trace::{Interval, Slice};
-use crate::timeline::cuda::capture::Capture;
-use crate::timeline::cuda::stream::refuse_capture;
-use crate::timeline::{On, Place, Timeline};
+use crate::output::trace::{Interval, Slice};
+use crate::timeline::{Timeline, TimelineRef};
 
 pub(crate) struct Span {
     frame: Option<u64>,
@@ -48,15 +49,15 @@ impl Span {
     }
 
     fn open(&mut self, label: fmt::Arguments<'_>) -> Result<(), Miss> {
-        let (state, place) = (&self.state, self.timeline.place());
-        let kind = match place.on {
-            On::Host => Kind::Host,
-            On::Cuda(stream) => match refuse_capture(stream) {
+        let (state, place) = (&self.state, self.timeline.as_ref());
+        let kind = match place.stream {
+            StreamRef::Host(_) => Kind::Host,
+            StreamRef::Cuda(stream) => match refuse_capture(stream) {
                 Err(Error::Capturing) => Kind::Graph,
                 other => other.map(|()| Kind::Device)?,
             },
             #[cfg(feature = "opencl")]
-            On::OpenCl(_) => Kind::Device,
+            StreamRef::OpenCl(_) => Kind::Device,
         };
         let family = Family::new(state, kind);
 
@@ -105,12 +106,12 @@ impl Drop for Span {
 }
 
 impl Timing {
-    fn begin(state: &State, place: Place<'_>, kind: Kind) -> Result<Self, Miss> {
-        let stream = match place.on {
-            On::Host => return Ok(Self::Host { start: state.ledger.now() }),
-            On::Cuda(stream) => stream,
+    fn begin(state: &State, place: TimelineRef<'_>, kind: Kind) -> Result<Self, Miss> {
+        let stream = match place.stream {
+            StreamRef::Host(_) => return Ok(Self::Host { start: state.ledger.now() }),
+            StreamRef::Cuda(stream) => stream,
             #[cfg(feature = "opencl")]
-            On::OpenCl(queue) => {
+            StreamRef::OpenCl(queue) => {
                 let queue = state.opencl_queue(queue)?;
                 state.make_room()?;
                 let begun = queue.begin_markers(place, &state.ledger)?;
@@ -163,7 +164,7 @@ impl Timing {
             }
             #[cfg(feature = "opencl")]
             (Self::Events(queue, begun), None) => {
-                Ok(queue.end_markers(timeline.place(), begun, account, end, ledger)?)
+                Ok(queue.end_markers(timeline.as_ref(), begun, account, end, ledger)?)
             }
             (Self::Stamps(queue, stamped), Some(stream)) => {
                 queue.device()?.graphs(ledger)?.end(stream, stamped, account, &queue.graph_track)

@@ -13,10 +13,10 @@ use super::queue::{Queue, Source};
 use super::settings::Settings;
 use super::tree::Tree;
 use super::{Limit, Report, Row};
+use crate::backend::cuda::stream::is_per_thread;
+use crate::backend::host::thread_number;
 use crate::error::Result;
 use crate::sync::{lock, read, write};
-use crate::timeline::cuda::stream::is_per_thread;
-use crate::timeline::host::thread_number;
 
 /// How often, in nanoseconds, a closing scope also collects from other streams and from graphs.
 const SWEEP: i64 = 2_000_000;
@@ -79,7 +79,7 @@ impl State {
     #[cfg(feature = "opencl")]
     pub(super) fn opencl_queue(
         &self,
-        queue: &crate::timeline::opencl::queue::Queue,
+        queue: &crate::backend::opencl::queue::Queue,
     ) -> Result<Arc<Queue>, Miss> {
         let key = (queue.clock.context as usize, queue.raw.addr(), Some(queue.clock.device as u64));
         self.queue_at(key, |_| {

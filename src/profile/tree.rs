@@ -8,7 +8,7 @@ use std::time::Duration;
 use hdrhistogram::Histogram;
 
 use super::{Kind, Row};
-use crate::report::summary::Summary;
+use crate::output::summary::Summary;
 use crate::sync::{lock, read, write};
 
 #[derive(Default)]

@@ -2,10 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Backend, Timeline, host};
-
-/// What NVIDIA documents for `cuEventElapsedTime`. The driver has no call that tells.
-const CUDA_RESOLUTION: Duration = Duration::from_nanos(500);
+use super::Timeline;
 
 /// What a [`Timeline`] claims of its tags, untested. [`check::clock`](crate::check::clock) says so
 /// if it sees a clock far coarser than it claims.
@@ -36,11 +33,7 @@ impl Timeline {
     /// assert!(gpu_timer::Timeline::host().capabilities().is_native());
     /// ```
     pub fn capabilities(&self) -> Capabilities {
-        match &self.backend {
-            Backend::Host => Capabilities { native: true, resolution: host::resolution() },
-            Backend::Cuda(_) => Capabilities { native: true, resolution: Some(CUDA_RESOLUTION) },
-            #[cfg(feature = "opencl")]
-            Backend::OpenCl(queue) => Capabilities { native: false, resolution: queue.resolution },
-        }
+        let stream = self.stream.as_ref();
+        Capabilities { native: stream.is_native(), resolution: stream.resolution() }
     }
 }

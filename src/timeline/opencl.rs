@@ -1,25 +1,17 @@
-//! The OpenCL back end.
-//!
-//! It calls opencl3's free functions and owns the handles itself, because opencl3's objects panic
-//! where their release fails.
-
-mod commands;
-pub(crate) mod event;
-#[cfg(feature = "profile")]
-pub(crate) mod holders;
-#[cfg(feature = "profile")]
-pub(crate) mod probe;
-pub(crate) mod queue;
-mod stamps;
+//! Making a timeline from an OpenCL queue.
+#![allow(unsafe_code, reason = "a raw handle is the caller's promise")]
 
 use std::sync::Arc;
 
 use opencl3::command_queue::CommandQueue;
 use opencl3::types::cl_command_queue;
 
-use super::{Backend, Timeline, Wait};
-use crate::error::{Error, OpenClError, Result};
-use queue::Queue;
+use super::Timeline;
+use crate::backend::Stream;
+use crate::backend::opencl::queue::Queue;
+#[cfg(doc)]
+use crate::error::Error;
+use crate::error::Result;
 
 impl Timeline {
     /// The timeline of an OpenCL queue, in order or out of order. Does not wait.
@@ -69,13 +61,8 @@ impl Timeline {
     pub unsafe fn from_raw_opencl(queue: cl_command_queue) -> Result<Self> {
         // SAFETY: the caller's promise carries over.
         let queue = unsafe { Queue::retain(queue) }?;
-        Ok(Self { backend: Backend::OpenCl(Arc::new(queue)), wait: Wait::Driver })
+        Ok(Self::of(Stream::OpenCl(Arc::new(queue))))
     }
-}
-
-/// Names the call in its error.
-fn failed(call: &'static str) -> impl Fn(i32) -> Error {
-    move |code| Error::OpenCl { call, source: OpenClError(code) }
 }
 
 #[cfg(doctest)]

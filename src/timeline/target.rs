@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use cudarc::driver::CudaStream;
 
-use super::{Timeline, Wait};
+use super::Timeline;
+use crate::backend::{StreamRef, Wait};
 
 /// What can be timed: an `Arc<CudaStream>`, a [`Timeline`], a reference to either, or an `Option`
 /// of one, where `None` is the host. Sealed.
@@ -22,94 +23,87 @@ use super::{Timeline, Wait};
     note = "pass an `&Arc<CudaStream>` or a `&Timeline`: a timer keeps its stream alive, which a bare `&CudaStream` cannot do",
     note = "for an OpenCL queue, make a timeline first: `Timeline::from_opencl(&queue)?`"
 )]
-pub trait AsTimeline: TagTarget + sealed::Own {}
+pub trait AsTimeline: TagTarget + sealed::ToTimeline {}
 
 /// Where a [`Tag`](crate::Tag) can be recorded: anything [`AsTimeline`], and also a bare
 /// `CudaStream`, since a tag does not keep its stream. Sealed.
 #[diagnostic::on_unimplemented(
     note = "pass a `&CudaStream` or a `&Timeline`; for an OpenCL queue, make a timeline first: `Timeline::from_opencl(&queue)?`"
 )]
-pub trait TagTarget: sealed::Locate {}
+pub trait TagTarget: sealed::AsTimelineRef {}
 
-impl<T: sealed::Own> AsTimeline for T {}
-impl<T: sealed::Locate> TagTarget for T {}
+impl<T: sealed::ToTimeline> AsTimeline for T {}
+impl<T: sealed::AsTimelineRef> TagTarget for T {}
 
 /// A borrowed timeline.
 #[derive(Clone, Copy)]
-pub struct Place<'a> {
-    pub(crate) on: On<'a>,
+pub struct TimelineRef<'a> {
+    pub(crate) stream: StreamRef<'a>,
     pub(crate) wait: Wait,
 }
 
-#[derive(Clone, Copy)]
-pub(crate) enum On<'a> {
-    Host,
-    Cuda(&'a CudaStream),
-    #[cfg(feature = "opencl")]
-    OpenCl(&'a Arc<super::opencl::queue::Queue>),
-}
-
 mod sealed {
-    pub trait Locate {
-        fn locate(&self) -> super::Place<'_>;
+    pub trait AsTimelineRef {
+        fn timeline_ref(&self) -> super::TimelineRef<'_>;
     }
 
-    pub trait Own: Locate {
+    pub trait ToTimeline: AsTimelineRef {
         fn to_timeline(&self) -> super::Timeline;
     }
 }
 
-use sealed::{Locate, Own};
+use sealed::{AsTimelineRef, ToTimeline};
 
-impl Locate for CudaStream {
-    fn locate(&self) -> Place<'_> {
-        Place { on: On::Cuda(self), wait: Wait::Driver }
+impl AsTimelineRef for CudaStream {
+    fn timeline_ref(&self) -> TimelineRef<'_> {
+        TimelineRef { stream: StreamRef::Cuda(self), wait: Wait::Driver }
     }
 }
 
-impl Locate for Arc<CudaStream> {
-    fn locate(&self) -> Place<'_> {
-        CudaStream::locate(self)
+impl AsTimelineRef for Arc<CudaStream> {
+    fn timeline_ref(&self) -> TimelineRef<'_> {
+        CudaStream::timeline_ref(self)
     }
 }
 
-impl Locate for Timeline {
-    fn locate(&self) -> Place<'_> {
-        self.place()
+impl AsTimelineRef for Timeline {
+    fn timeline_ref(&self) -> TimelineRef<'_> {
+        self.as_ref()
     }
 }
 
-impl<T: Locate> Locate for &T {
-    fn locate(&self) -> Place<'_> {
-        T::locate(self)
+impl<T: AsTimelineRef> AsTimelineRef for &T {
+    fn timeline_ref(&self) -> TimelineRef<'_> {
+        T::timeline_ref(self)
     }
 }
 
-impl<T: Locate> Locate for Option<T> {
-    fn locate(&self) -> Place<'_> {
-        self.as_ref().map_or(Place { on: On::Host, wait: Wait::Driver }, T::locate)
+impl<T: AsTimelineRef> AsTimelineRef for Option<T> {
+    fn timeline_ref(&self) -> TimelineRef<'_> {
+        self.as_ref()
+            .map_or(TimelineRef { stream: StreamRef::HOST, wait: Wait::Driver }, T::timeline_ref)
     }
 }
 
-impl Own for Arc<CudaStream> {
+impl ToTimeline for Arc<CudaStream> {
     fn to_timeline(&self) -> Timeline {
         self.into()
     }
 }
 
-impl Own for Timeline {
+impl ToTimeline for Timeline {
     fn to_timeline(&self) -> Timeline {
         self.clone()
     }
 }
 
-impl<T: Own> Own for &T {
+impl<T: ToTimeline> ToTimeline for &T {
     fn to_timeline(&self) -> Timeline {
         T::to_timeline(self)
     }
 }
 
-impl<T: Own> Own for Option<T> {
+impl<T: ToTimeline> ToTimeline for Option<T> {
     fn to_timeline(&self) -> Timeline {
         self.as_ref().map_or_else(Timeline::host, T::to_timeline)
     }

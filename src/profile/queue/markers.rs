@@ -3,11 +3,12 @@
 use std::sync::Arc;
 
 use super::{Begun, Pair, Queue, Source};
+use crate::backend::{Stage, Wait};
 use crate::error::{Error, Result};
 use crate::profile::ledger::Ledger;
 use crate::profile::opencl::Watched;
 use crate::profile::tree::Account;
-use crate::timeline::{Place, Stage, Wait};
+use crate::timeline::TimelineRef;
 
 impl Queue {
     pub(in crate::profile) fn watched(&self) -> Option<&Watched> {
@@ -19,28 +20,28 @@ impl Queue {
 
     pub(in crate::profile) fn begin_markers(
         &self,
-        place: Place<'_>,
+        place: TimelineRef<'_>,
         ledger: &Ledger,
     ) -> Result<Begun> {
         if let Some(watched) = self.watched().filter(|_| ledger.tracing()) {
             // Without a sighting the scope is still timed, and only its slice may be lost.
             watched.clock.renew(ledger).unwrap_or_else(|error| ledger.fault(error));
         }
-        let ([mut begin, end], start) = (place.pair([None, None])?, ledger.now());
-        place.record(&mut begin)?;
+        let ([mut begin, end], start) = (place.stream.pair([None, None])?, ledger.now());
+        place.stream.record(&mut begin)?;
         Ok(Begun { start, pair: Arc::new(Pair { begin, end }), anchor: None })
     }
 
     pub(in crate::profile) fn end_markers(
         &self,
-        place: Place<'_>,
+        place: TimelineRef<'_>,
         mut begun: Begun,
         account: Account,
         end: i64,
         ledger: &Ledger,
     ) -> Result<()> {
         // A pair is not shared until it is pending.
-        place.record(&mut Arc::get_mut(&mut begun.pair).ok_or(Error::StillRunning)?.end)?;
+        place.stream.record(&mut Arc::get_mut(&mut begun.pair).ok_or(Error::StillRunning)?.end)?;
         self.push(begun, None, account, end, ledger);
         Ok(())
     }

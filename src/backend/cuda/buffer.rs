@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use cudarc::driver::{CudaStream, DeviceRepr};
 
-use super::context::{Context, Held};
+use super::context::{Context, Retained};
 use super::driver::call;
 use super::memory::Memory;
 use super::stream::refuse_capture;
@@ -14,7 +14,7 @@ use crate::error::Result;
 #[derive(Debug)]
 pub(crate) struct Buffer {
     memory: Memory,
-    stream: Held<CudaStream>,
+    stream: Retained<CudaStream>,
 }
 
 impl Buffer {
@@ -22,8 +22,10 @@ impl Buffer {
     pub(crate) fn zeroed(stream: &Arc<CudaStream>, words: usize) -> Result<Self> {
         let context = Context::new(stream.context())?;
         refuse_capture(stream)?;
-        let new =
-            Self { memory: Memory::new(context, words * 8)?, stream: Held::new(stream.clone()) };
+        let new = Self {
+            memory: Memory::new(context, words * 8)?,
+            stream: Retained::new(stream.clone()),
+        };
         new.clear()?;
         // SAFETY: the stream is alive.
         new.memory.context.relaxed(|| unsafe { call!(cuStreamSynchronize(stream.cu_stream())) })?;

@@ -3,7 +3,7 @@
 use std::fmt;
 
 /// A bound on something that could grow. Past one, the profiler neither waits nor grows: it counts
-/// what it [left out](super::profile::Report::left_out).
+/// what it [left out](super::Report::left_out).
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[non_exhaustive]
 pub enum Limit {

@@ -18,7 +18,7 @@ pub(crate) struct Context(Arc<Shared>);
 
 #[derive(Debug)]
 struct Shared {
-    handle: Held<CudaContext>,
+    handle: Retained<CudaContext>,
     /// Made on demand, since a timer needs none.
     handles: OnceLock<Handles>,
 }
@@ -49,7 +49,7 @@ impl Context {
     }
 
     fn of(handle: Arc<CudaContext>) -> Self {
-        Self(Arc::new(Shared { handle: Held::new(handle), handles: OnceLock::new() }))
+        Self(Arc::new(Shared { handle: Retained::new(handle), handles: OnceLock::new() }))
     }
 
     pub(super) fn handles(&self) -> &Handles {
@@ -148,21 +148,21 @@ impl Binds for CudaEvent {
 
 /// An `Arc` of a cudarc object that, if it turns out to be the last, restores the thread's context.
 #[derive(Debug)]
-pub(crate) struct Held<T: Binds>(ManuallyDrop<Arc<T>>);
+pub(crate) struct Retained<T: Binds>(ManuallyDrop<Arc<T>>);
 
-impl<T: Binds> Held<T> {
+impl<T: Binds> Retained<T> {
     pub(crate) fn new(object: Arc<T>) -> Self {
         Self(ManuallyDrop::new(object))
     }
 }
 
-impl<T: Binds> Clone for Held<T> {
+impl<T: Binds> Clone for Retained<T> {
     fn clone(&self) -> Self {
         Self(self.0.clone())
     }
 }
 
-impl<T: Binds> Deref for Held<T> {
+impl<T: Binds> Deref for Retained<T> {
     type Target = Arc<T>;
 
     fn deref(&self) -> &Arc<T> {
@@ -170,7 +170,7 @@ impl<T: Binds> Deref for Held<T> {
     }
 }
 
-impl<T: Binds> Drop for Held<T> {
+impl<T: Binds> Drop for Retained<T> {
     fn drop(&mut self) {
         // SAFETY: the field is not used again.
         let Some(last) = Arc::into_inner(unsafe { ManuallyDrop::take(&mut self.0) }) else {

@@ -3,7 +3,7 @@
 //! The gate is a kernel and not `cuStreamWaitValue32`, which has no deadline: behind that, work
 //! that waits for its own stream would hang.
 
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use cudarc::driver::CudaStream;
@@ -22,12 +22,6 @@ pub(crate) struct Gate {
     context: Context,
 }
 
-/// Opens the gate as it drops, however the sample ends.
-pub(crate) struct Shut<'a> {
-    opened: &'a AtomicU64,
-    ticket: u64,
-}
-
 impl Gate {
     pub(crate) fn load(context: Context) -> Result<Self> {
         let module = Module::load(&context, include_str!("gate.ptx"))?;
@@ -40,14 +34,16 @@ impl Gate {
         })
     }
 
-    /// Holds back what is queued after this, until the guard drops or `deadline` has passed.
-    pub(crate) fn shut(&self, stream: &CudaStream, deadline: Duration) -> Result<Shut<'_>> {
-        let opened = &self.words.words(&self.context)[0];
-        let shut = Shut { opened, ticket: opened.load(Ordering::Relaxed) + 1 };
-        let arguments = [self.words.device_address, shut.ticket, deadline.as_nanos() as u64];
+    /// Holds back what is queued after this, until [`open`](Self::open) or the deadline.
+    pub(crate) fn shut(&self, stream: &CudaStream, deadline: Duration) -> Result<()> {
+        let ticket = self.words.words(&self.context)[0].load(Ordering::Relaxed) + 1;
+        let arguments = [self.words.device_address, ticket, deadline.as_nanos() as u64];
         // SAFETY: freeing the module or the words waits for the kernel.
-        unsafe { self.gate.launch(&self.context, stream.cu_stream(), arguments) }?;
-        Ok(shut)
+        unsafe { self.gate.launch(&self.context, stream.cu_stream(), arguments) }
+    }
+
+    pub(crate) fn open(&self) {
+        self.words.words(&self.context)[0].fetch_add(1, Ordering::Release);
     }
 
     /// Whether the last gate, which the device must have passed, opened by itself.
@@ -59,11 +55,5 @@ impl Gate {
     pub(crate) fn launch_empty(&self, stream: &CudaStream) -> Result<()> {
         // SAFETY: unloading the module waits for the kernel.
         unsafe { self.empty.launch(&self.context, stream.cu_stream(), []) }
-    }
-}
-
-impl Drop for Shut<'_> {
-    fn drop(&mut self) {
-        self.opened.store(self.ticket, Ordering::Release);
     }
 }

@@ -7,11 +7,11 @@ use std::time::{Duration, Instant};
 use cudarc::driver::sys::{CUevent, CUevent_flags, CUresult};
 use cudarc::driver::{CudaEvent, CudaStream, DriverError, result};
 
-use super::context::{Context, Held, bound};
+use super::context::{Context, Retained, bound};
 use super::driver::{call, failed, under_sanitizer};
 use super::stream::{refuse_capture, using};
+use crate::backend::{BackendMark, Wait, nap};
 use crate::error::{Error, Result};
-use crate::timeline::{Wait, nap};
 
 /// How long a read polls before it makes a real wait, whose fixed cost no longer matters by then.
 const POLL: Duration = Duration::from_micros(50);
@@ -20,7 +20,7 @@ const POLL: Duration = Duration::from_micros(50);
 pub(crate) struct Event {
     pub(super) raw: CUevent,
     /// The owner of `raw`, if the user made it.
-    adopted: Option<Held<CudaEvent>>,
+    adopted: Option<Retained<CudaEvent>>,
     context: Context,
 }
 
@@ -40,7 +40,7 @@ impl Event {
 
     /// Takes over an event that the user recorded, if it can be timed.
     pub(crate) fn adopt(event: CudaEvent) -> Result<Self> {
-        let owner = Held::new(Arc::new(event));
+        let owner = Retained::new(Arc::new(event));
         let context = Context::new(owner.context())?;
         let event = Self { raw: owner.cu_event(), adopted: Some(owner), context };
         // Not `poll`, which may query: a query of a captured event breaks its capture.
@@ -141,6 +141,28 @@ impl Event {
             }
             Ok(true)
         })
+    }
+}
+
+impl BackendMark for Event {
+    fn sibling(&self) -> Result<Self> {
+        Self::new(self.context.clone())
+    }
+
+    #[inline]
+    fn since(&self, start: &Self, wait: Wait) -> Result<Duration> {
+        Event::since(self, start, wait)
+    }
+
+    #[inline]
+    fn try_since(&self, start: &Self) -> Result<Option<Duration>> {
+        Event::try_since(self, start)
+    }
+
+    #[cfg(feature = "profile")]
+    #[inline]
+    fn poll_since(&self, start: &Self) -> Result<Option<Duration>> {
+        self.poll(start)?.map(Reading::forward).transpose()
     }
 }
 

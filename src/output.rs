@@ -6,8 +6,4 @@ pub(crate) mod table;
 pub(crate) mod text;
 
 #[cfg(feature = "profile")]
-pub(crate) mod left_out;
-#[cfg(feature = "profile")]
-pub(crate) mod profile;
-#[cfg(feature = "profile")]
 pub(crate) mod trace;

@@ -9,8 +9,8 @@ use opencl3::event::{
 use opencl3::types::cl_event;
 
 use super::failed;
+use crate::backend::Stage;
 use crate::error::{Error, Result};
-use crate::timeline::Stage;
 
 /// In the order of [`Stage`].
 const QUERIES: [(u32, &str); 4] = [

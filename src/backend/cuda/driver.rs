@@ -12,7 +12,7 @@ macro_rules! call {
     ($name:ident($($argument:expr),* $(,)?)) => {
         cudarc::driver::sys::$name($($argument),*)
             .result()
-            .map_err($crate::timeline::cuda::driver::failed(stringify!($name)))
+            .map_err($crate::backend::cuda::driver::failed(stringify!($name)))
     };
 }
 pub(super) use call;

@@ -19,8 +19,8 @@ use super::commands::{Commands, sweep};
 use super::failed;
 use super::queue::Queue;
 use super::stamps::Stamps;
+use crate::backend::{BackendMark, Stage, Wait, nap};
 use crate::error::{Error, OpenClError, Result};
-use crate::timeline::{Wait, nap};
 
 /// NVIDIA's markers last about 1 µs. A longer one has another command's stamp: see `commands.rs`.
 const LONGEST_NVIDIA_MARKER: u64 = 20_000;
@@ -153,6 +153,26 @@ impl Event {
             return;
         }
         sweep();
+    }
+}
+
+impl BackendMark for Event {
+    fn sibling(&self) -> Result<Self> {
+        Ok(Self::new(self.queue.clone()))
+    }
+
+    #[inline]
+    fn since(&self, start: &Self, wait: Wait) -> Result<Duration> {
+        Event::since(self, start, wait)
+    }
+
+    #[inline]
+    fn try_since(&self, start: &Self) -> Result<Option<Duration>> {
+        Event::try_since(self, start)
+    }
+
+    fn stamp(&self, stage: Stage, wait: Wait) -> Result<Duration> {
+        Ok(Duration::from_nanos(self.wait(wait)?.at(stage)))
     }
 }
 

@@ -45,7 +45,7 @@ pub(crate) struct Clock {
 impl Queue {
     /// # Safety
     /// `raw` is null or a valid queue.
-    pub(super) unsafe fn retain(raw: cl_command_queue) -> Result<Self> {
+    pub(crate) unsafe fn retain(raw: cl_command_queue) -> Result<Self> {
         let info =
             |name| get_command_queue_info(raw, name).map_err(failed("clGetCommandQueueInfo"));
         // A read would tell only later, and with the code that also means "not finished".

@@ -4,12 +4,12 @@ use std::sync::Arc;
 use std::time::Duration;
 use std::{fmt, io};
 
-use super::duration::display;
-use super::left_out::LeftOut;
-use super::summary::{Summary, from_nanos};
-use super::table::Table;
-use super::trace::{self, Slice};
+use super::limits::LeftOut;
 use crate::error::Error;
+use crate::output::duration::display;
+use crate::output::summary::{Summary, from_nanos};
+use crate::output::table::Table;
+use crate::output::trace::{self, Slice};
 
 const HEADINGS: [&str; 10] =
     ["scope", "calls", "total", "self", "share", "host", "min", "median", "p99", "max"];

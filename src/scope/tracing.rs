@@ -116,5 +116,5 @@ impl fmt::Debug for GpuLayer {
 
 /// Runs the examples of the manual's page.
 #[cfg(doctest)]
-#[doc = include_str!("../docs/existing-programs.md")]
+#[doc = include_str!("../../docs/existing-programs.md")]
 struct Page;

@@ -8,8 +8,8 @@ use std::time::{Duration, Instant};
 
 use super::event::Event;
 use super::queue::{Clock, Queue};
+use crate::backend::Stage;
 use crate::error::Result;
-use crate::timeline::Stage;
 
 /// The longest call that still dates a marker.
 const SHARP: Duration = Duration::from_micros(50);

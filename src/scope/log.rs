@@ -10,7 +10,7 @@ use log::{Level, Metadata, Record};
 
 use super::site::Site;
 use crate::error::Error;
-use crate::report::{duration::display, text::OneLine};
+use crate::output::{duration::display, text::OneLine};
 use crate::timeline::Timeline;
 use crate::timer::GpuTimer;
 

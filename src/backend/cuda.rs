@@ -1,0 +1,69 @@
+//! The CUDA back end.
+//!
+//! It calls `cudarc::driver::sys` and not the safe layer, whose calls change the thread's current
+//! context and take the error that the application has parked there. It cannot see cudarc's
+//! features, so it uses only items that exist under all of them.
+
+mod bench;
+pub(crate) mod buffer;
+pub(crate) mod context;
+pub(crate) mod driver;
+pub(crate) mod event;
+mod flush;
+mod gate;
+mod memory;
+mod module;
+pub(crate) mod stream;
+
+#[cfg(feature = "profile")]
+pub(crate) mod capture;
+#[cfg(feature = "profile")]
+pub(crate) mod probe;
+#[cfg(feature = "profile")]
+pub(crate) mod stamp;
+
+use std::time::Duration;
+
+use cudarc::driver::CudaStream;
+
+use super::Backend;
+use super::bench::BenchDevice;
+use crate::error::Result;
+use context::{Context, Retained};
+use event::Event;
+
+pub(crate) type Stream = Retained<CudaStream>;
+
+impl Backend for CudaStream {
+    type Mark = Event;
+
+    const IS_NATIVE: bool = true;
+
+    /// What NVIDIA documents for `cuEventElapsedTime`. The driver has no call that tells.
+    fn resolution(&self) -> Option<Duration> {
+        Some(Duration::from_nanos(500))
+    }
+
+    #[inline]
+    fn is_per_thread(&self) -> bool {
+        stream::is_per_thread(self)
+    }
+
+    fn new_mark(&self) -> Result<Event> {
+        Event::new(Context::new(self.context())?)
+    }
+
+    #[inline]
+    fn can_record(&self, event: &Event) -> bool {
+        event.context().is(self.context())
+    }
+
+    #[inline]
+    fn record(&self, event: &mut Event) -> Result<()> {
+        event.record(self)
+    }
+
+    fn bench_device(&self, cold: bool) -> Result<Option<Box<dyn BenchDevice + '_>>> {
+        Ok(Some(Box::new(bench::Device::new(self, cold)?)))
+    }
+}
