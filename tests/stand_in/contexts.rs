@@ -5,8 +5,6 @@ use std::ffi::c_char;
 use crate::device::drain;
 use crate::*;
 
-const L2_CACHE_SIZE: u32 = 38;
-
 entry_points! {
     fn cuInit(d, flags: u32) {}
     fn cuDriverGetVersion(d, version: *mut i32) { *version = d.controls.version.unwrap_or(13000) }
@@ -14,9 +12,6 @@ entry_points! {
     fn cuDeviceGet(d, device: *mut i32, ordinal: i32) { *device = ordinal }
     fn cuDeviceGetName(d, name: *mut c_char, room: i32, device: i32) {
         name.copy_from(c"stand-in".as_ptr(), 9)
-    }
-    fn cuDeviceGetAttribute(d, value: *mut i32, attribute: u32, device: i32) {
-        *value = if attribute == L2_CACHE_SIZE { 4 << 20 } else { 0 }
     }
     fn cuDevicePrimaryCtxRetain(d, context: *mut Handle, device: i32) {
         *context = device as Handle + 1;

@@ -14,9 +14,6 @@ pub struct Controls {
     pub reading: Option<f32>,
     /// The driver does not promise that `cuEventElapsedTime` reports a fault.
     pub elapsed_hides_faults: bool,
-    /// How much longer, in nanoseconds per millisecond gone by, a launch takes.
-    pub slowdown: u64,
-    pub slowdown_from: u64,
 }
 
 impl Driver {
@@ -55,7 +52,6 @@ pub unsafe extern "C" fn stand_in_control(command: *const c_char, a: i64, b: i64
         "version" => d.controls.version = Some(a as i32),
         "reading" => d.controls.reading = (a != 0).then(|| f32::from_bits(b as u32)),
         "hide faults" => d.controls.elapsed_hides_faults = true,
-        "slow down" => (d.controls.slowdown, d.controls.slowdown_from) = (a as u64, d.clock.host()),
         "freeze" => d.clock.freeze(a),
         "skip" => d.clock.skip(a as u64),
         "now" => return d.clock.host() as i64,
@@ -67,7 +63,7 @@ pub unsafe extern "C" fn stand_in_control(command: *const c_char, a: i64, b: i64
         "bytes set" => {
             return d.allocations.values().map(|a| a.bytes_set).max().unwrap_or(0) as i64;
         }
-        unknown => panic!("the stand-in has no command {unknown:?}"),
+        other => return d.control_card(other, a, b),
     }
     0
 }

@@ -24,8 +24,8 @@ struct Cell {
 #[derive(Clone)]
 pub struct Launch {
     module: Handle,
-    name: String,
-    arguments: Vec<u64>,
+    pub name: String,
+    pub arguments: Vec<u64>,
 }
 
 /// The address that stands for a module's table.
@@ -36,17 +36,19 @@ fn table_of(module: Handle) -> u64 {
 impl Driver {
     /// When a kernel that starts at `start` ends, given what pinned memory holds `now`.
     pub fn end_of(&self, launch: &Launch, start: u64, now: u64) -> u64 {
-        let age = start.saturating_sub(self.controls.slowdown_from);
-        let start = start + OVERHEAD + age * self.controls.slowdown / 1_000_000;
+        let start = start + OVERHEAD + self.slowdown(start);
         match (launch.name.as_str(), &launch.arguments[..]) {
             ("spin" | "trap_after", &[nanos]) => start + nanos,
             ("saxpy", &[_, _, count]) => start + count / 200,
-            ("hold" | "gpu_timer_gate", &[flag, ticket, limit]) => {
-                let open = self.word(flag).map_or(true, |word| word.load(SeqCst) >= ticket);
-                if open { now.clamp(start, start + limit) } else { start + limit }
-            }
-            _ => start,
+            ("hold", &[flag, ticket, limit]) => self.end_of_hold([flag, ticket, limit], start, now),
+            _ => self.end_of_bench_kernel(launch, start, now),
         }
+    }
+
+    /// When a kernel ends that spins until `flag` reaches `ticket`, or for at most `limit`.
+    pub fn end_of_hold(&self, [flag, ticket, limit]: [u64; 3], start: u64, now: u64) -> u64 {
+        let open = self.word(flag).map_or(true, |word| word.load(SeqCst) >= ticket);
+        if open { now.clamp(start, start + limit) } else { start + limit }
     }
 
     /// Applies a finished kernel's effects. An error is a fault on the device.
@@ -80,13 +82,7 @@ impl Driver {
                 }
             }
             ("gpu_timer_now", &[word]) => self.word(word)?.store(now, SeqCst),
-            ("gpu_timer_gate", &[words, ticket, limit]) => {
-                let gave_up = self.word(words + 8)?;
-                if end - start >= limit {
-                    gave_up.store(ticket, SeqCst);
-                }
-            }
-            _ => {}
+            _ => self.finish_bench_kernel(launch, start, end)?,
         }
         Ok(())
     }

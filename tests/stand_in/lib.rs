@@ -5,6 +5,7 @@
 
 #![allow(non_snake_case, unsafe_op_in_unsafe_fn, clippy::missing_safety_doc)]
 
+mod bench;
 mod contexts;
 mod control;
 mod device;
@@ -38,6 +39,7 @@ const CAPTURED_EVENT: Code = 907;
 
 #[derive(Default)]
 struct Driver {
+    card: bench::Card,
     clock: Clock,
     controls: control::Controls,
     last_handle: Handle,

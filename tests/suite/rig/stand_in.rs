@@ -45,7 +45,7 @@ fn symbol<F: Copy>(name: &str) -> F {
     unsafe { *LIBRARY.get().expect("this test needs the stand-in").get(name).unwrap() }
 }
 
-fn control(command: &CStr, a: i64, b: i64) -> i64 {
+pub fn control(command: &CStr, a: i64, b: i64) -> i64 {
     static CONTROL: OnceLock<extern "C" fn(*const c_char, i64, i64) -> i64> = OnceLock::new();
     CONTROL.get_or_init(|| symbol("stand_in_control"))(command.as_ptr(), a, b)
 }
