@@ -63,13 +63,18 @@ impl Tag {
 
     /// A tag at the end of an OpenCL command, such as a kernel of yours. Does not wait.
     ///
-    /// It retains the event and adds nothing to the queue. See
-    /// [`profiling_info`](Self::profiling_info) for an example.
+    /// It retains the event and adds nothing to the queue, which the program may already have
+    /// released. See [`profiling_info`](Self::profiling_info) for an example.
+    ///
+    /// Two things need the queue itself, and so work only if it has a
+    /// [`Timeline`](crate::Timeline). Without one, flush the queue yourself before you poll with
+    /// [`try_duration_since`](Self::try_duration_since), and do not subtract tags from two devices
+    /// of one context.
     ///
     /// # Errors
-    /// [`TimingDisabled`](crate::Error::TimingDisabled) if the command's queue was made without
-    /// `CL_QUEUE_PROFILING_ENABLE`, also once that queue is released.
-    /// [`Unsupported`](crate::Error::Unsupported) for a user event, or a failed
+    /// [`TimingDisabled`](crate::Error::TimingDisabled) if the command has ended and its queue was
+    /// made without `CL_QUEUE_PROFILING_ENABLE`; for an unfinished command, that comes from the
+    /// read. [`Unsupported`](crate::Error::Unsupported) for a user event, or a failed
     /// [call](crate::Error::OpenCl).
     #[cfg(feature = "opencl")]
     pub fn from_opencl_event(event: &opencl3::event::Event) -> Result<Self> {
@@ -115,7 +120,8 @@ impl Tag {
     ///
     /// # Errors
     /// [`Unsupported`](crate::Error::Unsupported) on CUDA and the host, which have no such stamps.
-    /// On OpenCL, a failed command or call, or stamps that are zero or out of order.
+    /// On OpenCL, a failed command or call, or [`InvalidStamp`](crate::Error) if the driver's
+    /// stamp for this stage is zero, out of order or overwritten.
     pub fn profiling_info(&self, stage: Stage) -> Result<Duration> {
         self.mark.stamp(stage, self.wait)
     }

@@ -40,7 +40,8 @@ fn no_public_item_is_missing_from_this_record() -> io::Result<()> {
         parts.map(|path| path.trim_matches(':')).filter(|path| !path.is_empty())
     }
     // These are `pub` only for `scope!` and the sealed traits.
-    const HIDDEN: &str = "Site::listener Listener::enter function_name TimelineRef AsTimelineRef ToTimeline";
+    const HIDDEN: &str =
+        "Site::listener Listener::enter function_name TimelineRef AsTimelineRef ToTimeline";
     const KEYWORDS: [&str; 9] =
         ["fn", "struct", "enum", "trait", "type", "const", "static", "unsafe", "async"];
     let source = sources(&Path::new(env!("CARGO_MANIFEST_DIR")).join("src"))?;

@@ -5,7 +5,6 @@
 
 mod commands;
 pub(crate) mod event;
-#[cfg(feature = "profile")]
 pub(crate) mod holders;
 #[cfg(feature = "profile")]
 pub(crate) mod probe;
@@ -37,7 +36,7 @@ impl Backend for Stream {
     }
 
     fn can_record(&self, event: &Event) -> bool {
-        Arc::ptr_eq(self, event.queue())
+        event.is_for(self)
     }
 
     fn record(&self, event: &mut Event) -> Result<()> {

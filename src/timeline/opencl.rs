@@ -1,8 +1,6 @@
 //! Making a timeline from an OpenCL queue.
 #![allow(unsafe_code, reason = "a raw handle is the caller's promise")]
 
-use std::sync::Arc;
-
 use opencl3::command_queue::CommandQueue;
 use opencl3::types::cl_command_queue;
 
@@ -61,7 +59,7 @@ impl Timeline {
     pub unsafe fn from_raw_opencl(queue: cl_command_queue) -> Result<Self> {
         // SAFETY: the caller's promise carries over.
         let queue = unsafe { Queue::retain(queue) }?;
-        Ok(Self::of(Stream::OpenCl(Arc::new(queue))))
+        Ok(Self::of(Stream::OpenCl(queue)))
     }
 }
 

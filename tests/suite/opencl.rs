@@ -11,7 +11,7 @@ use gpu_timer::opencl3::error_codes::CL_OUT_OF_RESOURCES;
 use gpu_timer::opencl3::event::{CL_COMPLETE, Event, set_user_event_status};
 use gpu_timer::{Error, GpuTimer, Stage, Tag, Timeline};
 
-use crate::rig::opencl::Rig;
+use crate::rig::opencl::{Rig, Spinner};
 use crate::rig::*;
 
 on_opencl!(
@@ -23,6 +23,9 @@ on_opencl!(
     a_command_may_fail_after_its_timeline_is_dropped,
     a_command_may_fail_while_another_thread_drops_timelines,
     a_queue_without_profiling_is_refused_even_once_released,
+    an_event_outlives_its_released_queue_and_context,
+    an_event_is_read_without_a_timeline_for_its_queue,
+    a_barriers_event_gives_no_false_reading,
     timelines_and_tags_outlive_their_queue_and_context,
     a_kernels_event_gives_its_four_stamps,
     a_failed_command_is_an_error,
@@ -115,13 +118,77 @@ fn a_queue_without_profiling_is_refused_even_once_released(rig: &Rig) -> AnyResu
     let error = Timeline::from_opencl(&queue).unwrap_err();
     assert_says(&error, "CL_QUEUE_PROFILING_ENABLE");
     let kernel = rig.spinner.spin(&queue, ms(20), &[])?;
+    // Until the command has ended, its event does not tell.
+    let read = Tag::from_opencl_event(&kernel).and_then(|tag| tag.profiling_info(Stage::End));
+    assert_eq!(read, Err(Error::TimingDisabled));
     let refused = || assert_eq!(Tag::from_opencl_event(&kernel).unwrap_err(), error);
+    kernel.wait()?;
     refused();
     drop(queue);
     refused();
-    kernel.wait()?;
-    refused();
     assert_eq!(error, Error::TimingDisabled);
+    Ok(())
+}
+
+fn own_stamps(event: &Event) -> AnyResult<[Duration; 4]> {
+    let nanos = [
+        event.profiling_command_queued()?,
+        event.profiling_command_submit()?,
+        event.profiling_command_start()?,
+        event.profiling_command_end()?,
+    ];
+    Ok(nanos.map(Duration::from_nanos))
+}
+
+fn stamps(tag: &Tag) -> [Duration; 4] {
+    STAGES.map(|stage| tag.profiling_info(stage).unwrap())
+}
+
+/// Asking about a released queue crashes Oclgrind, and is an error on Intel's CPU runtime.
+fn an_event_outlives_its_released_queue_and_context(rig: &Rig) -> AnyResult {
+    let spinner = Spinner::open(&rig.device)?;
+    let queue = spinner.queue(rig.properties)?;
+    let first = spinner.spin(&queue, us(100), &[])?;
+    let second = spinner.spin(&queue, us(100), &[first.get()])?;
+    queue.finish()?;
+    let expected = [own_stamps(&first)?, own_stamps(&second)?];
+    let check = || -> AnyResult {
+        let tags = [Tag::from_opencl_event(&first)?, Tag::from_opencl_event(&second)?];
+        assert_eq!(tags.each_ref().map(stamps), expected);
+        assert_eq!((&tags[1] - &tags[0])?, expected[1][3] - expected[0][3]);
+        Ok(())
+    };
+    drop(queue);
+    check()?;
+    drop(spinner);
+    check()
+}
+
+fn an_event_is_read_without_a_timeline_for_its_queue(rig: &Rig) -> AnyResult {
+    let begin = Tag::record(rig.timeline().sleeping())?;
+    let origin = begin.profiling_info(Stage::End)?;
+    let queue = rig.spinner.queue(rig.properties)?;
+    let kernel = rig.spinner.spin(&queue, ms(1), &[])?;
+    // Nothing has flushed the queue, so the read must not just poll and sleep.
+    let reading = (&Tag::from_opencl_event(&kernel)? - &begin)?;
+    assert_eq!(reading, own_stamps(&kernel)?[3] - origin);
+
+    let foreign = Tag::record(Rig::new(rig.properties).timeline())?;
+    assert_eq!(&Tag::from_opencl_event(&kernel)? - &foreign, Err(Error::DifferentClocks));
+    Ok(())
+}
+
+fn a_barriers_event_gives_no_false_reading(rig: &Rig) -> AnyResult {
+    for queue in [&rig.queue, &rig.spinner.queue(rig.properties)?] {
+        let kernel = rig.spinner.spin(queue, ms(1), &[])?;
+        // SAFETY: the wait list is empty.
+        let barrier = unsafe { queue.enqueue_barrier_with_wait_list(&[]) }?;
+        queue.finish()?;
+        match Tag::from_opencl_event(&barrier)?.profiling_info(Stage::End) {
+            Err(Error::InvalidStamp { .. }) => {}
+            end => assert!(end? >= own_stamps(&kernel)?[3]),
+        }
+    }
     Ok(())
 }
 
@@ -153,14 +220,8 @@ fn a_kernels_event_gives_its_four_stamps(rig: &Rig) -> AnyResult {
         assert_eq!(kernel.try_duration_since(&begin)?, None);
         Ok((begin, event, kernel))
     })?;
-    let stamps = STAGES.map(|stage| kernel.profiling_info(stage).unwrap());
-    let own = [
-        event.profiling_command_queued()?,
-        event.profiling_command_submit()?,
-        event.profiling_command_start()?,
-        event.profiling_command_end()?,
-    ];
-    assert_eq!(stamps.map(|stamp| stamp.as_nanos() as u64), own);
+    let stamps = stamps(&kernel);
+    assert_eq!(stamps, own_stamps(&event)?);
     rig.assert_near(stamps[3] - stamps[2], ms(5));
     assert_eq!((&kernel - &begin)?, stamps[3] - begin.profiling_info(Stage::End)?);
 

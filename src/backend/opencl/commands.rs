@@ -20,11 +20,11 @@ use crate::sync::lock;
 /// Commands that were dropped unread. The list is the process's, because the program's queue may
 /// outlive every timeline. It grows no longer than about twice the queues' own backlog and their
 /// recent failures.
-static KEPT: Mutex<VecDeque<Commands>> = Mutex::new(VecDeque::new());
-/// A sweep stops at this many unfinished commands, so that a backlog does not make it dear.
-const LOOKS: usize = 3;
+static DEFERRED: Mutex<VecDeque<Commands>> = Mutex::new(VecDeque::new());
+/// [`release_finished`] stops at this many unfinished commands, so that a backlog does not slow it.
+const MAX_UNFINISHED: usize = 3;
 /// How long a failed command is kept. Nothing tells when the driver has done with it.
-const GRACE: Duration = Duration::from_secs(1);
+const KEEP_FAILED_FOR: Duration = Duration::from_secs(1);
 
 /// Owned references. Either may be null.
 #[derive(Debug)]
@@ -32,7 +32,7 @@ pub(super) struct Commands {
     /// The command that gives the time.
     pub timed: cl_event,
     pub barrier: cl_event,
-    /// When a sweep first saw the failure.
+    /// When the failure was first seen.
     failed: Option<Instant>,
 }
 
@@ -54,15 +54,15 @@ impl Commands {
         Ok(status.map_err(failed("clGetEventInfo"))?.to_int())
     }
 
-    /// Puts off the release until a [`sweep`] finds the commands ended.
-    pub(super) fn keep(self) {
-        lock(&KEPT).push_back(self);
+    /// Puts off the release until [`release_finished`] finds the commands ended.
+    pub(super) fn release_later(self) {
+        lock(&DEFERRED).push_back(self);
     }
 
     fn is_in_use(&mut self) -> bool {
         match self.status() {
             Ok(CL_COMPLETE) | Err(_) => false,
-            Ok(..0) => self.failed.get_or_insert_with(Instant::now).elapsed() < GRACE,
+            Ok(..0) => self.failed.get_or_insert_with(Instant::now).elapsed() < KEEP_FAILED_FOR,
             Ok(_) => true,
         }
     }
@@ -77,21 +77,21 @@ impl Drop for Commands {
     }
 }
 
-/// Releases kept commands that have ended. The others go to the back, so that a stalled queue
+/// Releases deferred commands that have ended. The others go to the back, so that a stalled queue
 /// holds up no other.
-pub(super) fn sweep() {
-    let (mut kept, mut ended, mut looks) = (lock(&KEPT), Vec::new(), 0);
-    while looks < LOOKS.min(kept.len())
-        && let Some(mut oldest) = kept.pop_front()
+pub(super) fn release_finished() {
+    let (mut deferred, mut ended, mut unfinished) = (lock(&DEFERRED), Vec::new(), 0);
+    while unfinished < MAX_UNFINISHED.min(deferred.len())
+        && let Some(mut oldest) = deferred.pop_front()
     {
         if oldest.is_in_use() {
-            kept.push_back(oldest);
-            looks += 1;
+            deferred.push_back(oldest);
+            unfinished += 1;
         } else {
             ended.push(oldest);
         }
     }
     // An event may be the last of its context, which is slow to release.
-    drop(kept);
+    drop(deferred);
     drop(ended);
 }

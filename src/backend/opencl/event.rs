@@ -1,5 +1,6 @@
 //! A command's event as a point in its queue, and how to wait for it.
 
+use std::borrow::Cow;
 use std::mem;
 use std::ptr::{null, null_mut};
 use std::sync::Arc;
@@ -9,74 +10,98 @@ use std::time::{Duration, Instant};
 use opencl3::command_queue::{
     enqueue_barrier_with_wait_list, enqueue_fill_buffer, enqueue_marker_with_wait_list,
 };
+use opencl3::error_codes::CL_PROFILING_INFO_NOT_AVAILABLE;
 use opencl3::event::{
-    CL_COMPLETE, CL_EVENT_COMMAND_QUEUE, get_event_info, retain_event, wait_for_events,
+    CL_COMMAND_BARRIER, CL_COMMAND_USER, CL_COMPLETE, CL_EVENT_COMMAND_QUEUE,
+    CL_EVENT_COMMAND_TYPE, CL_EVENT_CONTEXT, get_event_info, retain_event, wait_for_events,
 };
 use opencl3::memory::{CL_MEM_READ_WRITE, create_buffer, release_mem_object};
-use opencl3::types::{cl_command_queue, cl_event};
 
-use super::commands::{Commands, sweep};
+use super::commands::{Commands, release_finished};
 use super::failed;
+use super::holders::Handles;
 use super::queue::Queue;
-use super::stamps::Stamps;
+use super::stamps::{Stamps, Validation};
 use crate::backend::{BackendMark, Stage, Wait, nap};
 use crate::error::{Error, OpenClError, Result};
-
-/// NVIDIA's markers last about 1 µs. A longer one has another command's stamp: see `commands.rs`.
-const LONGEST_NVIDIA_MARKER: u64 = 20_000;
 
 #[derive(Debug)]
 pub(crate) struct Event {
     commands: Commands,
-    /// The most nanoseconds from the command's start to its end that can be believed.
-    longest: u64,
-    /// Whether the commands are known to need no keeping.
+    validation: Validation,
+    /// Whether the commands are known to have ended, so that they can be released at once.
     ended: AtomicBool,
-    queue: Arc<Queue>,
+    handles: Handles,
+    /// `None` for a user's command on a queue that had no timeline.
+    queue: Option<Arc<Queue>>,
 }
 
 impl Event {
+    /// A marker that is not yet recorded.
     pub(crate) fn new(queue: Arc<Queue>) -> Self {
-        let longest = if queue.is_nvidia { LONGEST_NVIDIA_MARKER } else { u64::MAX };
-        Self { commands: Commands::NONE, longest, ended: true.into(), queue }
+        Self::unrecorded(queue, Validation::NvidiaMarker)
     }
 
-    fn of_work(event: cl_event, queue: Arc<Queue>) -> Self {
-        Self { commands: Commands::of(event), longest: u64::MAX, ended: false.into(), queue }
+    fn unrecorded(queue: Arc<Queue>, on_nvidia: Validation) -> Self {
+        Self {
+            commands: Commands::NONE,
+            validation: if queue.is_nvidia { on_nvidia } else { Validation::EachStamp },
+            ended: true.into(),
+            handles: queue.holder.0,
+            queue: Some(queue),
+        }
     }
 
-    /// Shares the event of a user's command, if it can be timed.
+    /// Shares the event of a user's command, unless it is known that it cannot be timed.
+    ///
+    /// An event keeps neither its queue nor its context valid, so only the event itself is asked.
     pub(crate) fn adopt(event: &opencl3::event::Event) -> Result<Self> {
         let raw = event.get();
-        let queue =
-            get_event_info(raw, CL_EVENT_COMMAND_QUEUE).map_err(failed("clGetEventInfo"))?;
-        let queue = queue.to_ptr() as cl_command_queue;
-        if queue.is_null() {
+        let info = |name| get_event_info(raw, name).map_err(failed("clGetEventInfo"));
+        let command = info(CL_EVENT_COMMAND_TYPE)?.to_uint();
+        if command == CL_COMMAND_USER {
             let what = "a user event has no time; use the event of a command that waits for it";
             return Err(Error::Unsupported { what });
         }
-        // SAFETY: the driver has just given this handle for a live event. NVIDIA and PoCL keep it
-        // valid after the application has released the queue.
-        let queue = Arc::new(unsafe { Queue::retain(queue) }?);
+        let handles = Handles {
+            context: info(CL_EVENT_CONTEXT)?.to_ptr(),
+            queue: info(CL_EVENT_COMMAND_QUEUE)?.to_ptr() as usize,
+        };
+        let queue = handles.upgrade();
+        // A barrier's stamps are stale on NVIDIA, and without the queue the vendor is not known.
+        let may_be_stale = queue.as_ref().map_or(command == CL_COMMAND_BARRIER, |q| q.is_nvidia);
+        let validation = if may_be_stale { Validation::AllStamps } else { Validation::EachStamp };
         // SAFETY: the borrow keeps the event alive.
         unsafe { retain_event(raw) }.map_err(failed("clRetainEvent"))?;
-        Ok(Self::of_work(raw, queue))
+        let commands = Commands::of(raw);
+        let event = Self { commands, validation, ended: false.into(), handles, queue };
+        if event.commands.status()? == CL_COMPLETE {
+            event.stamps()?;
+        }
+        Ok(event)
     }
 
-    pub(crate) fn queue(&self) -> &Arc<Queue> {
-        &self.queue
+    /// Whether this can be recorded on `queue`.
+    pub(super) fn is_for(&self, queue: &Arc<Queue>) -> bool {
+        self.queue.as_ref().is_some_and(|own| Arc::ptr_eq(own, queue))
+    }
+
+    /// The command's queue, if the crate has retained it and so may use it.
+    fn retained_queue(&self) -> Option<Cow<'_, Arc<Queue>>> {
+        self.queue.as_ref().map(Cow::Borrowed).or_else(|| self.handles.upgrade().map(Cow::Owned))
     }
 
     /// A marker gives the time: a barrier's own stamps are garbage on NVIDIA. But out of order,
     /// later work may overtake a marker, so there a barrier follows it.
     pub(crate) fn record(&mut self) -> Result<()> {
         self.release();
-        let queue = self.queue.raw;
+        let Queue { raw: queue, out_of_order, .. } =
+            **self.queue.as_ref().ok_or(Error::DifferentClocks)?;
         // SAFETY: the queue is alive, and the wait list is empty.
         let marker = unsafe { enqueue_marker_with_wait_list(queue, 0, null()) }
             .map_err(failed("clEnqueueMarkerWithWaitList"))?;
         (self.commands, self.ended) = (Commands::of(marker), false.into());
-        if self.queue.out_of_order {
+        if out_of_order {
             // SAFETY: the queue is alive, and the wait list is the one marker.
             self.commands.barrier = unsafe { enqueue_barrier_with_wait_list(queue, 1, &marker) }
                 .map_err(failed("clEnqueueBarrierWithWaitList"))?;
@@ -97,7 +122,9 @@ impl Event {
             let _ = release_mem_object(buffer);
             fill.map_err(failed("clEnqueueFillBuffer"))?
         };
-        Ok(Self::of_work(raw, queue))
+        let mut event = Self::unrecorded(queue, Validation::AllStamps);
+        (event.commands, event.ended) = (Commands::of(raw), false.into());
+        Ok(event)
     }
 
     /// Waits for both events.
@@ -112,8 +139,13 @@ impl Event {
         self.poll()?.zip(start.poll()?).map(|(end, start)| end.since(&start)).transpose()
     }
 
+    /// Only a queue tells its device, so without one the context has to do.
     fn same_clock(&self, other: &Self) -> Result<()> {
-        (self.queue.clock == other.queue.clock).then_some(()).ok_or(Error::DifferentClocks)
+        let same = match self.retained_queue().zip(other.retained_queue()) {
+            Some((one, other)) => one.clock == other.clock,
+            None => self.handles.context == other.handles.context,
+        };
+        same.then_some(()).ok_or(Error::DifferentClocks)
     }
 
     /// Unlike CUDA's, this does not begin by spinning: a CPU device may need the core.
@@ -123,7 +155,8 @@ impl Event {
             if let Some(stamps) = self.poll()? {
                 return Ok(stamps);
             }
-            if wait == Wait::Sleep {
+            // Without a queue to flush, only the driver's own wait is sure to end.
+            if wait == Wait::Sleep && self.retained_queue().is_some() {
                 nap(began.get_or_insert_with(Instant::now).elapsed());
             } else if let Err(code) = wait_for_events(&[self.commands.timed]) {
                 // If the command failed, its status says more than the wait's answer.
@@ -133,32 +166,40 @@ impl Event {
     }
 
     /// `None` until the command has ended. A driver may hold commands back until the queue is
-    /// flushed, so this does that, or polling would never end.
+    /// flushed, so this does that where it can, or polling would never end.
     pub(crate) fn poll(&self) -> Result<Option<Stamps>> {
         match self.commands.status()? {
-            CL_COMPLETE => {
-                self.ended.store(true, Relaxed);
-                Stamps::of(self.commands.timed, self.longest).map(Some)
-            }
+            CL_COMPLETE => self.stamps().map(Some),
             status @ ..0 => Err(Error::CommandFailed { source: OpenClError(status) }),
-            _ => self.queue.flush().map(|()| None),
+            _ => self.retained_queue().map_or(Ok(()), |queue| queue.flush()).map(|()| None),
         }
+    }
+
+    /// The stamps of a command that is complete.
+    fn stamps(&self) -> Result<Stamps> {
+        self.ended.store(true, Relaxed);
+        Stamps::of(self.commands.timed, self.validation).map_err(|error| match error {
+            Error::OpenCl { source: OpenClError(CL_PROFILING_INFO_NOT_AVAILABLE), .. } => {
+                Error::TimingDisabled
+            }
+            other => other,
+        })
     }
 
     fn release(&mut self) {
         let commands = mem::replace(&mut self.commands, Commands::NONE);
         if !mem::replace(self.ended.get_mut(), true) {
-            commands.keep();
+            commands.release_later();
         } else if commands.timed.is_null() {
             return;
         }
-        sweep();
+        release_finished();
     }
 }
 
 impl BackendMark for Event {
     fn sibling(&self) -> Result<Self> {
-        Ok(Self::new(self.queue.clone()))
+        self.queue.clone().map(Self::new).ok_or(Error::DifferentClocks)
     }
 
     #[inline]
@@ -172,7 +213,7 @@ impl BackendMark for Event {
     }
 
     fn stamp(&self, stage: Stage, wait: Wait) -> Result<Duration> {
-        Ok(Duration::from_nanos(self.wait(wait)?.at(stage)))
+        Ok(Duration::from_nanos(self.wait(wait)?.at(stage)?))
     }
 }
 

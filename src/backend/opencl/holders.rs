@@ -1,41 +1,51 @@
-//! Which queues the program still times. It may make any number of timelines for one.
+//! The queues that the crate has retained. A program may make any number of timelines for one.
 
 use std::collections::BTreeMap;
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex, Weak};
 
-use opencl3::types::cl_command_queue;
-
+use super::queue::Queue;
 use crate::sync::lock;
 
-static COUNTS: Mutex<BTreeMap<Handles, usize>> = Mutex::new(BTreeMap::new());
+static HELD: Mutex<BTreeMap<Handles, Vec<Weak<Queue>>>> = Mutex::new(BTreeMap::new());
 
-/// A context and a queue in it, neither of them retained.
+/// The addresses of a context and of a queue in it. Either may have been released, so they are
+/// only ever compared, and never given to the driver.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Handles(isize, usize);
+pub(crate) struct Handles {
+    pub(super) context: isize,
+    pub(super) queue: usize,
+}
 
 impl Handles {
+    #[cfg(feature = "profile")]
     pub(crate) fn are_held(self) -> bool {
-        lock(&COUNTS).contains_key(&self)
+        lock(&HELD).contains_key(&self)
+    }
+
+    /// The queue at these addresses, if the crate has retained it.
+    pub(super) fn upgrade(self) -> Option<Arc<Queue>> {
+        lock(&HELD).get(&self)?.iter().find_map(Weak::upgrade)
     }
 }
 
-/// Counts as long as it lives.
+/// A queue's entry in the list, which it removes as it drops.
 #[derive(Debug)]
 pub(crate) struct Holder(pub Handles);
 
-impl Holder {
-    pub(super) fn of(context: isize, queue: cl_command_queue) -> Self {
-        let handles = Handles(context, queue.addr());
-        *lock(&COUNTS).entry(handles).or_default() += 1;
-        Self(handles)
-    }
+/// Shares a queue, and lists it for as long as it lives.
+pub(super) fn register(queue: Queue) -> Arc<Queue> {
+    let queue = Arc::new(queue);
+    lock(&HELD).entry(queue.holder.0).or_default().push(Arc::downgrade(&queue));
+    queue
 }
 
 impl Drop for Holder {
     fn drop(&mut self) {
-        let mut counts = lock(&COUNTS);
-        if let Some(count @ 2..) = counts.remove(&self.0) {
-            counts.insert(self.0, count - 1);
+        let mut held = lock(&HELD);
+        let Some(queues) = held.get_mut(&self.0) else { return };
+        queues.retain(|queue| queue.strong_count() > 0);
+        if queues.is_empty() {
+            held.remove(&self.0);
         }
     }
 }

@@ -1,7 +1,8 @@
-//! Catching an OpenCL device's clock at a known host time.
+//! Reading an OpenCL device's clock at a known host time.
 //!
 //! NVIDIA and PoCL refuse `clGetDeviceAndHostTimer`. But a command's queued stamp is the device's
-//! clock during the call that enqueued it.
+//! clock during the call that enqueued it. Intel's CPU runtime leaves that stamp zero for a marker,
+//! but submits the marker during the same call.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -11,8 +12,8 @@ use super::queue::{Clock, Queue};
 use crate::backend::Stage;
 use crate::error::Result;
 
-/// The longest call that still dates a marker.
-const SHARP: Duration = Duration::from_micros(50);
+/// An enqueue that takes longer than this says too little about when its marker was stamped.
+const LONGEST_CALL: Duration = Duration::from_micros(50);
 /// The first call after an idle spell is slow.
 const TRIES: usize = 3;
 
@@ -28,7 +29,7 @@ pub(crate) struct Sighting {
 
 impl Probe {
     pub(crate) fn beside(queue: &Queue) -> Result<Self> {
-        queue.sibling().map(|private| Self(Arc::new(private)))
+        queue.sibling().map(Self)
     }
 
     pub(crate) fn clock(&self) -> Clock {
@@ -48,11 +49,12 @@ impl Probe {
 
 impl Sighting {
     pub(crate) fn is_sharp(&self) -> bool {
-        self.call <= SHARP
+        self.call <= LONGEST_CALL
     }
 
     /// What the device's clock showed. `None` until the marker has ended.
     pub(crate) fn device_time(&self) -> Result<Option<u64>> {
-        Ok(self.marker.poll()?.map(|stamps| stamps.at(Stage::Queued)))
+        let Some(stamps) = self.marker.poll()? else { return Ok(None) };
+        stamps.at(Stage::Queued).or_else(|_| stamps.at(Stage::Submitted)).map(Some)
     }
 }

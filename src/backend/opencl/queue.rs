@@ -1,5 +1,6 @@
 //! A queue that can be timed.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use opencl3::command_queue::{
@@ -10,10 +11,9 @@ use opencl3::command_queue::{
 use opencl3::device::{CL_DEVICE_PROFILING_TIMER_RESOLUTION, CL_DEVICE_VENDOR_ID, get_device_info};
 use opencl3::types::cl_command_queue;
 
-use super::commands::sweep;
+use super::commands::release_finished;
 use super::failed;
-#[cfg(feature = "profile")]
-use super::holders::Holder;
+use super::holders::{Handles, Holder, register};
 use crate::error::{Error, Result};
 
 const NVIDIA: u32 = 0x10de;
@@ -26,7 +26,6 @@ pub(crate) struct Queue {
     pub(super) out_of_order: bool,
     pub(super) is_nvidia: bool,
     pub resolution: Option<Duration>,
-    #[cfg(feature = "profile")]
     pub holder: Holder,
 }
 
@@ -45,7 +44,7 @@ pub(crate) struct Clock {
 impl Queue {
     /// # Safety
     /// `raw` is null or a valid queue.
-    pub(crate) unsafe fn retain(raw: cl_command_queue) -> Result<Self> {
+    pub(crate) unsafe fn retain(raw: cl_command_queue) -> Result<Arc<Self>> {
         let info =
             |name| get_command_queue_info(raw, name).map_err(failed("clGetCommandQueueInfo"));
         // A read would tell only later, and with the code that also means "not finished".
@@ -61,20 +60,19 @@ impl Queue {
         let resolution = (step > 0).then(|| Duration::from_nanos(step as u64));
         // SAFETY: the caller vouches for the queue.
         unsafe { retain_command_queue(raw) }.map_err(failed("clRetainCommandQueue"))?;
-        Ok(Self {
+        Ok(register(Self {
             raw,
             clock: Clock { context, device },
             out_of_order,
             is_nvidia,
             resolution,
-            #[cfg(feature = "profile")]
-            holder: Holder::of(context, raw),
-        })
+            holder: Holder(Handles { context, queue: raw.addr() }),
+        }))
     }
 
     /// A new in-order queue on the same clock.
     #[cfg(feature = "profile")]
-    pub(super) fn sibling(&self) -> Result<Self> {
+    pub(super) fn sibling(&self) -> Result<Arc<Self>> {
         let (context, device) = (self.clock.context as _, self.clock.device as _);
         // Its successor came with OpenCL 2.0, which not every driver has.
         #[allow(deprecated)]
@@ -83,7 +81,8 @@ impl Queue {
             opencl3::command_queue::create_command_queue(context, device, CL_QUEUE_PROFILING_ENABLE)
         };
         let raw = raw.map_err(failed("clCreateCommandQueue"))?;
-        Ok(Self { raw, out_of_order: false, holder: Holder::of(self.clock.context, raw), ..*self })
+        let holder = Holder(Handles { queue: raw.addr(), ..self.holder.0 });
+        Ok(register(Self { raw, out_of_order: false, holder, ..*self }))
     }
 
     pub(super) fn flush(&self) -> Result<()> {
@@ -95,6 +94,6 @@ impl Drop for Queue {
     fn drop(&mut self) {
         // SAFETY: this reference is ours. Nothing can be done about a failure.
         let _ = unsafe { release_command_queue(self.raw) };
-        sweep();
+        release_finished();
     }
 }

@@ -16,6 +16,8 @@ pub struct Books {
     pub step: u64,
     /// Counts down with each call but a release. The call that takes it to zero fails.
     pub fuse: i32,
+    /// How often the in-order queue was asked about, retained or flushed.
+    pub in_order_queue_calls: usize,
     /// Stamps to give in place of the right ones, unless they are all zero.
     pub stamps: [u64; 4],
 }

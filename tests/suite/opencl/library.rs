@@ -1,7 +1,7 @@
 //! An OpenCL library that does what real ones may but PoCL does not. `mock.rs` builds it.
 //!
-//! A queue's handle is its properties, and an event's is its number from one. A command ends only
-//! once it is flushed or waited for, at 1,000 ns times its number.
+//! A queue's handle is its properties, as is its device's, and an event's is its number from one. A
+//! command ends only once it is flushed or waited for, at 1,000 ns times its number.
 #![allow(non_snake_case)]
 
 mod books;
@@ -12,6 +12,10 @@ use std::time::Instant;
 use books::Books;
 
 const CL_DEVICE_VENDOR_ID: u32 = 0x1001;
+const CL_QUEUE_CONTEXT: u32 = 0x1090;
+const CL_EVENT_COMMAND_QUEUE: u32 = 0x11d0;
+const CL_EVENT_COMMAND_EXECUTION_STATUS: u32 = 0x11d3;
+const IN_ORDER: u64 = 2;
 const CL_OUT_OF_HOST_MEMORY: i32 = -6;
 
 static BOOKS: LazyLock<Mutex<Books>> = LazyLock::new(Mutex::default);
@@ -31,6 +35,23 @@ fn call(work: impl FnOnce(&mut Books)) -> i32 {
     }
     work(books);
     0
+}
+
+fn queue_call(queue: u64, work: impl FnOnce(&mut Books)) -> i32 {
+    call(|books| {
+        books.in_order_queue_calls += usize::from(queue == IN_ORDER);
+        work(books);
+    })
+}
+
+/// The context and the command's type are zero.
+fn event_info(books: &Books, event: usize, name: u32) -> i64 {
+    match name {
+        CL_EVENT_COMMAND_EXECUTION_STATUS if event <= books.ended => books.outcome.into(),
+        CL_EVENT_COMMAND_EXECUTION_STATUS => 3,
+        CL_EVENT_COMMAND_QUEUE => IN_ORDER as i64,
+        _ => 0,
+    }
 }
 
 fn enqueue(event: &mut usize, is_fill: bool) -> i32 {
@@ -76,11 +97,13 @@ macro_rules! export {
 }
 
 export! {
-    clGetCommandQueueInfo(queue: u64, _: u32, _: usize, out: &mut u64) => call(|_| *out = queue);
+    clGetCommandQueueInfo(queue: u64, name: u32, _: usize, out: &mut u64) =>
+        queue_call(queue, |_| *out = if name == CL_QUEUE_CONTEXT { 0 } else { queue });
     // The resolution is left at zero.
     clGetDeviceInfo(_: usize, name: u32, _: usize, out: &mut u32) =>
         call(|books| *out = if name == CL_DEVICE_VENDOR_ID { books.vendor } else { 0 });
-    clRetainCommandQueue() => call(|books| books.references += 1);
+    clRetainCommandQueue(queue: u64) => queue_call(queue, |books| books.references += 1);
+    clRetainEvent() => call(|books| books.references += 1);
     clReleaseCommandQueue() => release();
     clReleaseEvent() => release();
     clEnqueueMarkerWithWaitList(_: usize, _: u32, _: usize, event: &mut usize) =>
@@ -91,10 +114,12 @@ export! {
     clEnqueueFillBuffer(
         _: usize, _: usize, _: usize, _: usize, _: usize, _: usize, _: u32, _: usize, event: &mut usize
     ) => enqueue(event, true);
-    clFlush() => call(|books| books.ended = books.enqueued);
+    clFlush(queue: u64) => queue_call(queue, |books| books.ended = books.enqueued);
     clWaitForEvents() => call(|books| books.ended = books.enqueued);
-    clGetEventInfo(event: usize, _: u32, _: usize, status: &mut i32) =>
-        call(|books| *status = if event <= books.ended { books.outcome } else { 3 });
+    clGetEventInfo(event: usize, name: u32, size: usize, out: *mut u8) => call(|books| {
+        // SAFETY: the caller has room for `size` bytes, and asks for no more than eight.
+        unsafe { out.copy_from(event_info(books, event, name).to_le_bytes().as_ptr(), size) }
+    });
     clGetEventProfilingInfo(event: usize, name: u32, _: usize, out: &mut u64) =>
         call(|books| *out = stamp(books, event, name as usize - 0x1280));
 }

@@ -1,11 +1,14 @@
 //! Drivers that misbehave, and no driver at all. These need nothing installed.
 
+use std::mem::ManuallyDrop;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
+use gpu_timer::opencl3::command_queue::enqueue_marker_with_wait_list;
 use gpu_timer::opencl3::error_codes::{CL_OUT_OF_HOST_MEMORY, DLOPEN_RUNTIME_LOAD_FAILED};
+use gpu_timer::opencl3::event::Event;
 use gpu_timer::{Error, GpuTimer, OpenClError, Stage, Tag, Timeline, check, display};
 use libloading::Library;
 
@@ -15,16 +18,18 @@ use crate::rig::*;
 
 on_stand_in!(
     a_poll_flushes_and_a_barrier_follows_only_out_of_order,
-    stamps_that_are_zero_or_out_of_order_are_errors,
+    only_the_stamps_that_are_bad_are_errors,
+    a_users_event_uses_its_queue_only_through_a_timeline,
     the_check_finds_markers_on_the_wrong_side_of_work,
     the_check_counts_and_reports_a_coarse_step,
-    a_long_marker_is_an_error_on_nvidia_alone,
     a_dropped_tag_is_released_only_once_it_has_ended,
     a_dropped_tag_outlives_its_timeline_and_holds_up_no_other,
     a_failed_command_is_released_only_a_second_later,
     any_call_may_fail_and_nothing_leaks,
     no_library_is_an_error_that_says_so,
 );
+
+const NVIDIA: u32 = 0x10de;
 
 struct Mock(Library);
 
@@ -58,6 +63,14 @@ impl Mock {
         unsafe { Timeline::from_raw_opencl(std::ptr::without_provenance_mut(properties as usize)) }
     }
 
+    /// The event of a command that the program has enqueued. Its release would fail and panic.
+    fn unflushed_event(&self) -> ManuallyDrop<Event> {
+        let queue = std::ptr::without_provenance_mut(IN_ORDER as usize);
+        // SAFETY: this library takes any number for a queue, and the wait list is empty.
+        let marker = unsafe { enqueue_marker_with_wait_list(queue, 0, std::ptr::null()) };
+        ManuallyDrop::new(marker.unwrap().into())
+    }
+
     /// The references that are left once every command has ended, and a later call has seen that.
     fn leaks(&self) -> AnyResult<i32> {
         self.books(|books| (books.ended, books.fuse) = (books.enqueued, 0));
@@ -84,23 +97,60 @@ fn a_poll_flushes_and_a_barrier_follows_only_out_of_order() -> AnyResult {
     Ok(())
 }
 
-fn stamps_that_are_zero_or_out_of_order_are_errors() -> AnyResult {
+fn only_the_stamps_that_are_bad_are_errors() -> AnyResult {
     let mock = Mock::load("stamps")?;
-    let timeline = mock.timeline(IN_ORDER)?;
-    let (a, b) = (Tag::record(&timeline)?, Tag::record(&timeline)?);
-    for (stamps, name) in [
-        ([0, 0, 5, 6], "QUEUED"),
-        ([2, 1, 5, 6], "SUBMIT"),
-        ([1, 2, 0, 6], "START"),
-        ([1, 2, 6, 5], "END"),
+    let stages = [Stage::Queued, Stage::Submitted, Stage::Start, Stage::End];
+    for (vendor, stamps, bad) in [
+        // Intel's CPU runtime, in order and out of order.
+        (0, [0, 4, 5, 6], "QUEUED"),
+        (0, [0, 0, 5, 6], "QUEUED SUBMIT"),
+        (0, [2, 1, 5, 6], "SUBMIT"),
+        (0, [1, 2, 0, 6], "START"),
+        (0, [1, 2, 6, 5], "END"),
+        (0, [1, 2, 3, 0], "END"),
+        (0, [7, 8, 5, 6], "START END"),
+        // Rusticl.
+        (0, [0, 1, 2, 3], "QUEUED SUBMIT START END"),
+        (NVIDIA, [0, 0, 5, 6], "QUEUED SUBMIT START END"),
+        (NVIDIA, [1, 4, 3, 6], "START END"),
+        (NVIDIA, [1, 2, 3, 90_000], "START END"),
+        (NVIDIA, [1, 2, 3, 1_500], ""),
+        (0, [1, 2, 3, 90_000], ""),
     ] {
-        mock.books(|books| books.stamps = stamps);
-        for read in [&b - &a, poll(|| b.try_duration_since(&a)), b.profiling_info(Stage::End)] {
-            assert_says(read.unwrap_err(), &format!("COMMAND_{name} is zero, out of order"));
+        mock.books(|books| (books.vendor, books.stamps) = (vendor, stamps));
+        let timeline = mock.timeline(IN_ORDER)?;
+        let (a, b) = (Tag::record(&timeline)?, Tag::record(&timeline)?);
+        let assert_is = |read: Result<Duration, Error>, name, nanos| match read {
+            Err(error) if bad.contains(name) => assert_says(error, &format!("COMMAND_{name} is")),
+            Ok(read) if !bad.contains(name) => assert_eq!(read, Duration::from_nanos(nanos)),
+            _ => panic!("{name} of {stamps:?} gave {read:?}"),
+        };
+        for (index, name) in ["QUEUED", "SUBMIT", "START", "END"].into_iter().enumerate() {
+            assert_is(b.profiling_info(stages[index]), name, stamps[index]);
         }
-        let checked = check::clock(&timeline);
-        assert!(matches!(checked, Err(check::Failure::Timer(Error::InvalidStamp { .. }))));
+        assert_is(&b - &a, "END", 0);
+        assert_is(poll(|| b.try_duration_since(&a)), "END", 0);
+        if bad.contains("END") {
+            let checked = check::clock(&timeline);
+            assert!(matches!(checked, Err(check::Failure::Timer(Error::InvalidStamp { .. }))));
+        }
     }
+    Ok(())
+}
+
+fn a_users_event_uses_its_queue_only_through_a_timeline() -> AnyResult {
+    let mock = Mock::load("adopted")?;
+    let other = Tag::record(mock.timeline(OUT_OF_ORDER)?)?;
+    other.profiling_info(Stage::End)?;
+    // The library's events are all on the in-order queue. This one is not yet flushed.
+    let tag = Tag::from_opencl_event(&mock.unflushed_event())?;
+    assert_eq!([tag.try_duration_since(&tag)?, tag.try_duration_since(&tag)?], [None, None]);
+    assert_eq!(mock.books(|books| books.in_order_queue_calls), 0);
+    // The queues are on two devices of one context, which only a timeline can tell.
+    assert_eq!(tag.try_duration_since(&other), Ok(None));
+    let _timeline = mock.timeline(IN_ORDER)?;
+    assert_eq!(tag.try_duration_since(&other), Err(Error::DifferentClocks));
+    assert_eq!(poll(|| tag.try_duration_since(&tag))?, Duration::ZERO);
     Ok(())
 }
 
@@ -134,16 +184,6 @@ fn the_check_counts_and_reports_a_coarse_step() -> AnyResult {
         survey.check("coarse", &timeline);
         assert_says(&survey, verdict);
         assert_eq!(survey.passed(), passed);
-    }
-    Ok(())
-}
-
-fn a_long_marker_is_an_error_on_nvidia_alone() -> AnyResult {
-    let mock = Mock::load("long")?;
-    for (vendor, end, is_ok) in [(0x10de, 1_500, true), (0x10de, 90_000, false), (0, 90_000, true)]
-    {
-        mock.books(|books| (books.vendor, books.stamps) = (vendor, [1, 2, 3, end]));
-        assert_eq!(GpuTimer::start(mock.timeline(IN_ORDER)?).elapsed().is_ok(), is_ok);
     }
     Ok(())
 }
