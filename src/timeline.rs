@@ -91,6 +91,12 @@ impl From<Arc<CudaStream>> for Timeline {
     }
 }
 
+impl From<&mut Arc<CudaStream>> for Timeline {
+    fn from(stream: &mut Arc<CudaStream>) -> Self {
+        stream.clone().into()
+    }
+}
+
 impl From<&Arc<CudaStream>> for Timeline {
     fn from(stream: &Arc<CudaStream>) -> Self {
         stream.clone().into()

@@ -7,8 +7,8 @@ use cudarc::driver::CudaStream;
 use super::Timeline;
 use crate::backend::{StreamRef, Wait};
 
-/// What can be timed: an `Arc<CudaStream>`, a [`Timeline`], a reference to either, or an `Option`
-/// of one, where `None` is the host. Sealed.
+/// What can be timed: an `Arc<CudaStream>`, a [`Timeline`], a `&` or `&mut` to either, or an
+/// `Option` of one, where `None` is the host. Sealed.
 ///
 /// ```
 /// use gpu_timer::cudarc::driver::CudaStream;
@@ -78,6 +78,12 @@ impl<T: AsTimelineRef> AsTimelineRef for &T {
     }
 }
 
+impl<T: AsTimelineRef> AsTimelineRef for &mut T {
+    fn timeline_ref(&self) -> TimelineRef<'_> {
+        T::timeline_ref(self)
+    }
+}
+
 impl<T: AsTimelineRef> AsTimelineRef for Option<T> {
     fn timeline_ref(&self) -> TimelineRef<'_> {
         self.as_ref()
@@ -98,6 +104,12 @@ impl ToTimeline for Timeline {
 }
 
 impl<T: ToTimeline> ToTimeline for &T {
+    fn to_timeline(&self) -> Timeline {
+        T::to_timeline(self)
+    }
+}
+
+impl<T: ToTimeline> ToTimeline for &mut T {
     fn to_timeline(&self) -> Timeline {
         T::to_timeline(self)
     }

@@ -2,12 +2,13 @@
 
 use std::time::{Duration, Instant};
 
-use gpu_timer::{Error, GpuTimer, Tag, Timeline, display};
+use gpu_timer::{Error, GpuTimer, Scope, Tag, Timeline, display, scope};
 
 use crate::common::thread_cpu_time;
 use crate::rig::*;
 
 on_both!(every_kind_of_stream_can_be_timed, the_per_thread_stream_cannot_end_on_another_thread,);
+on_stand_in!(borrowed: a_mutable_borrow_stands_for_its_stream);
 on_stand_in!(restarted: a_restart_takes_the_new_timelines_way_of_waiting);
 on_all!(
     kernels_of_known_length_read_true_and_other_streams_do_not_count,
@@ -110,6 +111,23 @@ fn every_kind_of_stream_can_be_timed() -> AnyResult {
         rig.spin_on(&stream, ms(20));
         assert_covers(timer.elapsed()?, ms(20));
     }
+    Ok(())
+}
+
+fn a_mutable_borrow_stands_for_its_stream() -> AnyResult {
+    let rig = Rig::new();
+    log::listen();
+    let s = &mut rig.stream.clone();
+    let (tag, timer) = (Tag::record(&mut *s)?, GpuTimer::start(Some(&mut *s)));
+    {
+        scope!(s, "macro");
+        let _guard = Scope::enter(&mut Timeline::from(&mut *s), "guard");
+        rig.spin_on(s, ms(2));
+    }
+    assert_covers(timer.elapsed()?, ms(2));
+    assert_covers((&Tag::record(s)? - &tag)?, ms(2));
+    let lines = log::take();
+    assert!(lines.len() == 2 && lines.iter().all(|line| !line.text.contains("host")));
     Ok(())
 }
 
