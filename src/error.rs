@@ -1,5 +1,6 @@
 //! The crate's one error type.
 
+mod cuda;
 #[cfg(feature = "opencl")]
 mod opencl;
 
@@ -7,7 +8,6 @@ use std::fmt;
 use std::time::Duration;
 
 use cudarc::driver::DriverError;
-use cudarc::driver::sys::{CUDA_VERSION, CUresult};
 
 #[cfg(feature = "opencl")]
 pub use opencl::OpenClError;
@@ -51,10 +51,10 @@ pub enum Error {
     /// A timer on the per-thread stream would record its end on another thread, where the same
     /// handle means another stream.
     WrongThread,
-    /// cudarc was built to call a function that this driver lacks, and would panic.
+    /// The driver is older than CUDA 11.4 (R470), the oldest that is supported.
     #[non_exhaustive]
     DriverTooOld {
-        /// The driver's CUDA version as `cuDriverGetVersion` gives it: 12040 is 12.4.
+        /// The driver's CUDA version as `cuDriverGetVersion` gives it: 11020 is 11.2.
         driver: u32,
     },
     /// A setting cannot be worked with.
@@ -97,9 +97,23 @@ pub enum Error {
     #[cfg(feature = "opencl")]
     #[non_exhaustive]
     InvalidStamp {
-        /// The first such stamp, such as `CL_PROFILING_COMMAND_START`.
+        /// The stamp that was needed, such as `CL_PROFILING_COMMAND_START`.
         name: &'static str,
     },
+}
+
+impl Error {
+    /// The end of an interval was stamped `by` before its start.
+    #[allow(dead_code)]
+    pub(crate) fn reversed(by: Duration) -> Self {
+        Self::Reversed { by }
+    }
+
+    /// Whether the CUDA context can do no more work, so that every later call on it fails too.
+    #[allow(dead_code)]
+    pub(crate) fn ends_context(&self) -> bool {
+        matches!(self, Self::Driver { source, .. } if cuda::fatal_advice(source.0 as u32).is_some())
+    }
 }
 
 /// [`Error::InvalidSetting`] unless the rule holds.
@@ -145,23 +159,18 @@ impl fmt::Display for Error {
                 "the timer is on another thread's per-thread stream: \
                  `stop` it on the thread that started it, or use a stream from `new_stream`",
             ),
-            Self::DriverTooOld { driver } => {
-                let (has, built) = (Version(*driver), Version(CUDA_VERSION));
-                write!(f, "the driver supports CUDA {has} but cudarc was built for {built}: ")?;
-                match *driver {
-                    ..OLDEST_CUDA => f.write_str("update the driver"),
-                    // There are 12.7 drivers, but no 12.7 toolkit and so no such feature.
-                    _ => write!(
-                        f,
-                        "enable cudarc's feature `cuda-{}`, or update the driver",
-                        (*driver).min(12060)
-                    ),
-                }
-            }
+            Self::DriverTooOld { driver } => write!(
+                f,
+                "the driver supports only CUDA {}, and {} or later is needed: update the driver",
+                Version(*driver),
+                Version(OLDEST_CUDA)
+            ),
             Self::InvalidSetting { rule } => write!(f, "invalid setting: {rule}"),
             Self::Unsupported { what } => write!(f, "unsupported: {what}"),
             Self::Driver { call, source } => {
-                write!(f, "{call} failed with {:?}: {}", source.0, advice(source.0))
+                let code = source.0 as u32;
+                let advice = cuda::fatal_advice(code).unwrap_or(cuda::advice(code));
+                write!(f, "{call} failed with {:?}: {advice}", source.0)
             }
             #[cfg(feature = "opencl")]
             Self::OpenCl { call, source } => {
@@ -178,8 +187,8 @@ impl fmt::Display for Error {
             Self::InvalidStamp { name } => write!(
                 f,
                 "the driver's {name} is zero, out of order or overwritten: \
-                 keep the event of every command until that has ended, \
-                 and test the clock with `gpu_timer::check::clock`"
+                 on NVIDIA, keep the event of every command until that has ended; \
+                 otherwise the driver does not give this stamp for this command"
             ),
         }
     }
@@ -201,23 +210,5 @@ struct Version(u32);
 impl fmt::Display for Version {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}.{}", self.0 / 1000, self.0 % 1000 / 10)
-    }
-}
-
-fn advice(code: CUresult) -> &'static str {
-    use CUresult::*;
-    match code {
-        CUDA_ERROR_LAUNCH_FAILED
-        | CUDA_ERROR_ILLEGAL_ADDRESS
-        | CUDA_ERROR_ILLEGAL_INSTRUCTION
-        | CUDA_ERROR_MISALIGNED_ADDRESS
-        | CUDA_ERROR_INVALID_ADDRESS_SPACE
-        | CUDA_ERROR_INVALID_PC
-        | CUDA_ERROR_HARDWARE_STACK_ERROR
-        | CUDA_ERROR_ASSERT => {
-            "a kernel faulted and the context is lost; find the kernel with compute-sanitizer"
-        }
-        CUDA_ERROR_OUT_OF_MEMORY => "free some memory and try again",
-        _ => "check the context, the stream and the CUDA calls before this one",
     }
 }

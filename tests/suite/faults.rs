@@ -1,6 +1,6 @@
 //! A failure is an error: never a panic, a hang, a leak or a number.
 
-use cudarc::driver::sys::{CUDA_VERSION, CUevent_flags::CU_EVENT_DEFAULT};
+use cudarc::driver::sys::CUevent_flags::CU_EVENT_DEFAULT;
 use gpu_timer::{Error, GpuTimer, Tag, Timeline, scope};
 
 use crate::rig::*;
@@ -8,7 +8,7 @@ use crate::rig::*;
 on_both!(a_trap_ends_a_blocking_read, a_trap_ends_a_sleeping_read, a_trap_ends_a_polled_read,);
 on_stand_in!(injected:
     a_trap_is_found_even_if_elapsed_time_hides_it,
-    a_driver_too_old_names_the_feature,
+    a_driver_too_old_names_both_versions,
     a_reading_that_is_no_duration_is_an_error,
     each_driver_call_fails_in_turn,
 );
@@ -58,19 +58,15 @@ fn a_trap_is_found_even_if_elapsed_time_hides_it() -> AnyResult {
     a_trap_ends_a_polled_read()
 }
 
-fn a_driver_too_old_names_the_feature() -> AnyResult {
+fn a_driver_too_old_names_both_versions() -> AnyResult {
     let rig = Rig::new();
-    let mut cases = vec![(11020, "update the driver")];
-    if CUDA_VERSION >= 13000 {
-        cases.extend([(11080, "`cuda-11080`"), (12040, "`cuda-12040`"), (12070, "`cuda-12060`")]);
-    }
-    for (version, fix) in cases {
+    for (version, name) in [(10020, "10.2"), (11030, "11.3")] {
         stand_in::set_version(version);
         let error = GpuTimer::start(&rig.stream).elapsed().unwrap_err();
         assert!(
             matches!(error, Error::DriverTooOld { driver, .. } if i64::from(driver) == version)
         );
-        assert_says(&error, fix);
+        assert_says(&error, &format!("only CUDA {name}, and 11.4 or later is needed"));
         let event = rig.stream.record_event(Some(CU_EVENT_DEFAULT))?;
         assert_eq!(Tag::from_event(event).unwrap_err(), error);
     }

@@ -83,6 +83,6 @@ impl Stamps {
     pub(crate) fn since(&self, start: &Self) -> Result<Duration> {
         let (start, end) = (start.at(Stage::End)?, self.at(Stage::End)?);
         let by = Duration::from_nanos(end.abs_diff(start));
-        if end < start { Err(Error::Reversed { by }) } else { Ok(by) }
+        if end < start { Err(Error::reversed(by)) } else { Ok(by) }
     }
 }
