@@ -1,0 +1,46 @@
+//! What a device says of itself. Nothing here makes a context or waits.
+
+use std::ffi::CStr;
+
+use cudarc::driver::sys::CUdevice;
+use cudarc::driver::sys::CUdevice_attribute::{self, *};
+
+use super::driver::call;
+use crate::error::Result;
+use crate::output::card::Card;
+
+/// The first device. `None` where there is no driver or no device.
+#[cfg(feature = "profile")]
+#[allow(dead_code)]
+pub(crate) fn first() -> Option<Card> {
+    let mut device = 0;
+    super::driver::cuda_available().then_some(())?;
+    // SAFETY: the pointer is to a local.
+    unsafe { call!(cuDeviceGet(&mut device, 0)) }.and_then(|()| describe(device)).ok()
+}
+
+pub(crate) fn describe(device: CUdevice) -> Result<Card> {
+    let (mut name, mut cuda) = ([0u8; 256], 0);
+    // SAFETY: the pointers are to locals, and the name has the room that the call is told of.
+    unsafe {
+        call!(cuDeviceGetName(name.as_mut_ptr().cast(), name.len() as i32, device))?;
+        call!(cuDriverGetVersion(&mut cuda))?;
+    }
+    // CUDA has no call for the driver's own release. Linux has it in a file.
+    let release = std::fs::read_to_string("/sys/module/nvidia/version").ok();
+    Ok(Card {
+        name: CStr::from_bytes_until_nul(&name).unwrap_or_default().to_string_lossy().into(),
+        driver: release.map(|release| release.trim().into()),
+        cuda: format!("{}.{}", cuda / 1000, cuda % 1000 / 10),
+        sm_clock_mhz: attribute(device, CU_DEVICE_ATTRIBUTE_CLOCK_RATE)? / 1000,
+        memory_clock_mhz: attribute(device, CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE)? / 1000,
+        memory_bus_bits: attribute(device, CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH)?,
+    })
+}
+
+pub(super) fn attribute(device: CUdevice, which: CUdevice_attribute) -> Result<u32> {
+    let mut value = 0;
+    // SAFETY: the pointer is to a local.
+    unsafe { call!(cuDeviceGetAttribute(&mut value, which, device)) }?;
+    Ok(value.max(0) as u32)
+}
