@@ -5,31 +5,58 @@ use std::ffi::c_char;
 use crate::device::drain;
 use crate::*;
 
+const DEVICES: Handle = 2;
+
+impl Driver {
+    fn retain(&mut self, context: Handle) -> Handle {
+        let id = self.handle();
+        self.context_ids.entry(context).or_insert(id);
+        *self.retained.entry(context).or_default() += 1;
+        context
+    }
+
+    fn release(&mut self, context: Handle) -> Answer {
+        let count = self.retained.get_mut(&context).ok_or(INVALID_CONTEXT)?;
+        *count -= 1;
+        // Events stay on the books, so that a leak of one still shows.
+        if *count == 0 {
+            self.retained.remove(&context);
+            self.context_ids.remove(&context);
+            self.faults.remove(&context);
+            self.implicit.retain(|key, _| key.0 != context);
+            self.streams.retain(|_, stream| stream.context != context);
+            self.stream_ids.retain(|_, id| self.streams.contains_key(id));
+            self.modules.retain(|_, module| module.context != context);
+            self.allocations.retain(|_, allocation| allocation.context != context);
+        }
+        Ok(())
+    }
+}
+
 entry_points! {
     fn cuInit(d, flags: u32) {}
-    fn cuDriverGetVersion(d, version: *mut i32) { *version = d.controls.version.unwrap_or(13000) }
-    fn cuDeviceGetCount(d, count: *mut i32) { *count = 2 }
+    fn cuDeviceGetCount(d, count: *mut i32) { *count = DEVICES as i32 }
     fn cuDeviceGet(d, device: *mut i32, ordinal: i32) { *device = ordinal }
     fn cuDeviceGetName(d, name: *mut c_char, room: i32, device: i32) {
         name.copy_from(c"stand-in".as_ptr(), 9)
     }
     fn cuDevicePrimaryCtxRetain(d, context: *mut Handle, device: i32) {
-        *context = device as Handle + 1;
-        *d.retained.entry(*context).or_default() += 1
+        *context = d.retain(device as Handle + 1)
     }
-    fn cuDevicePrimaryCtxRelease_v2(d, device: i32) {
-        let context = device as Handle + 1;
-        let count = d.retained.get_mut(&context).ok_or(INVALID_CONTEXT)?;
-        *count -= 1;
-        // Events stay on the books, so that a leak of one still shows.
-        if *count == 0 {
-            d.retained.remove(&context);
-            d.faults.remove(&context);
-            d.implicit.retain(|key, _| key.0 != context);
-            d.streams.retain(|_, stream| stream.context != context);
-            d.modules.retain(|_, module| module.context != context);
-            d.allocations.retain(|_, allocation| allocation.context != context);
-        }
+    fn cuDevicePrimaryCtxRelease_v2(d, device: i32) { d.release(device as Handle + 1)? }
+    // Like a stream, a context may get the handle of one that was destroyed.
+    fn cuCtxCreate_v2(d, context: *mut Handle, flags: u32, device: i32) {
+        let unused = (DEVICES + 1..).find(|handle| !d.retained.contains_key(handle)).unwrap();
+        *context = d.retain(unused);
+        CONTEXTS.with_borrow_mut(|stack| stack.push(unused))
+    }
+    fn cuCtxDestroy_v2(d, context: Handle) {
+        d.release(context)?;
+        CONTEXTS.with_borrow_mut(|stack| stack.pop_if(|top| *top == context))
+    }
+    fn cuCtxGetId(d, context: Handle, id: *mut Handle) {
+        let context = if context == 0 { current()? } else { context };
+        *id = *d.context_ids.get(&context).ok_or(INVALID_CONTEXT)?
     }
     fn cuCtxGetCurrent(d, context: *mut Handle) { *context = current().unwrap_or(0) }
     fn cuCtxSetCurrent(d, context: Handle) {
@@ -40,7 +67,7 @@ entry_points! {
     }
     fn cuCtxPushCurrent_v2(d, context: Handle) { CONTEXTS.with_borrow_mut(|stack| stack.push(context)) }
     fn cuCtxPopCurrent_v2(d, context: *mut Handle) {
-        *context = CONTEXTS.with_borrow_mut(Vec::pop).ok_or(INVALID_CONTEXT)?
+        *context = CONTEXTS.with_borrow_mut(|stack| stack.pop()).ok_or(INVALID_CONTEXT)?
     }
     fn cuCtxSynchronize(d) {
         d.forbid_in_capture()?;

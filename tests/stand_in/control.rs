@@ -14,6 +14,15 @@ pub struct Controls {
     pub reading: Option<f32>,
     /// The driver does not promise that `cuEventElapsedTime` reports a fault.
     pub elapsed_hides_faults: bool,
+    /// On Windows and WSL, the driver holds work back until a query or a wait.
+    pub batches: bool,
+    /// The driver does not promise that freeing memory or unloading a module waits for kernels.
+    pub frees_at_once: bool,
+    /// How many threads are inside a call that waits.
+    pub waiting: usize,
+    /// How often a thread has queued work on a stream that another thread was the last to capture.
+    /// If that thread goes on capturing, the real driver can crash.
+    pub intrusions: usize,
 }
 
 impl Driver {
@@ -52,12 +61,16 @@ pub unsafe extern "C" fn stand_in_control(command: *const c_char, a: i64, b: i64
         "version" => d.controls.version = Some(a as i32),
         "reading" => d.controls.reading = (a != 0).then(|| f32::from_bits(b as u32)),
         "hide faults" => d.controls.elapsed_hides_faults = true,
+        "batch" => d.controls.batches = true,
+        "free at once" => d.controls.frees_at_once = true,
+        "waiting" => return d.controls.waiting as i64,
+        "intrusions" => return d.controls.intrusions as i64,
         "freeze" => d.clock.freeze(a),
         "skip" => d.clock.skip(a as u64),
         "now" => return d.clock.host() as i64,
         "events" => return d.events.len() as i64,
         "contexts" => return d.retained.len() as i64,
-        "streams" => return d.streams.values().filter(|stream| stream.created).count() as i64,
+        "streams" => return d.stream_ids.len() as i64,
         "modules" => return d.modules.len() as i64,
         "allocations" => return d.allocations.len() as i64,
         "bytes set" => {

@@ -3,11 +3,11 @@
 use std::collections::VecDeque;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, MutexGuard};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use crate::graphs::Capture;
+use crate::captures::Position;
 use crate::kernels::Launch;
-use crate::{Driver, Handle, driver};
+use crate::{Answer, Driver, Handle, current, driver, thread};
 
 /// From a call to its work's start on an idle stream, in nanoseconds.
 const LATENCY: u64 = 2_000;
@@ -56,17 +56,11 @@ impl Clock {
 /// The host time at which a record was reached; zero until then.
 pub type Reached = Arc<AtomicU64>;
 
-pub struct Event {
-    pub context: Handle,
-    pub timed: bool,
-    pub reached: Option<Reached>,
-    /// The graph whose capture last recorded it.
-    pub captured: Option<Handle>,
-}
-
 #[derive(Clone)]
 pub enum Work {
     Record(Reached),
+    /// A record that takes no time, by which a graph orders its branches and its launches.
+    Signal(Reached),
     Await(Reached),
     Busy(u64),
     Kernel(Launch),
@@ -77,14 +71,31 @@ pub enum Work {
 #[derive(Default)]
 pub struct Stream {
     pub context: Handle,
-    pub created: bool,
+    /// No handle means it any longer, so it goes when its work is done.
+    pub destroyed: bool,
     pub blocking: bool,
-    pub capture: Option<Capture>,
-    pub queue: VecDeque<(u64, Work)>,
+    pub capture: Option<Position>,
+    /// The thread that last brought it into a capture.
+    pub captured_by: Option<usize>,
+    /// Each piece of work with the time that it was sent to the device, unless it is held back.
+    pub queue: VecDeque<(Option<u64>, Work)>,
     pub free_at: u64,
 }
 
+impl Stream {
+    fn flush(&mut self, now: u64) {
+        let held_back = self.queue.iter_mut().rev().take_while(|(sent, _)| sent.is_none());
+        held_back.for_each(|(sent, _)| *sent = Some(now));
+    }
+}
+
 impl Driver {
+    /// Sends the device what a driver that batches has held back from this stream.
+    pub fn flush(&mut self, stream: Handle) {
+        let now = self.clock.host();
+        self.streams.entry(stream).and_modify(|stream| stream.flush(now));
+    }
+
     /// Runs all the work that is due.
     pub fn advance(&mut self) {
         let now = self.clock.host();
@@ -92,18 +103,19 @@ impl Driver {
             self.streams.iter().filter(|(_, s)| !s.queue.is_empty()).map(|(h, _)| *h).collect();
         // One stream's progress can release another.
         while busy.iter().filter(|handle| self.step(**handle, now)).count() > 0 {}
+        self.streams.retain(|_, stream| !stream.destroyed || !stream.queue.is_empty());
     }
 
     /// When the stream's first piece of work starts and, as far as is known now, ends.
     fn next(&self, stream: &Stream, now: u64) -> Option<(u64, u64)> {
-        let (queued, work) = stream.queue.front()?;
-        let start = stream.free_at.max(queued + LATENCY);
+        let (sent, work) = stream.queue.front()?;
+        let start = stream.free_at.max((*sent)? + LATENCY);
         let end = match work {
             Work::Record(_) => start + OVERHEAD,
             Work::Await(reached) => start.max(Some(reached.load(Relaxed)).filter(|at| *at > 0)?),
             Work::Busy(nanos) => start + nanos,
             Work::Kernel(launch) => self.end_of(launch, start, now),
-            Work::Keep(_) => start,
+            Work::Signal(_) | Work::Keep(_) => start,
         };
         self.healthy(stream.context).is_ok().then_some((start, end))
     }
@@ -115,7 +127,7 @@ impl Driver {
         let context = stream.context;
         stream.free_at = end;
         match stream.queue.pop_front().unwrap().1 {
-            Work::Record(reached) => reached.store(end, Relaxed),
+            Work::Record(reached) | Work::Signal(reached) => reached.store(end, Relaxed),
             Work::Kernel(launch) => {
                 if let Err(fault) = self.finish(&launch, start, end) {
                     self.faults.insert(context, fault);
@@ -129,42 +141,63 @@ impl Driver {
 
 pub type Locked = MutexGuard<'static, Driver>;
 
+/// Runs the devices between calls, so that pinned memory changes while the host only watches it.
+/// Ends when the clock is frozen, after which only calls move them.
+pub fn run_in_background() {
+    loop {
+        std::thread::sleep(Duration::from_millis(2));
+        let mut d = driver();
+        if d.clock.frozen.is_some() {
+            return;
+        }
+        d.advance();
+    }
+}
+
 /// Lets time pass, and other threads in, until `done` or a fault in the context.
-pub fn wait(
-    mut d: Locked,
-    context: Handle,
-    done: impl Fn(&Driver) -> bool,
-) -> crate::Answer<Locked> {
+pub fn wait(mut d: Locked, context: Handle, done: impl Fn(&Driver) -> bool) -> Answer<Locked> {
     while d.healthy(context).map(|()| !done(&d))? {
         let now = d.clock.host();
+        d.streams.values_mut().filter(|s| s.context == context).for_each(|s| s.flush(now));
         let due = d.streams.values().filter_map(|s| d.next(s, now)).map(|(_, end)| end).min();
         d.clock.skip(due.map_or(0, |due| due.saturating_sub(now)));
+        d.controls.waiting += 1;
         drop(d);
         std::thread::yield_now();
         d = driver();
+        d.controls.waiting -= 1;
         d.advance();
     }
     Ok(d)
 }
 
-pub fn drain(d: Locked, context: Handle) -> crate::Answer<Locked> {
+pub fn drain(d: Locked, context: Handle) -> Answer<Locked> {
     wait(d, context, |d| d.streams.values().all(|s| s.context != context || s.queue.is_empty()))
 }
 
+/// Waits for the kernels that may use what is about to be freed, unless told not to.
+pub fn before_freeing(d: Locked) -> Answer<Locked> {
+    if d.controls.frees_at_once { Ok(d) } else { drain(d, current()?) }
+}
+
 /// Adds work to a stream's capture, or else to its queue, blocking while that is full.
-pub fn submit(
-    mut d: Locked,
-    stream: Handle,
-    work: impl IntoIterator<Item = Work>,
-) -> crate::Answer {
-    let context = d.streams[&stream].context;
-    d = wait(d, context, |d| d.streams[&stream].queue.len() < QUEUE_LIMIT)?;
-    let (now, d) = (d.clock.host(), &mut *d);
-    let stream = d.streams.get_mut(&stream).unwrap();
-    match &stream.capture {
-        Some(capture) if capture.invalid => return Err(crate::CAPTURE_INVALIDATED),
-        Some(capture) => d.graphs.get_mut(&capture.graph).unwrap().work.extend(work),
-        None => stream.queue.extend(work.into_iter().map(|work| (now, work))),
+pub fn submit(mut d: Locked, stream: Handle, work: impl IntoIterator<Item = Work>) -> Answer {
+    let Stream { context, captured_by, .. } = d.streams[&stream];
+    d.controls.intrusions += usize::from(captured_by.is_some_and(|other| other != thread()));
+    d.healthy(context)?;
+    if d.streams[&stream].capture.is_some() {
+        return d.add_nodes(stream, work);
     }
+    if d.backlog(stream) >= QUEUE_LIMIT {
+        d.blocked.push(context);
+        let waited = wait(d, context, |d| d.backlog(stream) < QUEUE_LIMIT).map(drop);
+        d = driver();
+        let own = d.blocked.iter().position(|blocked| *blocked == context).unwrap();
+        d.blocked.swap_remove(own);
+        waited?;
+    }
+    let sent = (!d.controls.batches).then(|| d.clock.host());
+    let stream = d.streams.get_mut(&stream).expect("a stream was destroyed during a call on it");
+    stream.queue.extend(work.into_iter().map(|work| (sent, work)));
     Ok(())
 }

@@ -1,24 +1,29 @@
-//! Entry points for stream capture, graphs and user objects.
+//! Entry points for graphs and user objects.
 
+use std::collections::BTreeSet;
+use std::mem::discriminant;
 use std::sync::Arc;
 
-use crate::device::{Locked, Work, submit};
+use crate::device::{Locked, Reached, Stream, Work, submit};
 use crate::*;
 
-const GLOBAL: u32 = 0;
-const RELAXED: u32 = 2;
+const TOPOLOGY_CHANGED: u32 = 2;
 
-pub struct Capture {
-    pub graph: Handle,
-    pub invalid: bool,
-    mode: u32,
-    thread: usize,
+#[derive(Clone)]
+pub struct Node {
+    pub handle: Handle,
+    pub work: Work,
+    pub dependencies: Vec<Handle>,
 }
 
-#[derive(Clone, Default)]
+/// A graph, or an executable graph made from one.
+#[derive(Default)]
 pub struct Graph {
-    pub work: Vec<Work>,
+    /// In the order of their handles, which puts each after its dependencies.
+    pub nodes: Vec<Node>,
     owns: Vec<UserObject>,
+    /// The end of the latest launch. The next one waits for it, on any stream.
+    last_launch: Option<Reached>,
 }
 
 pub type UserObject = Arc<Destructor>;
@@ -32,74 +37,130 @@ impl Drop for Destructor {
     }
 }
 
-impl Driver {
-    pub fn captures(&mut self) -> impl Iterator<Item = &mut Capture> {
-        self.streams.values_mut().filter_map(|stream| stream.capture.as_mut())
+impl Graph {
+    pub fn index_of(&self, node: Handle) -> Option<usize> {
+        self.nodes.binary_search_by_key(&node, |node| node.handle).ok()
     }
 
-    pub fn blocking_captures(&mut self) -> impl Iterator<Item = &mut Capture> {
-        self.streams.values_mut().filter(|s| s.blocking).filter_map(|s| s.capture.as_mut())
+    /// The nodes that no other follows.
+    pub fn leaves(&self) -> impl Iterator<Item = Handle> {
+        let followed: BTreeSet<_> = self.nodes.iter().flat_map(|node| &node.dependencies).collect();
+        self.nodes.iter().map(|node| node.handle).filter(move |node| !followed.contains(node))
     }
 
-    /// Invalidates each capture that this thread's mode does not let an unsafe call pass.
-    pub fn forbid_in_capture(&mut self) -> Answer {
-        let mode = CAPTURE_MODE.get();
-        let forbids = |c: &&mut Capture| {
-            let own = c.thread == thread() && c.mode != RELAXED;
-            mode != RELAXED && (own || mode == GLOBAL && c.mode == GLOBAL)
-        };
-        match self.captures().filter(forbids).map(|capture| capture.invalid = true).count() {
-            0 => Ok(()),
-            _ => Err(CAPTURE_UNSUPPORTED),
+    /// Each node's dependencies, by index.
+    fn edges(&self) -> Vec<Vec<usize>> {
+        let of = |node: &Node| node.dependencies.iter().flat_map(|d| self.index_of(*d)).collect();
+        self.nodes.iter().map(of).collect()
+    }
+
+    fn has_shape_of(&self, other: &Self) -> bool {
+        let kinds = |graph: &Self| graph.nodes.iter().map(|n| discriminant(&n.work)).collect();
+        let kinds: [Vec<_>; 2] = [self, other].map(kinds);
+        kinds[0] == kinds[1] && self.edges() == other.edges()
+    }
+
+    /// Splits a launch into branches that run side by side. The first is for the launch's own
+    /// stream: the others begin when it does, and it ends when they all have.
+    fn branches(&self) -> (Vec<Work>, Vec<Vec<Work>>) {
+        let began = Reached::default();
+        let mut branches = vec![vec![Work::Signal(began.clone())]];
+        let mut tails = vec![0];
+        let done: Vec<Reached> = self.nodes.iter().map(|_| Reached::default()).collect();
+        let edges = self.edges();
+        let is_chain = edges.iter().enumerate().skip(1).all(|(index, from)| *from == [index - 1]);
+        if is_chain {
+            return (self.nodes.iter().map(|node| node.work.clone()).collect(), Vec::new());
         }
+        for (index, (node, from)) in self.nodes.iter().zip(edges).enumerate() {
+            let follows = tails.iter().position(|tail| index == 0 || from.contains(tail));
+            let branch = follows.unwrap_or_else(|| {
+                branches.push(vec![Work::Await(began.clone())]);
+                tails.push(index);
+                tails.len() - 1
+            });
+            tails[branch] = index;
+            branches[branch].extend(from.iter().map(|from| Work::Await(done[*from].clone())));
+            branches[branch].extend([node.work.clone(), Work::Signal(done[index].clone())]);
+        }
+        let mut own = branches.remove(0);
+        own.extend(tails.iter().map(|tail| Work::Await(done[*tail].clone())));
+        (own, branches)
     }
 }
 
-/// The capture's status and graph. The graph's handle serves as the capture's id too.
-fn status(mut d: Locked, stream: Handle) -> Answer<(u32, Handle)> {
-    if stream == 0 && d.blocking_captures().count() > 0 {
-        return Err(CAPTURE_IMPLICIT);
+impl Driver {
+    /// The real driver would use freed memory, so a wrong handle ends the test.
+    fn graph(&mut self, handle: Handle) -> &mut Graph {
+        self.graphs.get_mut(&handle).expect("a graph was used after it was destroyed")
     }
+
+    /// Makes a clone or an executable graph, whose nodes have handles of their own.
+    fn copy_graph(&mut self, original: Handle) -> Handle {
+        let source = self.graph(original);
+        let (mut nodes, edges, owns) = (source.nodes.clone(), source.edges(), source.owns.clone());
+        let handles: Vec<Handle> = nodes.iter().map(|_| self.handle()).collect();
+        for ((node, handle), from) in nodes.iter_mut().zip(&handles).zip(edges) {
+            node.handle = *handle;
+            node.dependencies = from.iter().map(|index| handles[*index]).collect();
+        }
+        let copy = self.handle();
+        self.graphs.insert(copy, Graph { nodes, owns, last_launch: None });
+        copy
+    }
+
+    /// The executable graph keeps its nodes, and takes their work and user objects from `graph`.
+    fn update_graph(&mut self, executable: Handle, graph: Handle, result: &mut u32) -> Answer {
+        if !self.graphs[&executable].has_shape_of(&self.graphs[&graph]) {
+            *result = TOPOLOGY_CHANGED;
+            return Err(GRAPH_EXEC_UPDATE_FAILURE);
+        }
+        let source = self.graph(graph);
+        let (nodes, owns) = (source.nodes.clone(), source.owns.clone());
+        let target = self.graph(executable);
+        target.nodes.iter_mut().zip(nodes).for_each(|(old, new)| old.work = new.work);
+        (target.owns, *result) = (owns, 0);
+        Ok(())
+    }
+}
+
+fn launch(mut d: Locked, executable: Handle, stream: Handle) -> Answer {
     let stream = d.stream(stream)?;
-    Ok(d.streams[&stream].capture.as_ref().map_or((0, 0), |c| (1 + u32::from(c.invalid), c.graph)))
+    d.forbid_on_capturing(stream)?;
+    let (context, now, ended) = (d.streams[&stream].context, d.clock.host(), Reached::default());
+    let graph = d.graph(executable);
+    let (own, others) = graph.branches();
+    let before = graph.last_launch.replace(ended.clone()).map(Work::Await);
+    let after: Vec<Work> = graph.owns.iter().cloned().map(Work::Keep).collect();
+    for branch in others {
+        let (id, queue) = (d.handle(), branch.into_iter().map(|work| (Some(now), work)).collect());
+        d.streams.insert(id, Stream { context, queue, destroyed: true, ..Stream::default() });
+    }
+    submit(d, stream, before.into_iter().chain(own).chain(after).chain([Work::Signal(ended)]))
 }
 
 entry_points! {
-    fn cuStreamBeginCapture_v2(d, stream: Handle, mode: u32) {
-        let (stream, graph) = (d.stream(stream)?, d.handle());
-        d.graphs.insert(graph, Graph::default());
-        let capture = Capture { graph, invalid: false, mode, thread: thread() };
-        d.streams.get_mut(&stream).unwrap().capture = Some(capture)
-    }
-    fn cuStreamEndCapture(d, stream: Handle, graph: *mut Handle) {
-        let stream = d.stream(stream)?;
-        let capture = d.streams.get_mut(&stream).unwrap().capture.take().ok_or(ILLEGAL_STATE)?;
-        if capture.invalid {
-            d.graphs.remove(&capture.graph);
-            return Err(CAPTURE_INVALIDATED);
-        }
-        *graph = capture.graph
-    }
-    fn cuStreamIsCapturing(d, stream: Handle, out: *mut u32) { *out = status(d, stream)?.0 }
-    fn cuStreamGetCaptureInfo_v2(d, stream: Handle, out: *mut u32, id: *mut Handle, graph: *mut Handle) {
-        (*out, *graph) = status(d, stream)?;
-        *id = *graph
-    }
-    fn cuStreamGetCaptureInfo_v3(d, stream: Handle, out: *mut u32, id: *mut Handle, graph: *mut Handle) {
-        (*out, *graph) = status(d, stream)?;
-        *id = *graph
-    }
-
+    fn cuGraphClone(d, clone: *mut Handle, graph: Handle) { *clone = d.copy_graph(graph) }
     fn cuGraphInstantiateWithFlags(d, executable: *mut Handle, graph: Handle, flags: u64) {
-        let copy = d.graphs.get(&graph).ok_or(INVALID_VALUE)?.clone();
-        *executable = d.handle();
-        d.graphs.insert(*executable, copy)
+        *executable = d.copy_graph(graph)
     }
-    fn cuGraphLaunch(d, executable: Handle, stream: Handle) {
-        let stream = d.stream(stream)?;
-        let Graph { work, owns } = d.graphs.get(&executable).ok_or(INVALID_VALUE)?.clone();
-        submit(d, stream, work.into_iter().chain(owns.into_iter().map(Work::Keep)))?
+    fn cuGraphExecUpdate(d, executable: Handle, graph: Handle, node: *mut Handle, result: *mut u32) {
+        d.update_graph(executable, graph, &mut *result)?
     }
+    // The result is the first field of the structure.
+    fn cuGraphExecUpdate_v2(d, executable: Handle, graph: Handle, result: *mut u32) {
+        d.update_graph(executable, graph, &mut *result)?
+    }
+    fn cuGraphGetNodes(d, graph: Handle, nodes: *mut Handle, count: *mut usize) {
+        let found = &d.graph(graph).nodes;
+        if nodes.is_null() {
+            *count = found.len();
+        } else {
+            *count = found.len().min(*count);
+            (0..*count).for_each(|index| *nodes.add(index) = found[index].handle);
+        }
+    }
+    fn cuGraphLaunch(d, executable: Handle, stream: Handle) { launch(d, executable, stream)? }
     fn cuGraphDestroy(d, graph: Handle) { d.graphs.remove(&graph).ok_or(INVALID_VALUE)? }
     fn cuGraphExecDestroy(d, graph: Handle) { d.graphs.remove(&graph).ok_or(INVALID_VALUE)? }
 
@@ -111,6 +172,6 @@ entry_points! {
     fn cuGraphRetainUserObject(d, graph: Handle, object: Handle, count: u32, flags: u32) {
         assert_eq!((count, flags), (1, 1), "only moving the one reference is modelled");
         let object = d.user_objects.remove(&object).ok_or(INVALID_VALUE)?;
-        d.graphs.get_mut(&graph).ok_or(INVALID_VALUE)?.owns.push(object)
+        d.graph(graph).owns.push(object)
     }
 }

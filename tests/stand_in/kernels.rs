@@ -3,7 +3,7 @@
 use std::ffi::{CStr, c_char};
 use std::sync::atomic::Ordering::SeqCst;
 
-use crate::device::{OVERHEAD, Work, drain, submit};
+use crate::device::{OVERHEAD, Work, before_freeing, drain, submit};
 use crate::*;
 
 pub struct Module {
@@ -98,7 +98,7 @@ entry_points! {
     }
     fn cuModuleUnload(d, module: Handle) {
         d.forbid_in_capture()?;
-        drain(d, current()?)?.modules.remove(&module).ok_or(INVALID_HANDLE)?
+        before_freeing(d)?.modules.remove(&module).ok_or(INVALID_HANDLE)?
     }
     fn cuModuleGetFunction(d, function: *mut Handle, module: Handle, name: *const c_char) {
         let name = CStr::from_ptr(name).to_string_lossy().into_owned();

@@ -6,19 +6,25 @@
 #![allow(non_snake_case, unsafe_op_in_unsafe_fn, clippy::missing_safety_doc)]
 
 mod bench;
+mod captures;
 mod contexts;
 mod control;
 mod device;
+mod events;
 mod graphs;
 mod kernels;
 mod memory;
 mod streams;
+mod versions;
 
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, VecDeque};
+use std::mem::ManuallyDrop;
+use std::ptr::null_mut;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{LazyLock, Mutex, MutexGuard};
 
-use device::{Clock, Event, Stream};
+use device::{Clock, Stream};
 
 type Code = u32;
 type Answer<T = ()> = Result<T, Code>;
@@ -34,8 +40,14 @@ const ILLEGAL_ADDRESS: Code = 700;
 const LAUNCH_FAILED: Code = 719;
 const CAPTURE_UNSUPPORTED: Code = 900;
 const CAPTURE_INVALIDATED: Code = 901;
+const CAPTURE_MERGE: Code = 902;
+const CAPTURE_UNMATCHED: Code = 903;
+const CAPTURE_UNJOINED: Code = 904;
+const CAPTURE_ISOLATION: Code = 905;
 const CAPTURE_IMPLICIT: Code = 906;
 const CAPTURED_EVENT: Code = 907;
+const CAPTURE_WRONG_THREAD: Code = 908;
+const GRAPH_EXEC_UPDATE_FAILURE: Code = 910;
 
 #[derive(Default)]
 struct Driver {
@@ -43,29 +55,43 @@ struct Driver {
     clock: Clock,
     controls: control::Controls,
     last_handle: Handle,
-    /// Retain counts, by context. Device `n` has context `n + 1`.
+    /// Retain counts, by context. Device `n` has the primary context `n + 1`.
     retained: BTreeMap<Handle, usize>,
+    context_ids: BTreeMap<Handle, Handle>,
     faults: BTreeMap<Handle, Code>,
+    /// A context for each thread that is blocked on one of its streams' full queues.
+    blocked: Vec<Handle>,
+    /// By id. Unlike a handle, an id is never used again.
     streams: BTreeMap<Handle, Stream>,
+    /// By handle, for the streams that were created and not yet destroyed.
+    stream_ids: BTreeMap<Handle, Handle>,
+    free_stream_handles: Vec<Handle>,
     /// The null and per-thread streams, by context and thread.
     implicit: BTreeMap<(Handle, usize), Handle>,
-    events: BTreeMap<Handle, Event>,
+    events: BTreeMap<Handle, events::Event>,
     modules: BTreeMap<Handle, kernels::Module>,
     /// Each function's module, name and number of parameters.
     functions: BTreeMap<Handle, (Handle, String, usize)>,
     allocations: BTreeMap<usize, memory::Allocation>,
     graphs: BTreeMap<Handle, graphs::Graph>,
+    /// The open ones, by graph.
+    captures: BTreeMap<Handle, captures::Capture>,
     user_objects: BTreeMap<Handle, graphs::UserObject>,
     log: VecDeque<&'static str>,
 }
 
 thread_local! {
-    static CONTEXTS: RefCell<Vec<Handle>> = const { RefCell::new(Vec::new()) };
+    /// Never dropped, since the driver also serves a thread whose locals are being destroyed.
+    static CONTEXTS: RefCell<ManuallyDrop<Vec<Handle>>> =
+        const { RefCell::new(ManuallyDrop::new(Vec::new())) };
     static CAPTURE_MODE: Cell<u32> = const { Cell::new(0) };
 }
 
 fn driver() -> MutexGuard<'static, Driver> {
-    static DRIVER: LazyLock<Mutex<Driver>> = LazyLock::new(Mutex::default);
+    static DRIVER: LazyLock<Mutex<Driver>> = LazyLock::new(|| {
+        std::thread::spawn(device::run_in_background);
+        Mutex::default()
+    });
     DRIVER.lock().unwrap()
 }
 
@@ -73,8 +99,18 @@ fn current() -> Answer<Handle> {
     CONTEXTS.with_borrow(|stack| stack.last().copied()).ok_or(INVALID_CONTEXT)
 }
 
+/// A number that no other thread has had, from 1.
 fn thread() -> usize {
-    CAPTURE_MODE.with(|local| std::ptr::from_ref(local).addr())
+    static NEXT: AtomicUsize = AtomicUsize::new(1);
+    thread_local!(static NUMBER: usize = NEXT.fetch_add(1, Ordering::Relaxed));
+    NUMBER.with(|number| *number)
+}
+
+/// Gives a result that the caller may decline with a null pointer.
+unsafe fn write_optional<T>(out: *mut T, value: T) {
+    if !out.is_null() {
+        out.write(value);
+    }
 }
 
 impl Driver {
@@ -92,7 +128,8 @@ impl Driver {
 /// date. The body gets the locked driver and gives an [`Answer`].
 #[macro_export]
 macro_rules! entry_points {
-    ($(fn $name:ident($d:ident $(, $argument:ident: $type:ty)* $(,)?) $body:block)*) => {$(
+    ($($(#[$attribute:meta])* fn $name:ident($d:ident $(, $argument:ident: $type:ty)* $(,)?) $body:block)*) => {$(
+        $(#[$attribute])*
         #[unsafe(no_mangle)]
         #[allow(unused_mut, unused_variables, clippy::redundant_closure_call)]
         pub unsafe extern "C" fn $name($($argument: $type),*) -> u32 {

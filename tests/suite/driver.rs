@@ -1,9 +1,14 @@
 //! The driver's answers that the crate relies on, which hold the stand-in to the real thing.
 
+mod graphs;
+
+use std::collections::HashSet;
+use std::ffi::{CStr, c_char};
+
 use cudarc::driver::result::event;
 use cudarc::driver::sys::CUevent_flags::CU_EVENT_DEFAULT;
 use cudarc::driver::sys::CUresult::{self, *};
-use cudarc::driver::{CudaEvent, DriverError};
+use cudarc::driver::{CudaContext, CudaEvent, CudaStream, DriverError, sys};
 
 use crate::rig::*;
 
@@ -11,6 +16,10 @@ on_both!(
     elapsed_time_tells_what_can_be_timed,
     a_query_breaks_a_capture_and_elapsed_time_does_not,
     every_call_fails_after_a_trap,
+    a_call_is_found_for_each_version_up_to_the_drivers,
+    handles_are_used_again_and_ids_are_not,
+    a_stream_query_says_whether_work_is_left,
+    a_full_queue_blocks_making_and_destroying_events_but_not_using_them,
 );
 
 fn code<T>(answer: Result<T, DriverError>) -> CUresult {
@@ -88,5 +97,100 @@ fn every_call_fails_after_a_trap() -> AnyResult {
         code(event.record(&rig.stream)),
     ];
     assert_eq!(answers, [CUDA_ERROR_LAUNCH_FAILED; 5]);
+    Ok(())
+}
+
+/// The form that a call had in a version of CUDA, if it had one.
+///
+/// # Safety
+/// `F` is the type of that form.
+unsafe fn versioned<F>(name: &CStr, version: i32) -> Result<Option<F>, DriverError> {
+    type Find<F> = unsafe extern "C" fn(*const c_char, &mut Option<F>, i32, u64, usize) -> CUresult;
+    let mut function = None;
+    // SAFETY: the driver writes a function or null, and the status may be left out.
+    unsafe {
+        driver_function::<Find<F>>("cuGetProcAddress_v2")(
+            name.as_ptr(),
+            &mut function,
+            version,
+            0,
+            0,
+        )
+    }
+    .result()
+    .map(|()| function)
+}
+
+fn a_call_is_found_for_each_version_up_to_the_drivers() -> AnyResult {
+    let _rig = Rig::new();
+    // SAFETY: no function is called.
+    let find = |name, version| unsafe { versioned::<unsafe extern "C" fn()>(name, version) };
+    let mut newest = 0;
+    // SAFETY: the pointer is to a local.
+    unsafe { sys::cuDriverGetVersion(&mut newest) }.result()?;
+    for (name, version) in [
+        (c"cuEventElapsedTime", 2000),
+        (c"cuStreamGetCaptureInfo", 11030),
+        (c"cuStreamUpdateCaptureDependencies", 11030),
+    ] {
+        assert!(find(name, version)?.is_some() && find(name, newest)?.is_some(), "{name:?}");
+    }
+    assert!(find(c"cuStreamUpdateCaptureDependencies", 11020)?.is_none());
+    assert!(find(c"cuNoSuchCall", newest)?.is_none());
+    assert_eq!(code(find(c"cuEventElapsedTime", newest + 1000)), CUDA_ERROR_INVALID_VALUE);
+    Ok(())
+}
+
+/// Asks `cuStreamGetId` or `cuCtxGetId`, which cudarc binds only from CUDA 12 on.
+fn id<T>(call: &str, handle: *mut T) -> Result<u64, DriverError> {
+    type Id<T> = unsafe extern "C" fn(*mut T, &mut u64) -> CUresult;
+    let mut id = 0;
+    // SAFETY: both calls have this type, and the callers' handles are alive.
+    unsafe { driver_function::<Id<T>>(call)(handle, &mut id) }.result().map(|()| id)
+}
+
+fn stream_id(stream: &CudaStream) -> Result<u64, DriverError> {
+    id("cuStreamGetId", stream.cu_stream())
+}
+
+fn query(stream: &CudaStream) -> CUresult {
+    // SAFETY: the stream is alive.
+    unsafe { sys::cuStreamQuery(stream.cu_stream()) }
+}
+
+fn handles_are_used_again_and_ids_are_not() -> AnyResult {
+    let (mut handles, mut ids) = (HashSet::new(), HashSet::new());
+    for _ in 0..2 {
+        let context = CudaContext::new(0)?;
+        assert!(ids.insert(("context", id("cuCtxGetId", context.cu_ctx())?)));
+        for _ in 0..20 {
+            let stream = context.new_stream()?;
+            handles.insert(stream.cu_stream());
+            assert!(ids.insert(("stream", stream_id(&stream)?)));
+        }
+    }
+    assert!(handles.len() < 40);
+    Ok(())
+}
+
+fn a_stream_query_says_whether_work_is_left() -> AnyResult {
+    let rig = Rig::new();
+    assert_eq!(rig.held(|| query(&rig.stream)), CUDA_ERROR_NOT_READY);
+    rig.sync();
+    assert_eq!(query(&rig.stream), CUDA_SUCCESS);
+    Ok(())
+}
+
+fn a_full_queue_blocks_making_and_destroying_events_but_not_using_them() -> AnyResult {
+    let rig = Rig::new();
+    let (other, timed) = (rig.new_stream(), Some(CU_EVENT_DEFAULT));
+    let (event, mut made) = (other.record_event(timed)?, None);
+    assert!(!rig.passes_a_full_queue(ms(200), || made = rig.gpu.context.new_event(timed).ok()));
+    assert!(!rig.passes_a_full_queue(ms(200), || drop(made)));
+    assert!(rig.passes_a_full_queue(ms(3000), || {
+        event.record(&other).unwrap();
+        while !event.try_is_complete().unwrap() {}
+        elapsed(&event, &event).unwrap();
+    }));
     Ok(())
 }

@@ -1,5 +1,6 @@
 //! What tests stand on: a process each, a driver, kernels of known length and a log.
 
+pub mod graphs;
 pub mod log;
 #[cfg(feature = "opencl")]
 pub mod opencl;
@@ -7,12 +8,12 @@ pub mod process;
 pub mod stand_in;
 
 use std::ptr::null_mut;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
 use cudarc::driver::sys::{self, CUcontext, CUresult};
-use cudarc::driver::{CudaFunction, CudaStream, DriverError, PushKernelArg, result};
+use cudarc::driver::{CudaContext, CudaFunction, CudaStream, DriverError, PushKernelArg, result};
 use cudarc::nvrtc::Ptx;
 use gpu_timer::{Error, Timeline};
 
@@ -177,6 +178,45 @@ impl Rig {
         result
     }
 
+    /// Runs `work` while another thread is blocked on this stream's full queue. Says whether it
+    /// ended within `patience`, after which the queue moves again.
+    pub fn passes_a_full_queue(&self, patience: Duration, work: impl FnOnce()) -> bool {
+        let ((is_full, full), (is_done, done)) = (mpsc::channel(), mpsc::channel());
+        let launched = &AtomicU64::new(0);
+        let fill = move || {
+            for count in 0..1500 {
+                launched.store(count, SeqCst);
+                self.spin(us(0));
+            }
+        };
+        let until_blocked = move || {
+            let mut seen = 0;
+            while seen == 0 || seen != launched.load(SeqCst) {
+                seen = launched.load(SeqCst);
+                std::thread::sleep(ms(50));
+            }
+            if stand_in::is_loaded() {
+                stand_in::until_a_thread_waits();
+            }
+        };
+        let passed = std::thread::scope(|threads| {
+            let holder = threads.spawn(move || {
+                self.held(|| {
+                    threads.spawn(fill);
+                    until_blocked();
+                    is_full.send(()).unwrap();
+                    done.recv_timeout(patience).is_ok()
+                })
+            });
+            full.recv().unwrap();
+            work();
+            let _ = is_done.send(());
+            holder.join().unwrap()
+        });
+        self.sync();
+        passed
+    }
+
     /// A stream that synchronizes with the null stream, which cudarc's own do not.
     pub fn blocking_stream(&self) -> Arc<CudaStream> {
         let raw = result::stream::create(result::stream::StreamKind::Default).unwrap();
@@ -186,19 +226,7 @@ impl Rig {
 
     /// A stream of another context: a second device's, or on one GPU a context made for the test.
     pub fn foreign_stream(&self) -> Arc<CudaStream> {
-        use cudarc::driver::CudaContext;
-        let context = CudaContext::new(1).unwrap_or_else(|_| {
-            type Create = unsafe extern "C" fn(*mut CUcontext, u32, i32) -> CUresult;
-            let mut raw = null_mut();
-            // SAFETY: every driver has this function, though cudarc binds it only up to CUDA 12.
-            unsafe {
-                sys::culib().get::<Create>("cuCtxCreate_v2").unwrap()(&mut raw, 0, 0)
-                    .result()
-                    .unwrap();
-                sys::cuCtxPopCurrent_v2(&mut raw).result().unwrap();
-                CudaContext::from_raw_context(0, 0, raw).unwrap()
-            }
-        });
+        let context = CudaContext::new(1).unwrap_or_else(|_| new_context());
         let stream = context.new_stream().unwrap();
         self.gpu.context.bind_to_thread().unwrap();
         stream
@@ -228,6 +256,28 @@ impl Backend for Rig {
 
     fn assert_near(&self, reading: Duration, length: Duration) {
         assert_near(reading, length);
+    }
+}
+
+/// A function of the driver that cudarc binds only for some versions of CUDA.
+///
+/// # Safety
+/// `F` is the function's type.
+pub unsafe fn driver_function<F: Copy>(name: &str) -> F {
+    // SAFETY: the caller's promise; the library is never unloaded.
+    unsafe { *sys::culib().get(name).unwrap() }
+}
+
+/// A context of its own on the first device, which is destroyed with its last handle.
+pub fn new_context() -> Arc<CudaContext> {
+    type Create = unsafe extern "C" fn(*mut CUcontext, u32, i32) -> CUresult;
+    let mut raw = null_mut();
+    result::init().unwrap();
+    // SAFETY: every driver has this function, and cudarc becomes the context's only owner.
+    unsafe {
+        driver_function::<Create>("cuCtxCreate_v2")(&mut raw, 0, 0).result().unwrap();
+        sys::cuCtxPopCurrent_v2(&mut raw).result().unwrap();
+        CudaContext::from_raw_context(0, 0, raw).unwrap()
     }
 }
 

@@ -12,10 +12,19 @@ use libloading::Library;
 
 static LIBRARY: OnceLock<Library> = OnceLock::new();
 
-/// cudarc opens `libcuda.so` by name, and so gets a library of that name that is already loaded.
 pub fn load() {
+    build_and_load("stand-in", &[]);
+}
+
+/// [`load`], but the library has only the symbols of CUDA 12.2, and gives that version.
+pub fn load_cuda_12_2() {
+    build_and_load("stand-in-12.2", &["--cfg=cuda_12_2"]);
+}
+
+/// cudarc opens `libcuda.so` by name, and so gets a library of that name that is already loaded.
+fn build_and_load(folder: &str, options: &[&str]) {
     let source = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/stand_in");
-    let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join("stand-in");
+    let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join(folder);
     let built = folder.join("libcuda.so");
     std::fs::create_dir_all(&folder).unwrap();
     let lock = File::create(folder.join("lock")).unwrap();
@@ -24,7 +33,7 @@ pub fn load() {
     let modified = |path: &Path| path.metadata().and_then(|file| file.modified()).ok();
     if source.read_dir().unwrap().any(|file| modified(&file.unwrap().path()) > modified(&built)) {
         let mut rustc = Command::new(std::env::var_os("RUSTC").unwrap_or("rustc".into()));
-        rustc.args([
+        rustc.args(options).args([
             "--edition=2024",
             "--crate-type=cdylib",
             "-O",
@@ -86,6 +95,30 @@ pub fn force_reading(milliseconds: Option<f32>) {
 
 pub fn hide_faults_from_elapsed() {
     control(c"hide faults", 0, 0);
+}
+
+/// From here on, work is held back until a query or a wait, as on Windows and WSL.
+pub fn batch_work() {
+    control(c"batch", 0, 0);
+}
+
+/// From here on, freeing memory and unloading a module do not wait. A kernel that is left without
+/// either faults.
+pub fn free_without_waiting() {
+    control(c"free at once", 0, 0);
+}
+
+/// Returns once another thread is inside a driver call that waits.
+pub fn until_a_thread_waits() {
+    while control(c"waiting", 0, 0) == 0 {
+        std::thread::sleep(Duration::from_millis(1));
+    }
+}
+
+/// How often a thread has queued work on a stream that another thread was the last to capture.
+/// The real driver can crash where that meets the other thread's next capture.
+pub fn intrusions() -> i64 {
+    control(c"intrusions", 0, 0)
 }
 
 /// From here on, launches take this many nanoseconds longer for each millisecond that passes.
