@@ -37,7 +37,10 @@ pub struct Spinner {
 impl Spinner {
     pub fn open(device: &Device) -> AnyResult<Self> {
         let context = Context::from_device(device)?;
-        let program = Program::create_and_build_from_source(&context, include_str!("spin.cl"), "")?;
+        let has_clock = device.extensions()?.contains("cl_khr_kernel_clock");
+        let (source, options) =
+            (include_str!("spin.cl"), if has_clock { "-cl-std=CL3.0" } else { "" });
+        let program = Program::create_and_build_from_source(&context, source, options)?;
         let spinner = Self { spin: Kernel::create(&program, "spin")?.into(), context };
         // The first launch may compile the kernel again.
         spinner.spin(&spinner.queue(IN_ORDER)?, us(1), &[])?.wait()?;

@@ -9,6 +9,9 @@ ulong now(volatile ulong *count) {
     long time[2], call = 228;
     __asm__ volatile("syscall" : "+a"(call) : "D"(4L), "S"(time) : "rcx", "r11", "memory");
     return time[0] * 1000000000 + time[1];
+#elif defined(cl_khr_kernel_clock)
+    // The unit is up to the device. On Intel's CPU runtime it is the nanosecond.
+    return clock_read_device();
 #else
     return ++*count;
 #endif

@@ -29,6 +29,7 @@ on_opencl!(
     timelines_and_tags_outlive_their_queue_and_context,
     a_kernels_event_gives_its_four_stamps,
     a_failed_command_is_an_error,
+    a_failure_reaches_the_marker_behind_it,
     other_contexts_and_back_ends_are_different_clocks,
     capabilities_and_bench_say_what_is_lacking,
 );
@@ -234,18 +235,27 @@ fn a_kernels_event_gives_its_four_stamps(rig: &Rig) -> AnyResult {
 
 fn a_failed_command_is_an_error(rig: &Rig) -> AnyResult {
     let begin = Tag::record(rig.timeline())?;
-    let mut timer = GpuTimer::start(rig.timeline().sleeping());
     rig.sync();
     let doom = rig.user_event();
     let kernel = Tag::from_opencl_event(&rig.spinner.spin(&rig.queue, ms(1), &[doom.get()])?)?;
-    timer.stop();
-    drop(Tag::record(rig.timeline())?);
     set_user_event_status(doom.get(), CL_OUT_OF_RESOURCES).unwrap();
 
     let polled = poll(|| kernel.try_duration_since(&begin));
-    for read in [polled, &kernel - &begin, kernel.profiling_info(Stage::End), timer.elapsed()] {
+    for read in [polled, &kernel - &begin, kernel.profiling_info(Stage::End)] {
         assert!(matches!(read, Err(Error::CommandFailed { .. })), "{read:?}");
     }
+    Ok(())
+}
+
+fn a_failure_reaches_the_marker_behind_it(rig: &Rig) -> AnyResult {
+    let mut timer = GpuTimer::start(rig.timeline().sleeping());
+    rig.sync();
+    let doom = rig.user_event();
+    let _kernel = rig.spinner.spin(&rig.queue, ms(1), &[doom.get()])?;
+    timer.stop();
+    drop(Tag::record(rig.timeline())?);
+    set_user_event_status(doom.get(), CL_OUT_OF_RESOURCES).unwrap();
+    assert!(matches!(timer.elapsed(), Err(Error::CommandFailed { .. })), "{timer}");
     assert_says(timer, "an OpenCL command failed");
     Ok(())
 }

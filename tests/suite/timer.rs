@@ -118,10 +118,11 @@ fn a_mutable_borrow_stands_for_its_stream() -> AnyResult {
     let rig = Rig::new();
     log::listen();
     let s = &mut rig.stream.clone();
+    let timeline = &mut Timeline::from(&mut *s);
     let (tag, timer) = (Tag::record(&mut *s)?, GpuTimer::start(Some(&mut *s)));
     {
         scope!(s, "macro");
-        let _guard = Scope::enter(&mut Timeline::from(&mut *s), "guard");
+        let _guard = Scope::enter(timeline, "guard");
         rig.spin_on(s, ms(2));
     }
     assert_covers(timer.elapsed()?, ms(2));

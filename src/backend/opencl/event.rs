@@ -75,8 +75,11 @@ impl Event {
         unsafe { retain_event(raw) }.map_err(failed("clRetainEvent"))?;
         let commands = Commands::of(raw);
         let event = Self { commands, validation, ended: false.into(), handles, queue };
-        if event.commands.status()? == CL_COMPLETE {
-            event.stamps()?;
+        // The command's own failure is left for a read to report.
+        if event.commands.status()? == CL_COMPLETE
+            && matches!(event.stamps(), Err(Error::TimingDisabled))
+        {
+            return Err(Error::TimingDisabled);
         }
         Ok(event)
     }
@@ -178,12 +181,21 @@ impl Event {
     /// The stamps of a command that is complete.
     fn stamps(&self) -> Result<Stamps> {
         self.ended.store(true, Relaxed);
-        Stamps::of(self.commands.timed, self.validation).map_err(|error| match error {
-            Error::OpenCl { source: OpenClError(CL_PROFILING_INFO_NOT_AVAILABLE), .. } => {
-                Error::TimingDisabled
-            }
-            other => other,
-        })
+        let stamps =
+            Stamps::of(self.commands.timed, self.validation).map_err(|error| match error {
+                Error::OpenCl { source: OpenClError(CL_PROFILING_INFO_NOT_AVAILABLE), .. } => {
+                    Error::TimingDisabled
+                }
+                other => other,
+            })?;
+        // Intel's CPU runtime calls a failed command complete, and admits the failure only to a
+        // wait, which returns at once here.
+        if !stamps.has_start()
+            && let Err(code) = wait_for_events(&[self.commands.timed])
+        {
+            return Err(Error::CommandFailed { source: OpenClError(code) });
+        }
+        Ok(stamps)
     }
 
     fn release(&mut self) {

@@ -62,6 +62,11 @@ impl Stamps {
         }
     }
 
+    /// Whether the command has a start stamp at all.
+    pub(super) fn has_start(&self) -> bool {
+        self.nanos[Stage::Start as usize] > 0
+    }
+
     /// Whether a stamp is not zero, and not before that of an earlier stage.
     fn is_in_order(&self, index: usize) -> bool {
         let stamp = self.nanos[index];
