@@ -30,7 +30,10 @@ pub struct Gpu {
 
 impl Gpu {
     pub fn open(ordinal: usize) -> Result<Self, DriverError> {
-        let context = CudaContext::new(ordinal)?;
+        Self::load(CudaContext::new(ordinal)?)
+    }
+
+    pub fn load(context: Arc<CudaContext>) -> Result<Self, DriverError> {
         // Tracking adds waits and records around launches, and breaks captures.
         // SAFETY: no buffer here is used on two streams.
         unsafe { context.disable_event_tracking() };

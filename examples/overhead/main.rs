@@ -2,12 +2,15 @@
 //!
 //! Add `--all-features` for every section, and name sections to run only those.
 
+mod calls;
 #[path = "../common/mod.rs"]
 mod common;
 #[cfg(feature = "tracing")]
 mod layer;
 #[cfg(feature = "profile")]
 mod profiler;
+#[cfg(feature = "profile")]
+mod server;
 mod timer;
 
 use common::{AnyResult, Gpu, interleave, nanos_each};
@@ -20,12 +23,15 @@ const SECTIONS: &[Section] = &[
     ("memory", profiler::memory),
     ("timer", timer::costs),
     ("readings", timer::readings),
+    ("calls", calls::costs),
     #[cfg(feature = "profile")]
     ("profiler", profiler::host),
     #[cfg(feature = "profile")]
     ("loop", profiler::slowdown),
     #[cfg(feature = "profile")]
     ("graphs", profiler::graphs),
+    #[cfg(feature = "profile")]
+    ("server", server::requests),
     #[cfg(feature = "tracing")]
     ("layer", layer::cost),
 ];

@@ -25,7 +25,7 @@ fn lane(gpu: &Gpu) -> AnyResult<Lane> {
     Ok((gpu.context.new_stream()?, pairs))
 }
 
-fn record(event: &CudaEvent, stream: &CudaStream) -> AnyResult {
+pub fn record(event: &CudaEvent, stream: &CudaStream) -> AnyResult {
     // SAFETY: both are alive.
     Ok(unsafe { event::record(event.cu_event(), stream.cu_stream()) }?)
 }
