@@ -70,8 +70,12 @@ entry_points! {
         *context = CONTEXTS.with_borrow_mut(|stack| stack.pop()).ok_or(INVALID_CONTEXT)?
     }
     fn cuCtxSynchronize(d) {
+        let context = current()?;
+        let own = d.streams.iter().filter(|(_, stream)| stream.context == context);
+        let own: Vec<Handle> = own.map(|(id, _)| *id).collect();
+        own.into_iter().map(|stream| d.forbid_on_capturing(stream)).fold(Ok(()), Result::and)?;
         d.forbid_in_capture()?;
-        drop(drain(d, current()?)?)
+        drop(drain(d, context)?)
     }
     fn cuThreadExchangeStreamCaptureMode(d, mode: *mut u32) { *mode = CAPTURE_MODE.replace(*mode) }
 }

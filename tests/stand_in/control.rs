@@ -2,7 +2,7 @@
 
 use std::ffi::{CStr, c_char};
 
-use crate::{Answer, Code, Driver, driver};
+use crate::{Answer, Code, Driver, Handle, driver};
 
 const LOG_LIMIT: usize = 100_000;
 
@@ -10,6 +10,8 @@ const LOG_LIMIT: usize = 100_000;
 pub struct Controls {
     /// How many more calls succeed, and the answer of the one after them.
     failure: Option<(u64, Code)>,
+    /// The id of the one stream that takes work, if the others are to fail.
+    pub only_stream: Option<Handle>,
     pub version: Option<i32>,
     pub reading: Option<f32>,
     /// The driver does not promise that `cuEventElapsedTime` reports a fault.
@@ -58,6 +60,7 @@ pub unsafe extern "C" fn stand_in_control(command: *const c_char, a: i64, b: i64
     match CStr::from_ptr(command).to_str().unwrap() {
         "fail" => d.controls.failure = Some((a as u64, b as Code)),
         "disarm" => return d.controls.failure.take().is_some().into(),
+        "only stream" => d.controls.only_stream = d.stream(a as Handle).ok(),
         "version" => d.controls.version = Some(a as i32),
         "reading" => d.controls.reading = (a != 0).then(|| f32::from_bits(b as u32)),
         "hide faults" => d.controls.elapsed_hides_faults = true,

@@ -185,6 +185,9 @@ pub fn submit(mut d: Locked, stream: Handle, work: impl IntoIterator<Item = Work
     let Stream { context, captured_by, .. } = d.streams[&stream];
     d.controls.intrusions += usize::from(captured_by.is_some_and(|other| other != thread()));
     d.healthy(context)?;
+    if d.controls.only_stream.is_some_and(|only| only != stream) {
+        return Err(crate::UNKNOWN);
+    }
     if d.streams[&stream].capture.is_some() {
         return d.add_nodes(stream, work);
     }

@@ -48,6 +48,7 @@ const CAPTURE_IMPLICIT: Code = 906;
 const CAPTURED_EVENT: Code = 907;
 const CAPTURE_WRONG_THREAD: Code = 908;
 const GRAPH_EXEC_UPDATE_FAILURE: Code = 910;
+const UNKNOWN: Code = 999;
 
 #[derive(Default)]
 struct Driver {

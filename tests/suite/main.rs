@@ -7,6 +7,7 @@
 
 #[path = "../../examples/common/mod.rs"]
 mod common;
+#[allow(dead_code, reason = "which helpers are used depends on the features")]
 #[macro_use]
 mod rig;
 

@@ -158,6 +158,11 @@ impl Rig {
         self.stream.synchronize().unwrap();
     }
 
+    pub fn is_idle(&self) -> bool {
+        // SAFETY: the stream is alive.
+        unsafe { sys::cuStreamQuery(self.stream.cu_stream()) == CUresult::CUDA_SUCCESS }
+    }
+
     pub fn trap_after(&self, time: Duration) {
         let nanos = time.as_nanos() as u64;
         // SAFETY: the kernel takes one `u64`.

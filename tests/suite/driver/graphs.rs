@@ -16,6 +16,7 @@ on_both!(
     a_user_object_follows_clones_and_updates,
     an_update_needs_the_same_shape,
     a_capturing_stream_gives_no_id_and_no_answer_to_a_query,
+    a_wait_for_the_context_breaks_a_capture_in_any_mode,
 );
 
 /// The graph that the stream is capturing, and the nodes that its next one will follow.
@@ -180,5 +181,15 @@ fn a_capturing_stream_gives_no_id_and_no_answer_to_a_query() -> AnyResult {
         .map(|stream| [in_capture(&|| code(stream_id(stream))), in_capture(&|| query(stream))]);
     let (passes, breaks) = ((CUDA_SUCCESS, true), (CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED, false));
     assert_eq!(answers, [[breaks, breaks], [passes, breaks]]);
+    Ok(())
+}
+
+fn a_wait_for_the_context_breaks_a_capture_in_any_mode() -> AnyResult {
+    let rig = Rig::new();
+    rig.stream.begin_capture(sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED)?;
+    let answer = on_new_thread(|| rig.gpu.context.synchronize());
+    assert_eq!(code(answer), CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
+    let ended = rig.stream.end_capture(sys::CUgraphInstantiate_flags(0));
+    assert_eq!(code(ended), CUDA_ERROR_STREAM_CAPTURE_INVALIDATED);
     Ok(())
 }

@@ -3,6 +3,7 @@
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
 use std::process::Command;
+use std::sync::atomic::{AtomicIsize, Ordering::Relaxed};
 use std::sync::{Mutex, PoisonError};
 
 use super::{AnyResult, stand_in};
@@ -25,8 +26,7 @@ pub fn isolate(module: &str, test: &str, real: bool, body: fn() -> AnyResult) {
 /// Runs this one test again in a child process, which runs `body`, on a `real` device or not.
 pub fn in_child(module: &str, test: &str, real: bool, body: impl FnOnce() -> AnyResult) {
     if std::env::var_os(CHILD).is_some() {
-        // SAFETY: this only sets a timer, whose signal ends the process.
-        unsafe { libc::alarm(SECONDS_TO_A_HANG) };
+        restart_hang_timer();
         return body().unwrap();
     }
     // Processes that share a GPU take turns on it, which would stretch each other's kernels.
@@ -42,6 +42,19 @@ pub fn in_child(module: &str, test: &str, real: bool, body: impl FnOnce() -> Any
         .unwrap();
     let [out, err] = [&output.stdout, &output.stderr].map(|bytes| String::from_utf8_lossy(bytes));
     assert!(output.status.success() && out.contains(" 1 passed"), "{}\n{err}", output.status);
+}
+
+pub fn restart_hang_timer() {
+    // SAFETY: this only sets a timer, whose signal ends the process.
+    unsafe { libc::alarm(SECONDS_TO_A_HANG) };
+}
+
+static IN_USE: AtomicIsize = AtomicIsize::new(0);
+
+/// How many bytes all the threads hold together.
+#[cfg(feature = "profile")]
+pub fn bytes_in_use() -> isize {
+    IN_USE.load(Relaxed)
 }
 
 thread_local! {
@@ -65,6 +78,7 @@ unsafe impl GlobalAlloc for Counting {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         let (count, bytes) = ALLOCATED.get();
         ALLOCATED.set((count + 1, bytes + layout.size() as isize));
+        IN_USE.fetch_add(layout.size() as isize, Relaxed);
         // SAFETY: the caller's promises carry over.
         unsafe { System.alloc(layout) }
     }
@@ -72,6 +86,7 @@ unsafe impl GlobalAlloc for Counting {
     unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
         let (count, bytes) = ALLOCATED.get();
         ALLOCATED.set((count, bytes - layout.size() as isize));
+        IN_USE.fetch_sub(layout.size() as isize, Relaxed);
         // SAFETY: the caller's promises carry over.
         unsafe { System.dealloc(pointer, layout) }
     }

@@ -7,7 +7,7 @@ use std::process::Command;
 use std::sync::OnceLock;
 use std::time::Duration;
 
-use cudarc::driver::sys::CUresult;
+use cudarc::driver::{CudaStream, sys::CUresult};
 use libloading::Library;
 
 static LIBRARY: OnceLock<Library> = OnceLock::new();
@@ -78,6 +78,11 @@ pub fn calls(work: impl FnOnce()) -> Vec<&'static str> {
 pub fn failing<T>(nth: usize, work: impl FnOnce() -> T) -> (T, bool) {
     control(c"fail", nth as i64, CUresult::CUDA_ERROR_UNKNOWN as i64);
     (work(), control(c"disarm", 0, 0) == 0)
+}
+
+/// From here on, whatever is queued on any other stream fails.
+pub fn refuse_work_except_on(stream: &CudaStream) {
+    control(c"only stream", stream.cu_stream().addr() as i64, 0);
 }
 
 /// How many `events`, `contexts`, `streams`, `modules` or `allocations` there are.
