@@ -2,7 +2,7 @@
 
 use std::sync::atomic::AtomicU64;
 
-use crate::device::{Locked, Work, drain, submit};
+use crate::device::{Locked, Work, before_freeing, submit};
 use crate::streams::synchronize;
 use crate::*;
 
@@ -35,7 +35,7 @@ fn allocate(mut d: Locked, bytes: usize) -> Answer<usize> {
 
 fn free(mut d: Locked, address: usize) -> Answer {
     d.forbid_in_capture()?;
-    drain(d, current()?)?.allocations.remove(&address).map(drop).ok_or(INVALID_VALUE)
+    before_freeing(d)?.allocations.remove(&address).map(drop).ok_or(INVALID_VALUE)
 }
 
 entry_points! {
