@@ -7,6 +7,7 @@ pub mod bench;
 pub mod check;
 mod error;
 pub mod kernel_clock;
+mod mute;
 mod output;
 #[cfg(feature = "profile")]
 pub mod profile;

@@ -17,7 +17,7 @@ pub(crate) fn any() -> bool {
 }
 
 pub(crate) fn latest() -> Option<Arc<State>> {
-    read(&STACK).last().map(|(_, state)| state.clone())
+    read(&STACK).last().filter(|_| !crate::mute::is_muted()).map(|(_, state)| state.clone())
 }
 
 /// Keeps a profiler [installed](super::Profiler::install). Scopes that are open when it drops

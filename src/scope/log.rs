@@ -10,6 +10,7 @@ use log::{Level, Metadata, Record};
 
 use super::site::Site;
 use crate::error::Error;
+use crate::mute::is_muted;
 use crate::output::{duration::display, text::OneLine};
 use crate::timeline::Timeline;
 use crate::timer::GpuTimer;
@@ -100,7 +101,7 @@ pub(super) fn enabled(site: &Site, level: Level) -> bool {
 #[cold]
 fn logger_wants(target: &str, level: Level) -> bool {
     let metadata = Metadata::builder().level(level).target(target).build();
-    in_logger(|| log::logger().enabled(&metadata)).unwrap_or(false)
+    !is_muted() && in_logger(|| log::logger().enabled(&metadata)).unwrap_or(false)
 }
 
 /// Calls the logger unless a scope on this thread is already in it, so that a logger with a scope
