@@ -11,11 +11,13 @@ pub(crate) mod card;
 pub(crate) mod context;
 pub(crate) mod driver;
 pub(crate) mod event;
+mod fence;
 mod flush;
 mod gate;
 mod memory;
 mod module;
 pub(crate) mod stream;
+mod versioned;
 
 #[cfg(feature = "profile")]
 pub(crate) mod capture;

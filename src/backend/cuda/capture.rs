@@ -5,10 +5,11 @@ use std::ptr::null_mut;
 use std::sync::Arc;
 
 use cudarc::driver::CudaStream;
-use cudarc::driver::sys::{self, CUgraph, CUstream, CUstreamCaptureStatus as Status};
+use cudarc::driver::sys::{self, CUgraph, CUstreamCaptureStatus as Status};
 
 use super::context::Context;
 use super::driver::{call, failed};
+use super::versioned;
 use crate::error::Result;
 
 /// An open capture. Only the thread that queues work on its stream may hold one.
@@ -22,9 +23,10 @@ impl Capture {
     pub(crate) fn of(context: &Context, stream: &CudaStream) -> Result<Option<Self>> {
         let mut status = Status::CU_STREAM_CAPTURE_STATUS_NONE;
         let mut capture = Self { id: 0, graph: null_mut() };
+        let (info, Self { id, graph }) = (versioned::calls()?.capture_info, &mut capture);
         let answer = context.relaxed(|| {
             // SAFETY: the stream is alive, and the pointers are to locals.
-            Ok(unsafe { info(stream.cu_stream(), &mut status, &mut capture) })
+            Ok(unsafe { info(stream.cu_stream(), &mut status, id, graph, null_mut(), null_mut()) })
         })?;
         if answer != sys::CUresult::CUDA_ERROR_STREAM_CAPTURE_IMPLICIT {
             answer.result().map_err(failed("cuStreamGetCaptureInfo"))?;
@@ -50,42 +52,5 @@ impl Capture {
             call!(cuGraphRetainUserObject(self.graph, object, 1, MOVE))
                 .inspect_err(|_| _ = call!(cuUserObjectRelease(object, 1)))
         })
-    }
-}
-
-/// No version of this call is in all of cudarc's bindings: `_v2` ends with CUDA 12, and `_v3`
-/// begins with 12.3. A glob import shadows each fallback here wherever cudarc has the real one.
-#[allow(non_snake_case, dead_code, unused_imports)]
-unsafe fn info(stream: CUstream, status: *mut Status, capture: &mut Capture) -> sys::CUresult {
-    unsafe fn cuStreamGetCaptureInfo_v2(
-        stream: CUstream,
-        status: *mut Status,
-        id: *mut u64,
-        graph: *mut CUgraph,
-        _: *mut *const sys::CUgraphNode,
-        _: *mut usize,
-    ) -> sys::CUresult {
-        unsafe fn cuStreamGetCaptureInfo_v3(
-            _: CUstream,
-            _: *mut Status,
-            _: *mut u64,
-            _: *mut CUgraph,
-            _: *mut (),
-            _: *mut (),
-            _: *mut (),
-        ) -> sys::CUresult {
-            sys::CUresult::CUDA_ERROR_NOT_SUPPORTED
-        }
-        // SAFETY: the caller's pointers carry over, and the rest may be null.
-        unsafe {
-            use sys::*;
-            cuStreamGetCaptureInfo_v3(stream, status, id, graph, null_mut(), null_mut(), null_mut())
-        }
-    }
-    // SAFETY: as above.
-    unsafe {
-        use sys::*;
-        let Capture { id, graph } = capture;
-        cuStreamGetCaptureInfo_v2(stream, status, id, graph, null_mut(), null_mut())
     }
 }

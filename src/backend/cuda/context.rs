@@ -8,7 +8,8 @@ use std::sync::{Arc, Mutex, OnceLock, Weak};
 use cudarc::driver::sys::{CUcontext, CUstreamCaptureMode};
 use cudarc::driver::{CudaContext, CudaEvent, CudaStream};
 
-use super::driver::{call, check_version};
+use super::driver::call;
+use super::versioned;
 use crate::error::Result;
 use crate::sync::lock;
 
@@ -44,7 +45,7 @@ impl Handles {
 
 impl Context {
     pub(crate) fn new(context: &Arc<CudaContext>) -> Result<Self> {
-        check_version()?;
+        versioned::calls()?;
         Ok(Self::of(context.clone()))
     }
 

@@ -1,11 +1,10 @@
 //! Whether there is a driver, whether it is new enough, and how its answers become errors.
 
 use std::sync::LazyLock;
-use std::sync::atomic::{AtomicBool, Ordering};
 
 use cudarc::driver::{CudaContext, sys};
 
-use crate::error::{Error, OLDEST_CUDA, Result};
+use crate::error::Error;
 
 /// Calls the driver, and names the call in the error. Needs an `unsafe` block around it.
 macro_rules! call {
@@ -53,23 +52,4 @@ pub(super) fn under_sanitizer() -> bool {
     static ATTACHED: LazyLock<bool> =
         LazyLock::new(|| std::env::var_os("NV_SANITIZER_INJECTION_PORT_BASE").is_some());
     *ATTACHED
-}
-
-/// Fails where cudarc would panic on a symbol that the driver lacks.
-pub(super) fn check_version() -> Result<()> {
-    // Built for CUDA 13, cudarc calls `cuEventElapsedTime_v2`, which came with 12.8.
-    const NEEDED: u32 = if sys::CUDA_VERSION >= 13000 { 12080 } else { OLDEST_CUDA };
-    static PASSED: AtomicBool = AtomicBool::new(false);
-
-    if !PASSED.load(Ordering::Relaxed) {
-        let mut version = 0;
-        // SAFETY: the pointer is to a local.
-        unsafe { call!(cuDriverGetVersion(&mut version)) }?;
-        let driver = version as u32;
-        if driver < NEEDED {
-            return Err(Error::DriverTooOld { driver });
-        }
-        PASSED.store(true, Ordering::Relaxed);
-    }
-    Ok(())
 }

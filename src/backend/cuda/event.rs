@@ -10,6 +10,7 @@ use cudarc::driver::{CudaEvent, CudaStream, DriverError, result};
 use super::context::{Context, Retained, bound};
 use super::driver::{call, failed, under_sanitizer};
 use super::stream::{refuse_capture, using};
+use super::versioned;
 use crate::backend::{BackendMark, Wait, nap};
 use crate::error::{Error, Result};
 
@@ -120,9 +121,10 @@ impl Event {
 
     #[inline]
     fn elapsed(&self, start: &Self) -> Result<Option<Reading>> {
-        // SAFETY: both events are alive.
-        match unsafe { result::event::elapsed(start.raw, self.raw) } {
-            Ok(milliseconds) => Reading::new(milliseconds).map(Some),
+        let (elapsed_time, mut milliseconds) = (versioned::calls()?.elapsed_time, 0.0);
+        // SAFETY: both events are alive, and the pointer is to a local.
+        match unsafe { elapsed_time(&mut milliseconds, start.raw, self.raw) }.result() {
+            Ok(()) => Reading::new(milliseconds).map(Some),
             Err(DriverError(CUresult::CUDA_ERROR_NOT_READY)) => Ok(None),
             Err(DriverError(CUresult::CUDA_ERROR_CAPTURED_EVENT)) => Err(Error::Capturing),
             Err(error) => Err(failed("cuEventElapsedTime")(error)),
@@ -130,7 +132,7 @@ impl Event {
     }
 
     /// Whether the device has reached both events. This does report a fault.
-    fn query(&self, start: &Self) -> Result<bool> {
+    pub(super) fn query(&self, start: &Self) -> Result<bool> {
         self.context.relaxed(|| {
             for event in [self, start] {
                 // SAFETY: the event is alive.

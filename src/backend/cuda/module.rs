@@ -19,7 +19,7 @@ pub(super) struct Module {
     context: Handles,
 }
 
-/// A one-thread kernel with `N` parameters, all `u64`.
+/// A kernel with `N` parameters, all `u64`.
 pub(super) struct Kernel<const N: usize>(CUfunction);
 
 /// Zeroed host memory that kernels can read and write.
@@ -84,6 +84,8 @@ impl Module {
 }
 
 impl<const N: usize> Kernel<N> {
+    /// Launches one thread.
+    ///
     /// # Safety
     /// The stream is alive, and the module and whatever the arguments point to stay so until the
     /// kernel has run.
@@ -91,6 +93,20 @@ impl<const N: usize> Kernel<N> {
         &self,
         context: &Context,
         stream: CUstream,
+        arguments: [u64; N],
+    ) -> Result<()> {
+        // SAFETY: the caller's promise carries over.
+        unsafe { self.launch_grid(context, stream, 1, 1, arguments) }
+    }
+
+    /// # Safety
+    /// As for [`launch`](Self::launch).
+    pub(super) unsafe fn launch_grid(
+        &self,
+        context: &Context,
+        stream: CUstream,
+        blocks: u32,
+        threads: u32,
         mut arguments: [u64; N],
     ) -> Result<()> {
         let mut pointers =
@@ -98,7 +114,19 @@ impl<const N: usize> Kernel<N> {
         let pointers = if N == 0 { null_mut() } else { pointers.as_mut_ptr() };
         // SAFETY: the caller's promise; the driver copies the arguments before it returns.
         context.relaxed(|| unsafe {
-            call!(cuLaunchKernel(self.0, 1, 1, 1, 1, 1, 1, 0, stream, pointers, null_mut()))
+            call!(cuLaunchKernel(
+                self.0,
+                blocks,
+                1,
+                1,
+                threads,
+                1,
+                1,
+                0,
+                stream,
+                pointers,
+                null_mut()
+            ))
         })
     }
 }

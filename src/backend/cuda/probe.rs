@@ -64,11 +64,14 @@ impl Probe {
             unsafe { call!(cuEventRecord(event.raw, self.stream)) }?;
             queued = Instant::now();
             let mut asked = queued;
-            while event.poll(event)?.is_none() {
+            // On Windows and WSL the driver holds work back until a query, which a poll is not.
+            let mut reached = event.query(event)?;
+            while !reached {
                 (not_yet, asked) = (asked, Instant::now());
                 if asked - queued > PATIENCE {
                     return Ok(Sighting { at: queued, sharp: false });
                 }
+                reached = event.poll(event)?.is_some();
             }
             let at = Instant::now();
             if at - not_yet <= SHARP {
