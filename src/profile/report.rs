@@ -244,7 +244,7 @@ impl Row {
     }
 
     /// `branch` stands before this row's label, and `trunk` before its children's branches.
-    fn tabulate(&self, table: &mut Table<{ HEADINGS.len() }>, branch: &str, trunk: &str) {
+    fn tabulate(&self, table: &mut Table, branch: &str, trunk: &str) {
         let kind = match self.kind {
             Kind::Device => String::new(),
             other => format!(" ({other})"),
