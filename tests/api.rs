@@ -1,14 +1,15 @@
-//! The record of what releases have promised: every public item, with its type.
+//! The signatures and macro forms that releases have promised. `.ci/semver` finds an item that has
+//! gone, but not one whose argument or result has changed its type.
 //!
 //! Lines are only ever added here. If one stops compiling, so does some user's program.
 #![allow(dead_code, clippy::type_complexity, reason = "compiling is the check")]
 
 use std::fmt::{Debug, Display};
+use std::io;
 use std::ops::RangeInclusive;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
-use std::{fs, io};
 
 use gpu_timer::cudarc::driver::{CudaEvent, CudaStream, DriverError};
 use gpu_timer::*;
@@ -26,48 +27,6 @@ macro_rules! traits {
         fn has<T: $($bounds)*>() {}
         $(has::<$type>();)*
     }};
-}
-
-#[test]
-fn no_public_item_is_missing_from_this_record() -> io::Result<()> {
-    fn sources(folder: &Path) -> io::Result<String> {
-        let text =
-            |path: PathBuf| if path.is_dir() { sources(&path) } else { fs::read_to_string(path) };
-        folder.read_dir()?.map(|entry| text(entry?.path())).collect()
-    }
-    fn paths(text: &str) -> impl Iterator<Item = &str> {
-        let parts = text.split(|c: char| !c.is_alphanumeric() && !"_:".contains(c));
-        parts.map(|path| path.trim_matches(':')).filter(|path| !path.is_empty())
-    }
-    // These are `pub` only for `scope!` and the sealed traits.
-    const HIDDEN: &str =
-        "Site::listener Listener::enter function_name TimelineRef AsTimelineRef ToTimeline";
-    const KEYWORDS: [&str; 9] =
-        ["fn", "struct", "enum", "trait", "type", "const", "static", "unsafe", "async"];
-    let source = sources(&Path::new(env!("CARGO_MANIFEST_DIR")).join("src"))?;
-    let (mut owner, mut declared) = (None, Vec::new());
-    for line in source.lines() {
-        if line.starts_with("impl") {
-            // The type is the first word that is longer than a generic parameter.
-            owner = paths(line).skip(1).find(|word| word.len() > 1);
-        } else if line.starts_with(|c| c != ' ') {
-            owner = None;
-        }
-        let mut words = paths(line);
-        if line.trim().starts_with("pub ")
-            && words.nth(1).is_some_and(|word| KEYWORDS.contains(&word))
-            && let Some(name) = words.find(|word| !KEYWORDS.contains(word))
-        {
-            declared.push(owner.map_or(name.into(), |owner| format!("{owner}::{name}")));
-        }
-    }
-    let is_known = |item: &String| {
-        paths(include_str!("api.rs"))
-            .any(|path| format!("::{path}::").contains(&format!("::{item}::")))
-    };
-    let (known, missing): (Vec<_>, Vec<_>) = declared.into_iter().partition(is_known);
-    assert!(known.len() > 100 && missing.is_empty(), "{missing:?} (the hidden ones: {HIDDEN})");
-    Ok(())
 }
 
 fn timer(s: &Stream, error: Error) {
@@ -103,6 +62,7 @@ fn timer(s: &Stream, error: Error) {
     traits!(Timeline => Clone + From<Stream> + for<'a> From<&'a Stream>);
     traits!(Error => std::error::Error + Clone + PartialEq);
     traits!(Stream, &Stream, Timeline, &Timeline, Option<Stream>, &Option<&Timeline> => AsTimeline);
+    traits!(&mut Stream, &mut Timeline, Option<&mut Stream> => AsTimeline);
     traits!(&CudaStream, &Stream, &Timeline => TagTarget);
     let _ = [Stage::Queued, Stage::Submitted, Stage::Start, Stage::End];
 
@@ -198,7 +158,7 @@ fn kernel_clock(reason: kernel_clock::Reason) {
         LeftOut::count => fn(&LeftOut) -> u64;
     }
     #[cfg(feature = "profile")]
-    signatures!(Report::write_chrome_trace => fn(&Report, fs::File) -> io::Result<()>;);
+    signatures!(Report::write_chrome_trace => fn(&Report, std::fs::File) -> io::Result<()>;);
     traits!(Recorder, Report, Row, Spread, Interval, LeftOut, Reason => Debug + Send + Sync);
     traits!(Report, LeftOut => Clone + Display);
     traits!(LaunchArgs<'static> => PushKernelArg<&'static Recorder>);
@@ -247,7 +207,7 @@ fn profile() {
         Report::fault => fn(&Report) -> Option<&Error>;
         Report::pending => fn(&Report) -> usize;
         Report::sampled_one_in => fn(&Report) -> u32;
-        Report::write_chrome_trace => fn(&Report, fs::File) -> io::Result<()>;
+        Report::write_chrome_trace => fn(&Report, std::fs::File) -> io::Result<()>;
         Row::label => fn(&Row) -> &str;
         Row::kind => fn(&Row) -> Kind;
         Row::calls => fn(&Row) -> u64;
