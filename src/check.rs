@@ -1,6 +1,8 @@
 //! Whether a timeline's clock can be trusted.
 //!
-#![doc = include_str!("../docs/check.md")]
+//! A device can claim to have timestamps and still give wrong ones. [`clock`] finds out in about a
+//! quarter of a second, and a [`Survey`] prints the results for several clocks as one table. The
+//! [manual](crate::manual::check) explains what is checked.
 
 mod survey;
 mod verdict;
@@ -19,18 +21,18 @@ use crate::timeline::{AsTimeline, Timeline};
 
 /// Tags are taken in bursts, with a pause after each.
 const BURSTS: usize = 24;
-/// The interval runs between the sharpest tags of this many bursts at either end, so that earlier
+/// The interval runs between the best samples of this many bursts at either end, so that earlier
 /// work, or a delay on the host, does not blur the verdict.
-const ENDS: usize = 4;
+const END_BURSTS: usize = 4;
 const PAUSE: Duration = Duration::from_millis(10);
 /// A burst has this many tags, or as many as fit in one pause.
-const TAGS: usize = 16;
+const TAGS_PER_BURST: usize = 16;
 /// How often a tag is put between two pieces of work, and for how long at most. A driver that does
 /// not order them may still get one round right.
 const ROUNDS: usize = 8;
 const ROUNDS_LIMIT: Duration = Duration::from_millis(100);
 /// A clock is called coarse if its step is over this many times the one that it claims.
-const COARSE: u32 = 10;
+const COARSE_FACTOR: u32 = 10;
 /// How long a poll spins, and then how long it naps: a CPU device may need the core.
 const SPIN: Duration = Duration::from_micros(50);
 const TIME_LIMIT: Duration = Duration::from_millis(900);
@@ -45,34 +47,34 @@ const TIME_LIMIT: Duration = Duration::from_millis(900);
 /// The [`Failure`] says what is wrong with the clock, or why it could not be judged.
 pub fn clock(on: impl AsTimeline) -> Result<Health, Failure> {
     let timeline = Timeline::new(on);
-    let mut watch = Watch::begin(&timeline)?;
-    watch.separate_work()?;
-    watch.see_a_step()?;
-    let first = watch.sharpest(ENDS)?;
-    watch.sharpest(BURSTS - 2 * ENDS)?;
-    let last = watch.sharpest(ENDS)?;
+    let mut sampler = Sampler::begin(&timeline)?;
+    sampler.check_ordering()?;
+    sampler.find_step()?;
+    let first = sampler.best_sample(END_BURSTS)?;
+    sampler.best_sample(BURSTS - 2 * END_BURSTS)?;
+    let last = sampler.best_sample(END_BURSTS)?;
 
     let claimed = timeline.capabilities().resolution().unwrap_or_default();
     // Unless two tags read the same, the smallest step may be only the time between two tags.
-    let coarse_step = watch.step.filter(|step| watch.tied && *step > claimed * COARSE);
+    let coarse_step = sampler.step.filter(|step| sampler.tied && *step > claimed * COARSE_FACTOR);
     let shortest = last.after.duration_since(first.before);
     let longest = last.before.duration_since(first.after);
-    let doubt = (longest - shortest) / 2 + claimed.max(watch.step.unwrap_or_default());
-    let cost = Summary::of(&mut watch.costs).ok_or(Failure::Inconclusive)?.median;
+    let uncertainty = (longest - shortest) / 2 + claimed.max(sampler.step.unwrap_or_default());
+    let cost = Summary::of(&mut sampler.costs).ok_or(Failure::Inconclusive)?.median;
     let (device, host) = (last.device - first.device, (shortest + longest) / 2);
-    Health::judge(device, host, doubt, from_nanos(cost), coarse_step)
+    Health::judge(device, host, uncertainty, from_nanos(cost), coarse_step)
 }
 
 /// A tag on both clocks. The host knows only that the device reached it between two instants.
 #[derive(Clone, Copy)]
-struct Sighting {
+struct Sample {
     device: Duration,
     after: Instant,
     before: Instant,
 }
 
 /// A chain of tags, each measured from the one before it.
-struct Watch<'a> {
+struct Sampler<'a> {
     timeline: &'a Timeline,
     deadline: Instant,
     latest: Tag,
@@ -86,7 +88,7 @@ struct Watch<'a> {
     costs: Vec<f64>,
 }
 
-impl<'a> Watch<'a> {
+impl<'a> Sampler<'a> {
     fn begin(timeline: &'a Timeline) -> Result<Self, Failure> {
         let deadline = Instant::now() + TIME_LIMIT;
         let latest = Tag::record(timeline)?;
@@ -95,8 +97,8 @@ impl<'a> Watch<'a> {
     }
 
     /// A driver may stamp a marker with earlier work still running, or let later work overtake it.
-    fn separate_work(&mut self) -> Result<(), Failure> {
-        self.sight()?;
+    fn check_ordering(&mut self) -> Result<(), Failure> {
+        self.sample()?;
         let began = Instant::now();
         for _ in (0..ROUNDS).take_while(|round| *round == 0 || began.elapsed() < ROUNDS_LIMIT) {
             self.tag_between_work().map_err(|failure| match failure {
@@ -119,27 +121,27 @@ impl<'a> Watch<'a> {
     }
 
     /// A coarse clock might otherwise move only during the pauses, by many steps at once.
-    fn see_a_step(&mut self) -> Result<(), Failure> {
-        let (from, began) = (self.sight()?.device, Instant::now());
-        while self.sight()?.device == from && began.elapsed() < PAUSE {}
+    fn find_step(&mut self) -> Result<(), Failure> {
+        let (from, began) = (self.sample()?.device, Instant::now());
+        while self.sample()?.device == from && began.elapsed() < PAUSE {}
         Ok(())
     }
 
     /// Takes some bursts, and gives the tag in them whose host time is best known.
-    fn sharpest(&mut self, bursts: usize) -> Result<Sighting, Failure> {
-        let mut sightings = Vec::new();
+    fn best_sample(&mut self, bursts: usize) -> Result<Sample, Failure> {
+        let mut samples = Vec::new();
         for _ in 0..bursts {
             let began = Instant::now();
-            for _ in (0..TAGS).take_while(|_| began.elapsed() < PAUSE) {
-                sightings.push(self.sight()?);
+            for _ in (0..TAGS_PER_BURST).take_while(|_| began.elapsed() < PAUSE) {
+                samples.push(self.sample()?);
             }
             sleep(PAUSE);
         }
-        let sharpest = sightings.into_iter().min_by_key(|seen| seen.before - seen.after);
-        sharpest.ok_or(Failure::Inconclusive)
+        let best = samples.into_iter().min_by_key(|sample| sample.before - sample.after);
+        best.ok_or(Failure::Inconclusive)
     }
 
-    fn sight(&mut self) -> Result<Sighting, Failure> {
+    fn sample(&mut self) -> Result<Sample, Failure> {
         let after = Instant::now();
         let tag = Tag::record(self.timeline)?;
         self.costs.push(after.elapsed().as_nanos() as f64);
@@ -150,7 +152,7 @@ impl<'a> Watch<'a> {
         } else {
             self.step = Some(self.step.map_or(step, |least| least.min(step)));
         }
-        Ok(Sighting { device: self.device, after, before })
+        Ok(Sample { device: self.device, after, before })
     }
 
     /// The reading, and when it came. Polls, because a wait for a device that hangs has no end.
