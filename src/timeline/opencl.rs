@@ -62,7 +62,3 @@ impl Timeline {
         Ok(Self::of(Stream::OpenCl(queue)))
     }
 }
-
-#[cfg(doctest)]
-#[doc = include_str!("../../docs/opencl.md")]
-struct Manual;
