@@ -1,7 +1,7 @@
 //! What a back end must do, and the only dispatch over back ends.
 //!
 //! Every driver call and all `unsafe` are under this module. A new back end is a folder that
-//! implements the two traits below, an arm in [`dispatch!`] and its enums, and a constructor on
+//! implements the traits below, an arm in [`dispatch!`] and its enums, and a constructor on
 //! `Timeline`.
 
 pub(crate) mod bench;
@@ -9,11 +9,15 @@ pub(crate) mod cuda;
 pub(crate) mod host;
 #[cfg(feature = "opencl")]
 pub(crate) mod opencl;
+#[cfg(feature = "profile")]
+pub(crate) mod profile;
 
 use std::time::Duration;
 
 use crate::error::{Error, Result};
 use bench::BenchDevice;
+#[cfg(feature = "profile")]
+use profile::{Capture, ClockId, Device, StreamId};
 
 /// A stream of work in order: a CUDA stream, an OpenCL queue or the host's own thread.
 trait Backend {
@@ -43,6 +47,22 @@ trait Backend {
     fn bench_device(&self, cold: bool) -> Result<Option<Box<dyn BenchDevice + '_>>>;
 }
 
+/// What a profiler needs besides. It times the host by itself, which answers `None`.
+#[cfg(feature = "profile")]
+trait ProfiledBackend: Backend {
+    /// Its clock, and the driver's handle for it.
+    fn id(&self) -> Option<(ClockId, usize)>;
+    /// Sync points and, where the back end has them, graph stamps.
+    fn open_device(&self) -> Result<Option<Box<dyn Device>>>;
+    fn capture(&self) -> Result<Capture> {
+        Ok(Capture::None)
+    }
+    /// [`record`](Backend::record), for a caller that has just seen that there is no capture.
+    fn record_uncaptured(&self, mark: &mut Self::Mark) -> Result<()> {
+        self.record(mark)
+    }
+}
+
 /// A point in a stream's order. Reading two on different clocks is [`Error::DifferentClocks`].
 trait BackendMark: Sized {
     /// Another mark for the same streams.
@@ -55,6 +75,12 @@ trait BackendMark: Sized {
     #[cfg(feature = "profile")]
     fn poll_since(&self, start: &Self) -> Result<Option<Duration>> {
         self.try_since(start)
+    }
+    /// Where a finished mark lies on the device's clock, in nanoseconds. `None` if the driver tells
+    /// only distances, and `anchor`, a recent sync point, has no time yet.
+    #[cfg(feature = "profile")]
+    fn locate(&self, _anchor: &Self, _anchor_time: Option<i64>) -> Result<Option<i64>> {
+        Ok(None)
     }
     /// Waits for the mark, and gives the device's clock at that stage of its command.
     fn stamp(&self, _: Stage, _: Wait) -> Result<Duration> {
@@ -210,6 +236,29 @@ impl<'a> StreamRef<'a> {
     }
 }
 
+#[cfg(feature = "profile")]
+impl StreamRef<'_> {
+    #[inline]
+    pub(crate) fn id(self) -> Option<StreamId> {
+        let (clock, handle) = dispatch!(Self(stream) = self, => stream.id())?;
+        Some(StreamId { handle, thread: self.thread(), clock })
+    }
+
+    pub(crate) fn open_device(self) -> Result<Option<Box<dyn Device>>> {
+        dispatch!(Self(stream) = self, => stream.open_device())
+    }
+
+    #[inline]
+    pub(crate) fn capture(self) -> Result<Capture> {
+        dispatch!(Self(stream) = self, => stream.capture())
+    }
+
+    #[inline]
+    pub(crate) fn record_uncaptured(self, mark: &mut Mark) -> Result<()> {
+        dispatch!(Self(on) = self, Mark(mark) = mark => on.record_uncaptured(mark), else MIXED.map(drop))
+    }
+}
+
 /// The reading between marks of two back ends.
 const MIXED: Result<Duration> = Err(Error::DifferentClocks);
 
@@ -238,9 +287,9 @@ impl Mark {
         dispatch!(Self(mark) = self, => mark.stamp(stage, wait))
     }
 
-    /// The event of a mark that is known to be on CUDA.
     #[cfg(feature = "profile")]
-    pub(crate) fn cuda(&self) -> Result<&cuda::event::Event> {
-        if let Self::Cuda(event) = self { Ok(event) } else { Err(Error::DifferentClocks) }
+    #[inline]
+    pub(crate) fn locate(&self, anchor: &Self, time: Option<i64>) -> Result<Option<i64>> {
+        dispatch!(Self(mark) = self, Self(anchor) = anchor => mark.locate(anchor, time), else Ok(None))
     }
 }

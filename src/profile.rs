@@ -21,40 +21,63 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 //!
-#![doc = include_str!("../docs/profiler.md")]
+//! The [manual](crate::manual::profiler) says more.
 
-mod anchors;
+// # How it works
+//
+// A scope's way to a row:
+// 1. `scope!` finds its thread's `Recorder` through `install`, and makes a `Span`.
+// 2. The span gets a `Node` for its label (`labels`), opens a frame (`frames`) and records a pooled
+//    mark. At its end it records another, and joins its stream's `Queue`. In a capture it adds two
+//    stamp kernels instead (`graphs`), and on the host it only reads the clock.
+// 3. Later scopes and readers poll the queues and the rings. What has finished becomes a `Sample`
+//    in a `Batch`, with its place on the device's `Clock`.
+// 4. Batches are merged into the `Totals`, and a report (`read`) is one snapshot of those.
+//
+// Who owns what: a `Profiler` and its guards own the `Collector`, which owns the recorders, a
+// `Device` for each context, the labels and the totals. An open span keeps its recorder, and through
+// it the collector. A thread-local holds only a weak reference.
+//
+// Locks are taken in this order: the list of recorders; one recorder, or one ring; then at most one
+// of the totals, the labels, a pool and a clock (with its map). The registry of streams is taken
+// alone. None is held across a record on the program's stream, a wait, or a label's `Display`.
+
+mod clock;
+mod clock_map;
+mod collector;
 mod device;
 pub(crate) mod env;
-mod fit;
+mod frames;
 mod graphs;
-pub(crate) mod installed;
-mod ledger;
+mod install;
+mod labels;
 mod limits;
-mod nesting;
-#[cfg(feature = "opencl")]
-mod opencl;
 mod queue;
+mod read;
+mod recorder;
 mod report;
 mod settings;
-pub(crate) mod span;
-mod state;
-mod tree;
+mod span;
+mod totals;
+mod trace;
 
 use std::fmt;
 use std::sync::Arc;
 
-pub use installed::Installed;
+pub use install::Installed;
 pub use limits::{LeftOut, Limit, Reason};
+pub(crate) use recorder::Recorder;
 pub use report::{Kind, Report, Row};
 pub use settings::Builder;
-pub(crate) use state::State;
+pub(crate) use span::Span;
 
-use crate::backend::cuda::stamp::free_retired;
+use crate::backend::profile::free_unused_stamps;
 use crate::error::Result;
 use crate::timeline::{AsTimeline, Timeline};
+use collector::Collector;
+use install::Owner;
+use read::Read;
 use settings::Settings;
-use state::Read;
 
 /// Collects scopes without waiting for them. See the [module](self) for an example.
 ///
@@ -65,8 +88,8 @@ use state::Read;
 /// the last owner of a context. A kernel that a graph or a guard still needs is unloaded by a later
 /// profiler, or with its context.
 pub struct Profiler {
-    state: Arc<State>,
-    // Declared second, so that it drops after the state has retired its stamps.
+    owner: Arc<Owner>,
+    // Declared second, so that it drops after the collector has retired its stamps.
     unload: Unload,
 }
 
@@ -84,7 +107,7 @@ impl Profiler {
     }
 
     fn with(settings: Settings) -> Self {
-        Self { state: Arc::new(State::new(settings)), unload: Unload(false) }
+        Self { owner: Arc::new(Owner(Collector::new(settings))), unload: Unload(false) }
     }
 
     /// Sends every scope of the process here until the guard drops. Does not wait.
@@ -92,7 +115,7 @@ impl Profiler {
     /// If several profilers are installed, the latest whose guard lives gets new scopes. A scope
     /// always ends in the profiler that it began in.
     pub fn install(&self) -> Installed {
-        Installed::new(self.state.clone())
+        Installed::new(self.owner.clone())
     }
 
     /// Loads the kernel that times scopes inside graphs, into the stream's context.
@@ -110,18 +133,26 @@ impl Profiler {
     /// # Errors
     /// [`DriverTooOld`](crate::Error::DriverTooOld), or a failed [driver call](crate::Error::Driver).
     pub fn prepare(&self, on: impl AsTimeline) -> Result<()> {
-        Timeline::new(on).stream().map_or(Ok(()), |stream| self.state.prepare(stream))
+        let (timeline, collector) = (Timeline::new(on), &self.owner.0);
+        let stream = timeline.as_ref().stream;
+        let Some(id) = stream.id() else { return Ok(()) };
+        let Some(device) = collector.device(id.clock, stream)? else { return Ok(()) };
+        device.backend.seen_through(stream);
+        device.load_graphs(&collector.settings, collector.host).map(drop)
     }
 
-    /// Everything since the last reset. **Waits**, asleep, for the scopes that have closed, and for
-    /// each stream on which a living graph's scopes were captured. If that stream is gone, it waits
-    /// up to a second for the graph's last replay.
+    /// Everything since the last reset. **Waits**, asleep, for the scopes that have closed. Any
+    /// thread may call it.
+    ///
+    /// It also waits for the stream of each graph that this thread captured, unless another thread
+    /// has opened a scope on that stream since. If the stream is gone, it waits up to a second for
+    /// the graph's last replay. Where it cannot wait, the report says that replays may be missing.
     ///
     /// # Errors
     /// A failure on a device is not an error here: it is the report's [`fault`](Report::fault), so
     /// that the samples from before it are not lost.
     pub fn report(&self) -> Result<Report> {
-        Ok(self.state.report(Read::Wait))
+        Ok(self.owner.0.report(Read::Wait))
     }
 
     /// What the device has finished so far. Never waits, not even behind another thread's
@@ -130,7 +161,7 @@ impl Profiler {
     /// # Errors
     /// As for [`report`](Self::report).
     pub fn try_report(&self) -> Result<Report> {
-        Ok(self.state.report(Read::Finished))
+        Ok(self.owner.0.report(Read::Finished))
     }
 
     /// [`report`](Self::report), and then a reset of the statistics, the trace and the counts.
@@ -148,7 +179,7 @@ impl Profiler {
     /// # Errors
     /// As for [`report`](Self::report).
     pub fn take_report(&self) -> Result<Report> {
-        Ok(self.state.report(Read::WaitAndReset))
+        Ok(self.owner.0.report(Read::WaitAndReset))
     }
 }
 
@@ -160,21 +191,22 @@ impl Default for Profiler {
 
 impl fmt::Debug for Profiler {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Profiler").field(&self.state.ledger.settings).finish()
+        f.debug_tuple("Profiler").field(&self.owner.0.settings).finish()
     }
 }
 
 impl Drop for Profiler {
     fn drop(&mut self) {
         // After a panic, the device may be waiting for something that will never come.
-        self.unload.0 = self.state.has_stamps() && !std::thread::panicking();
+        self.unload.0 = !std::thread::panicking()
+            && self.owner.0.devices().iter().any(|device| device.graphs().is_some());
     }
 }
 
 impl Drop for Unload {
     fn drop(&mut self) {
         if self.0 {
-            free_retired();
+            free_unused_stamps();
         }
     }
 }

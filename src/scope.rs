@@ -12,7 +12,7 @@ use std::panic::Location;
 use ::log::Level;
 
 #[cfg(feature = "profile")]
-use crate::profile::{State, installed, span::Span};
+use crate::profile::{Recorder, Span};
 use crate::timeline::{AsTimeline, Timeline};
 use log::Logged;
 use site::Site;
@@ -145,7 +145,7 @@ pub struct Listener<'a>(Who<'a>);
 enum Who<'a> {
     Log(&'a Site, Level),
     #[cfg(feature = "profile")]
-    Profiler(std::sync::Arc<State>),
+    Profiler(std::sync::Arc<Recorder>),
 }
 
 impl Site {
@@ -153,10 +153,8 @@ impl Site {
     #[inline]
     pub fn listener(&self, level: Level) -> Option<Listener<'_>> {
         #[cfg(feature = "profile")]
-        if installed::any()
-            && let Some(state) = installed::latest()
-        {
-            return Some(Listener(Who::Profiler(state)));
+        if let Some(recorder) = Recorder::current() {
+            return Some(Listener(Who::Profiler(recorder)));
         }
         if log::enabled(self, level) { Some(Listener(Who::Log(self, level))) } else { None }
     }
@@ -171,7 +169,7 @@ impl Listener<'_> {
                 Open::Logged(Box::new(Logged::begin(*site, level, timeline, label)))
             }
             #[cfg(feature = "profile")]
-            Who::Profiler(state) => Open::Profiled(Span::begin(state, timeline, label)),
+            Who::Profiler(recorder) => Open::Profiled(Span::begin(recorder, timeline, label)),
         };
         Scope { open: Some(open), not_send: PhantomData }
     }

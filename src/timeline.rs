@@ -75,8 +75,8 @@ impl Timeline {
     }
 
     #[cfg(feature = "profile")]
-    pub(crate) fn stream(&self) -> Option<&Arc<CudaStream>> {
-        if let Stream::Cuda(stream) = &self.stream { Some(stream) } else { None }
+    pub(crate) fn stream(&self) -> &Stream {
+        &self.stream
     }
 
     #[inline]

@@ -20,11 +20,15 @@ pub(crate) mod stream;
 mod versioned;
 
 #[cfg(feature = "profile")]
-pub(crate) mod capture;
+mod capture;
 #[cfg(feature = "profile")]
-pub(crate) mod probe;
+mod device;
 #[cfg(feature = "profile")]
-pub(crate) mod stamp;
+pub(crate) mod retired;
+#[cfg(feature = "profile")]
+mod stamp;
+#[cfg(feature = "profile")]
+mod sync_point;
 
 use std::time::Duration;
 

@@ -44,13 +44,24 @@ impl Backend for Host {
     }
 }
 
+#[cfg(feature = "profile")]
+impl super::ProfiledBackend for Host {
+    fn id(&self) -> Option<(super::ClockId, usize)> {
+        None
+    }
+
+    fn open_device(&self) -> Result<Option<Box<dyn super::Device>>> {
+        Ok(None)
+    }
+}
+
 impl BackendMark for Instant {
     fn sibling(&self) -> Result<Self> {
         Ok(*self)
     }
 
     fn since(&self, start: &Self, _: Wait) -> Result<Duration> {
-        self.checked_duration_since(*start).ok_or_else(|| Error::Reversed { by: *start - *self })
+        self.checked_duration_since(*start).ok_or_else(|| Error::reversed(*start - *self))
     }
 
     fn try_since(&self, start: &Self) -> Result<Option<Duration>> {
@@ -64,4 +75,21 @@ pub(crate) fn thread_number() -> u64 {
     static NEXT: AtomicU64 = AtomicU64::new(1);
     thread_local!(static NUMBER: u64 = NEXT.fetch_add(1, Ordering::Relaxed));
     NUMBER.with(|number| *number)
+}
+
+/// The calling thread's name, if it has one of its own.
+///
+/// `thread::current` panics in the destructor of a pthread key, so on Linux the kernel is asked.
+/// That keeps 15 bytes of a name, and gives a thread with none the name of the one that made it.
+#[cfg(feature = "profile")]
+pub(crate) fn thread_name() -> Option<String> {
+    if cfg!(not(target_os = "linux")) {
+        return std::thread::current().name().map(str::to_owned);
+    }
+    if std::fs::read_link("/proc/thread-self").ok()?.ends_with(std::process::id().to_string()) {
+        return Some("main".into());
+    }
+    let name = |of| std::fs::read(format!("/proc/{of}/comm")).ok();
+    let own = name("thread-self").filter(|own| Some(own) != name("self").as_ref())?;
+    Some(String::from_utf8_lossy(&own).trim_end().into())
 }

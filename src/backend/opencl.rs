@@ -4,10 +4,10 @@
 //! where their release fails.
 
 mod commands;
-pub(crate) mod event;
-pub(crate) mod holders;
 #[cfg(feature = "profile")]
-pub(crate) mod probe;
+mod device;
+pub(crate) mod event;
+mod holders;
 pub(crate) mod queue;
 mod stamps;
 

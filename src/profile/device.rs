@@ -1,44 +1,136 @@
-//! What a profiler keeps for one context.
+//! What a profiler keeps for each context and each stream, whichever threads use them.
 
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, OnceLock};
 
-use cudarc::driver::CudaContext;
-
-use super::anchors::{Anchor, Anchors};
+use super::Limit;
+use super::clock::{Anchor, Clock, HostClock};
 use super::graphs::Graphs;
-use super::ledger::Ledger;
-use crate::backend::cuda::context::Context;
+use super::settings::Settings;
+use crate::backend::Mark;
+use crate::backend::profile::{self, ClockId};
 use crate::error::Result;
+use crate::output::trace::Track;
 use crate::sync::lock;
 
+/// The marks at a scope's two ends.
+pub(super) type Pair = Box<[Mark; 2]>;
+
+/// The pool grows by this many pairs, which is more than a thread leaves uncollected.
+pub(super) const POOL_STEP: usize = 48;
+
 pub(super) struct Device {
-    pub anchors: Anchors,
-    graphs: OnceLock<Graphs>,
+    pub id: ClockId,
+    pub clock: Clock,
+    /// No pair is destroyed before the device is: making or destroying an event blocks while any
+    /// thread of the context is blocked on a full queue.
+    pub pool: Mutex<Vec<Pair>>,
+    made: AtomicUsize,
+    /// Holds `None` where the back end has no graphs.
+    graphs: OnceLock<Option<Graphs>>,
     loading: Mutex<()>,
-    pub context: Context,
+    pub backend: Box<dyn profile::Device>,
 }
 
 impl Device {
-    pub(super) fn new(context: &Arc<CudaContext>) -> Result<Self> {
-        let context = Context::new(context)?;
-        let anchors = Anchors::new(context.clone())?;
-        Ok(Self { anchors, graphs: OnceLock::new(), loading: Mutex::new(()), context })
+    pub(super) fn new(id: ClockId, backend: Box<dyn profile::Device>, host: HostClock) -> Self {
+        let (pool, made, graphs, loading) = Default::default();
+        Self { id, clock: Clock::new(host), pool, made, graphs, loading, backend }
     }
 
-    pub(super) fn anchor(&self, ledger: &Ledger) -> Result<Arc<Anchor>> {
-        self.anchors.current(&self.context, ledger)
+    pub(super) fn anchor(&self) -> Result<Arc<Anchor>> {
+        self.clock.anchor(&*self.backend)
+    }
+
+    pub(super) fn is_out_of_pairs(&self) -> bool {
+        lock(&self.pool).is_empty()
+    }
+
+    pub(super) fn take_back(&self, pair: Pair) {
+        lock(&self.pool).extend(self.backend.shares_marks().then_some(pair));
+    }
+
+    /// A pair from the pool, which grows if it is empty.
+    pub(super) fn pair(&self) -> Result<Pair> {
+        if let Some(pair) = lock(&self.pool).pop() {
+            return Ok(pair);
+        }
+        let pair = || Ok(Box::new([self.backend.new_mark()?, self.backend.new_mark()?]));
+        let new = (1..POOL_STEP).map(|_| pair()).collect::<Result<Vec<_>>>()?;
+        let (made, mut pool) =
+            (self.made.fetch_add(POOL_STEP, Relaxed) + POOL_STEP, lock(&self.pool));
+        // Room for all, so that giving them back allocates nothing.
+        let room = made.saturating_sub(pool.len());
+        pool.reserve(room);
+        pool.extend(new);
+        drop(pool);
+        pair()
     }
 
     /// The first call waits for the device. Only other callers of this wait with it.
-    pub(super) fn graphs(&self, ledger: &Ledger) -> Result<&Graphs> {
+    pub(super) fn load_graphs(
+        &self,
+        settings: &Settings,
+        host: HostClock,
+    ) -> Result<Option<&Graphs>> {
         let _loading = lock(&self.loading);
-        match self.graphs.get() {
-            Some(graphs) => Ok(graphs),
-            None => Graphs::load(&self.context, ledger).map(|new| self.graphs.get_or_init(|| new)),
+        if self.graphs.get().is_none() {
+            let [cells, slots] = [Limit::GraphScopes, Limit::RingSlots].map(|l| settings.limit(l));
+            let stamps = self.backend.load_stamps(cells, slots)?;
+            self.graphs.get_or_init(|| stamps.map(|stamps| Graphs::new(stamps, host)));
+        }
+        Ok(self.graphs())
+    }
+
+    pub(super) fn graphs(&self) -> Option<&Graphs> {
+        self.graphs.get()?.as_ref()
+    }
+}
+
+/// It does not keep the program's stream alive.
+pub(super) struct Stream {
+    pub track: Arc<Track>,
+    /// For the graphs captured on this stream, which may be launched on any.
+    pub graph_track: Arc<Track>,
+    pub user: Arc<LastUser>,
+    pub device: Arc<Device>,
+}
+
+impl Stream {
+    pub(super) fn new(device: Arc<Device>, number: usize) -> Self {
+        let name = format!("{} {number}", device.backend.stream_name());
+        let (track, graph_track) = (Track::new(name.clone()), Track::new(name + " graphs"));
+        Self { track, graph_track, user: Arc::default(), device }
+    }
+}
+
+impl Drop for Stream {
+    /// Later scopes on the stream are not seen here, so nobody counts as its user any more.
+    fn drop(&mut self) {
+        self.user.set(0);
+    }
+}
+
+/// The thread that last opened a scope on a stream, and above that how often the thread has changed.
+#[derive(Default)]
+pub(super) struct LastUser(AtomicU64);
+
+impl LastUser {
+    #[inline]
+    pub(super) fn set(&self, thread: u64) {
+        let (old, thread) = (self.get(), thread as u32);
+        if old as u32 != thread {
+            self.0.store(((old >> 32) + 1) << 32 | u64::from(thread), Relaxed);
         }
     }
 
-    pub(super) fn loaded_graphs(&self) -> Option<&Graphs> {
-        self.graphs.get()
+    pub(super) fn is(&self, thread: u64) -> bool {
+        self.get() as u32 == thread as u32
+    }
+
+    /// A value that stays the same until another thread uses the stream.
+    #[inline]
+    pub(super) fn get(&self) -> u64 {
+        self.0.load(Relaxed)
     }
 }

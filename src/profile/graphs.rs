@@ -1,273 +1,302 @@
-//! Scopes inside graphs: which scope each of the ring's records belongs to.
+//! Scopes inside graphs: which scope each of a ring's records belongs to.
 
-use std::collections::HashMap;
-use std::sync::{Arc, Mutex, Weak};
+use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use cudarc::driver::CudaStream;
-
-use super::anchors::LIFETIME;
-use super::fit::Fit;
-use super::ledger::{Ledger, Miss};
-use super::tree::Account;
+use super::clock::{Clock, HostClock};
+use super::collector::Collector;
+use super::device::{Device, LastUser, Stream};
+use super::frames::Closed;
+use super::totals::{Batch, Miss, Sample, UNTRACED};
+use super::trace::{Placement, Tracks};
 use super::{Limit, Reason};
-use crate::backend::cuda::capture::Capture;
-use crate::backend::cuda::context::{Context, Retained};
-use crate::backend::cuda::event::Event;
-use crate::backend::cuda::probe::{Probe, Sighting};
-use crate::backend::cuda::stamp::{Lease, Record, Stamps};
-use crate::backend::cuda::stream::is_per_thread;
-use crate::backend::{Wait, nap};
+use crate::backend::host::thread_number;
+use crate::backend::profile::{Record, Stamped, Stamps};
+use crate::backend::{self, StreamRef, Wait, nap};
 use crate::error::{Error, Result};
-use crate::output::trace::{Interval, Slice, Track};
-use crate::sync::lock;
+use crate::sync::{lock, try_lock};
 
-/// The most records read under one hold of the lock.
-const BATCH: usize = 4096;
+/// How long a read waits for a graph whose stream is gone.
 const ORPHAN_WAIT: Duration = Duration::from_secs(1);
+const OVERWRITTEN: Reason = Reason::Over(Limit::RingSlots);
 
 pub(super) struct Graphs {
-    inner: Mutex<Inner>,
-    /// From the clock that the stamps read.
-    fit: Arc<Fit>,
-    stamps: Stamps,
-    context: Context,
+    ring: Mutex<Ring>,
+    clock: Clock,
+    stamps: Box<dyn Stamps>,
 }
 
-struct Inner {
+struct Ring {
     /// By cell. A cell whose scope got only its first stamp is never used again, since that stamp
     /// leaves it looking busy.
     sites: HashMap<usize, Site>,
-    free_cells: Vec<usize>,
+    free_cells: VecDeque<usize>,
     cells_made: usize,
-    records_read: u64,
-    probe: Probe,
-    /// Marks the end of the kernel that reads the clock.
-    probed: Event,
-    /// A reading of the clock that the device had not got to when last looked at.
-    unsettled: Option<Sighting>,
-    next_sighting: i64,
+    /// Records that have been taken or lost, and those lost.
+    read: u64,
+    lost: u64,
+    /// For each capture and outermost label, the number of its first replay among that label's
+    /// calls. Its scopes all count from there, so sampling keeps or drops a replay whole.
+    first_calls: BTreeMap<(u64, u64), u64>,
+    batch: Batch,
 }
 
 /// One scope in one captured graph.
 struct Site {
-    account: Account,
-    track: Arc<Track>,
-    /// `None` once it is known to be gone.
-    stream: Option<Weak<CudaStream>>,
-    lease: Weak<Lease>,
+    stamped: Arc<Stamped>,
+    scope: Closed,
+    tracks: Arc<Tracks>,
     replays: u64,
+    children: Children,
+    /// The thread that captured it, and its stream's [`LastUser`] with its value at that time.
+    owner: (u64, Arc<LastUser>, u64),
+    was_waited_for: bool,
 }
 
-/// A scope that has its first stamp.
-pub(super) struct Stamped {
-    capture: u64,
-    cell: usize,
-    lease: Weak<Lease>,
+/// The children that have arrived for a site's next record.
+#[derive(Default)]
+struct Children {
+    count: usize,
+    nanos: u64,
+    /// [`Ring::lost`] as they arrived. After a loss they may be another replay's.
+    lost: u64,
 }
 
 impl Graphs {
-    /// Waits for the device.
-    pub(super) fn load(context: &Context, ledger: &Ledger) -> Result<Self> {
-        let [cells, slots] =
-            [Limit::GraphScopes, Limit::RingSlots].map(|l| ledger.settings.limit(l));
-        let inner = Mutex::new(Inner {
-            sites: HashMap::new(),
-            free_cells: Vec::new(),
+    pub(super) fn new(stamps: Box<dyn Stamps>, host: HostClock) -> Self {
+        let (sites, free_cells, first_calls) = Default::default();
+        let ring = Ring {
+            sites,
+            free_cells,
             cells_made: 0,
-            records_read: 0,
-            probe: Probe::new(context.clone())?,
-            probed: Event::new(context.clone())?,
-            unsettled: None,
-            next_sighting: 0,
-        });
-        let stamps = Stamps::load(context.clone(), cells, slots)?;
-        let graphs = Self { inner, fit: Arc::default(), stamps, context: context.clone() };
-        {
-            // A kernel's first launch is too slow to be seen sharply.
-            let inner = &mut *lock(&graphs.inner);
-            graphs.stamps.sight(&inner.probe, &inner.probed)?;
-            inner.probed.since(&inner.probed, Wait::Driver)?;
-            graphs.sight(inner, ledger)?;
-        }
-        Ok(graphs)
+            read: 0,
+            lost: 0,
+            first_calls,
+            batch: Batch::new(),
+        };
+        Self { ring: Mutex::new(ring), clock: Clock::new(host), stamps }
     }
 
     pub(super) fn begin(
         &self,
-        stream: &CudaStream,
-        capture: Capture,
-        ledger: &Ledger,
+        stream: &backend::Stream,
+        collector: &Collector,
     ) -> Result<Stamped, Miss> {
-        let cell = self.take_cell(ledger).or_else(|| {
-            self.catch_up(ledger);
-            self.take_cell(ledger)
+        let limit = collector.settings.limit(Limit::GraphScopes);
+        let take_cell = || lock(&self.ring).take_cell(limit);
+        let cell = take_cell().or_else(|| {
+            self.catch_up(collector);
+            take_cell()
         });
-        let cell = cell.ok_or(Limit::GraphScopes)?;
-        Ok(Stamped { capture: capture.id, cell, lease: self.stamps.begin(stream, &capture, cell)? })
-    }
-
-    fn take_cell(&self, ledger: &Ledger) -> Option<usize> {
-        let mut inner = lock(&self.inner);
-        inner.free_cells.pop().or_else(|| {
-            let cell = (inner.cells_made..ledger.settings.limit(Limit::GraphScopes)).next()?;
-            inner.cells_made += 1;
-            Some(cell)
-        })
-    }
-
-    pub(super) fn end(
-        &self,
-        stream: &Arc<CudaStream>,
-        Stamped { capture, cell, lease }: Stamped,
-        account: Account,
-        track: &Arc<Track>,
-    ) -> Result<(), Miss> {
-        if Capture::of(&self.context, stream)?.is_none_or(|now| now.id != capture) {
-            return Err(Miss::LeftOut(Reason::SplitByCapture));
+        if collector.is_tracing() {
+            // Now and not at a read, because the first sync point makes events.
+            let anchor = self.clock.anchor(&*self.stamps);
+            lock(&self.ring).batch.losses.check(anchor);
         }
+        Ok(self.stamps.begin(stream, cell.ok_or(Limit::GraphScopes)?)?)
+    }
+
+    pub(super) fn end(&self, stream: StreamRef<'_>, stamped: &Stamped) -> Result<()> {
+        self.stamps.end(stream, stamped)
+    }
+
+    /// Takes a scope that has both its stamps.
+    pub(super) fn add(&self, stamped: Stamped, scope: Closed, stream: &Stream, thread: u64) {
+        let device = Some((stream.graph_track.clone(), self.clock.map.clone()));
         let site = Site {
-            account,
-            track: track.clone(),
-            stream: Some(Arc::downgrade(stream)),
-            lease,
+            stamped: Arc::new(stamped),
+            scope,
+            tracks: Arc::new(Tracks { thread: None, device }),
             replays: 0,
+            children: Children::default(),
+            owner: (thread, stream.user.clone(), stream.user.get()),
+            was_waited_for: false,
         };
-        lock(&self.inner).sites.insert(cell, site);
-        Ok(self.stamps.end(stream, cell)?)
-    }
-
-    /// Waits for the streams that living graphs were captured on, where cudarc launches them.
-    pub(super) fn wait(&self, ledger: &Ledger) {
-        let streams: HashMap<_, _> = (lock(&self.inner).sites.values())
-            .filter(|site| site.lease.strong_count() > 0)
-            .filter_map(|site| site.stream.clone().map(|stream| (stream.as_ptr(), stream)))
-            .collect();
-        let streams = streams.values().filter_map(Weak::upgrade).map(Retained::new);
-        for stream in streams.filter(|stream| !is_per_thread(stream)) {
-            let waited = Event::new(self.context.clone()).and_then(|event| {
-                event.record(&stream).and_then(|()| event.since(&event, Wait::Sleep))
-            });
-            match waited {
-                Ok(_) | Err(Error::Capturing) => {}
-                Err(error) => ledger.fault(error),
-            }
-        }
-        self.wait_for_orphans();
-    }
-
-    /// A graph whose stream is gone has most likely been dropped too, and then its lease ends with
-    /// its last replay. It may live on elsewhere, so this waits for each only once, and not long.
-    fn wait_for_orphans(&self) {
-        let leases: Vec<_> = (lock(&self.inner).sites.values_mut())
-            .filter_map(|site| {
-                site.stream.take_if(|stream| stream.strong_count() == 0).map(|_| site.lease.clone())
-            })
-            .collect();
-        let began = Instant::now();
-        while leases.iter().any(|lease| lease.strong_count() > 0) && began.elapsed() < ORPHAN_WAIT {
-            nap(began.elapsed());
-        }
+        lock(&self.ring).sites.insert(site.stamped.cell, site);
     }
 
     pub(super) fn is_unused(&self) -> bool {
-        lock(&self.inner).sites.is_empty()
+        lock(&self.ring).sites.is_empty()
     }
 
-    /// Collects a batch, unless another thread is here.
-    pub(super) fn collect_in_passing(&self, ledger: &Ledger) {
-        if let Ok(mut inner) = self.inner.try_lock() {
-            self.collect(&mut inner, ledger);
+    /// Waits for living graphs' replays where that is safe, and says whether it was for all.
+    ///
+    /// The wait is a mark on the stream of the capture, where cudarc launches the graph. A record
+    /// that races a capture can crash the process, so the stream must be this thread's own.
+    pub(super) fn wait(&self, device: &Device) -> bool {
+        let (mut own, mut orphans, mut others) = (BTreeMap::new(), Vec::new(), Vec::new());
+        let mut streams = Vec::new();
+        for site in lock(&self.ring).sites.values_mut().filter(|site| site.stamped.graph_lives()) {
+            let (thread, user, then) = &site.owner;
+            match site.stamped.stream() {
+                Some(stream)
+                    if *thread == thread_number() && user.is(*thread) && user.get() == *then =>
+                {
+                    streams.extend(own.insert(stream.as_ref().id(), stream));
+                    continue;
+                }
+                None if !std::mem::replace(&mut site.was_waited_for, true) => {
+                    orphans.push(site.stamped.clone());
+                }
+                // This may have become the stream's last owner, so it is dropped outside the lock.
+                stream => streams.extend(stream),
+            }
+            others.push(site.stamped.clone());
+        }
+        let mut waited_for_all = true;
+        for stream in own.values() {
+            match wait_for(stream.as_ref(), device) {
+                Err(Error::Capturing) => waited_for_all = false,
+                waited => _ = lock(&self.ring).batch.losses.check(waited),
+            }
+        }
+        // A graph whose stream is gone has most likely been dropped too, and then ends with its
+        // last replay. It may live on elsewhere, so each is waited for only once, and not long.
+        let began = Instant::now();
+        while orphans.iter().any(|scope| scope.graph_lives()) && began.elapsed() < ORPHAN_WAIT {
+            nap(began.elapsed());
+        }
+        waited_for_all && !others.iter().any(|scope| scope.graph_lives())
+    }
+
+    /// Collects some batches, unless another thread is here.
+    pub(super) fn sweep(&self, collector: &Collector) {
+        const BATCHES: usize = 16;
+        let Some(mut ring) = try_lock(&self.ring) else { return };
+        for _ in 0..BATCHES {
+            let is_full = self.collect(&mut ring, collector);
+            collector.offer(&mut ring.batch);
+            if !is_full {
+                break;
+            }
         }
     }
 
     /// Collects all that the ring holds, and frees the cells of graphs that are gone.
-    pub(super) fn catch_up(&self, ledger: &Ledger) {
-        // A graph that was gone before the ring was read has no record left in it.
-        let gone: Vec<_> = (lock(&self.inner).sites.iter())
-            .filter(|(_, site)| site.lease.strong_count() == 0)
-            .map(|(cell, site)| (*cell, site.lease.clone()))
+    pub(super) fn catch_up(&self, collector: &Collector) {
+        let gone: Vec<_> = (lock(&self.ring).sites.values())
+            .filter(|site| !site.stamped.graph_lives())
+            .map(|site| site.stamped.clone())
             .collect();
-        for _ in 0..ledger.settings.limit(Limit::RingSlots) / BATCH + 2 {
-            if self.collect(&mut lock(&self.inner), ledger) {
+        // Once a whole ring of records has been taken, none from before this point is left.
+        for _ in 0..collector.settings.limit(Limit::RingSlots).div_ceil(Batch::SIZE) {
+            let is_full = self.collect(&mut lock(&self.ring), collector);
+            collector.flush(&self.ring, |ring| &mut ring.batch);
+            if !is_full {
                 break;
             }
         }
-        let mut inner = lock(&self.inner);
-        for (cell, lease) in gone {
+        let ring = &mut *lock(&self.ring);
+        for stamped in gone {
             // Another thread may have freed the cell, and given it out again.
-            if inner.sites.get(&cell).is_some_and(|site| site.lease.ptr_eq(&lease)) {
-                inner.sites.remove(&cell);
-                inner.free_cells.push(cell);
+            if ring
+                .sites
+                .get(&stamped.cell)
+                .is_some_and(|site| Arc::ptr_eq(&site.stamped, &stamped))
+            {
+                let site = ring.sites.remove(&stamped.cell);
+                site.inspect(|site| {
+                    _ = ring.first_calls.remove(&(stamped.capture, site.scope.node.root().id))
+                });
+                ring.free_cells.push_back(stamped.cell);
             }
         }
     }
 
-    /// Collects a batch, and says whether that emptied the ring.
-    fn collect(&self, inner: &mut Inner, ledger: &Ledger) -> bool {
-        let (mut timed, mut entries, mut emptied) = (0, Vec::new(), false);
-        for _ in 0..BATCH {
-            match self.stamps.next(&mut inner.records_read) {
-                None => {
-                    emptied = true;
-                    break;
-                }
-                Some(Record::Lost(count)) => ledger.count(Reason::Over(Limit::RingSlots), count),
-                Some(Record::Overlapped) => ledger.count(Reason::Overlapped, 1),
-                Some(Record::Replay { cell, begin, end }) => {
-                    let (Some(site), Some(nanos)) =
-                        (inner.sites.get_mut(&cell), end.checked_sub(begin))
-                    else {
-                        ledger.count(Reason::Failed, 1);
-                        continue;
-                    };
-                    if site.sample(nanos, ledger.settings.one_in) {
-                        timed += 1;
-                        let entry = || (site.slice(begin, nanos), Some(self.fit.clone()));
-                        entries.extend(ledger.tracing().then(entry));
-                    }
-                }
-            }
-        }
-        if !entries.is_empty() || inner.unsettled.is_some() {
-            self.sight(inner, ledger).unwrap_or_else(|error| ledger.fault(error));
-        }
-        ledger.trace(timed, entries);
-        emptied
+    pub(super) fn finish_clock(&self, wait: bool) -> Result<()> {
+        self.clock.finish(&*self.stamps, wait)
     }
 
-    /// Ties the stamps' clock to the host's, if that is due and the last try is over.
-    fn sight(&self, inner: &mut Inner, ledger: &Ledger) -> Result<()> {
-        if inner.unsettled.is_none() && ledger.now() >= inner.next_sighting {
-            inner.unsettled = Some(self.stamps.sight(&inner.probe, &inner.probed)?);
-            inner.next_sighting = ledger.now() + LIFETIME;
-        }
-        if let Some(Sighting { at, sharp }) = inner.unsettled
-            && inner.probed.poll(&inner.probed)?.is_some()
+    /// Takes up to a batch of records, not counting lost ones, and says whether there were so many.
+    fn collect(&self, ring: &mut Ring, collector: &Collector) -> bool {
+        let (mut taken, is_tracing) = (0, collector.is_tracing());
+        while taken < Batch::SIZE
+            && let Some(record) = self.stamps.next(&mut ring.read)
         {
-            self.fit.add(self.stamps.sighted() as i64, ledger.host_time(at), sharp);
-            inner.unsettled = None;
+            match record {
+                Record::Lost(count) => {
+                    ring.lost += count;
+                    ring.batch.losses.count(OVERWRITTEN, count);
+                    continue;
+                }
+                Record::Overlapped { cell } => ring.take(cell, Err(Reason::Overlapped), collector),
+                Record::Replay { cell, begin, end } if begin <= end => {
+                    ring.take(cell, Ok([begin as i64, end as i64]), collector);
+                }
+                Record::Replay { cell, .. } => ring.take(cell, Err(Reason::Failed), collector),
+            }
+            taken += 1;
         }
-        Ok(())
+        if taken > 0 && is_tracing {
+            ring.batch.losses.check(self.clock.anchor(&*self.stamps));
+        }
+        taken == Batch::SIZE
     }
 }
 
-impl Site {
-    /// Counts a replay, and says whether it is one that sampling keeps.
-    fn sample(&mut self, nanos: u64, one_in: u32) -> bool {
-        let kept = self.replays.is_multiple_of(one_in.into());
-        self.replays += 1;
-        if kept {
-            self.account.record(nanos, 0);
-        } else {
-            self.account.own(nanos);
-        }
-        kept
+fn wait_for(stream: StreamRef<'_>, device: &Device) -> Result<()> {
+    let mut pair = device.pair()?;
+    let [mark, _] = &mut *pair;
+    let waited = stream.record(mark).and_then(|()| mark.since(mark, Wait::Sleep));
+    device.take_back(pair);
+    waited.map(drop)
+}
+
+impl Ring {
+    fn take_cell(&mut self, limit: usize) -> Option<usize> {
+        self.free_cells.pop_front().or_else(|| {
+            let cell = (self.cells_made..limit).next()?;
+            self.cells_made += 1;
+            Some(cell)
+        })
     }
 
-    fn slice(&self, begin: u64, nanos: u64) -> Slice {
-        let (start, end) = (begin as i64, (begin + nanos) as i64);
-        let device = Some(Interval { track: self.track.clone(), start, end });
-        Slice { label: self.account.node.label.clone(), nanos, host: None, device }
+    /// Turns one record into a sample or a loss, or into nothing if sampling drops it.
+    fn take(&mut self, cell: usize, interval: Result<[i64; 2], Reason>, collector: &Collector) {
+        let Some(site) = self.sites.get_mut(&cell) else {
+            return self.batch.losses.count(Reason::Failed, 1);
+        };
+        let (children, replay) = (std::mem::take(&mut site.children), site.replays);
+        site.replays += 1;
+        let device = match interval {
+            Ok(interval) => interval,
+            Err(reason) => return self.batch.losses.count(reason, 1),
+        };
+        let (nanos, Closed { node, covered_by, covers_cell, .. }) =
+            ((device[1] - device[0]) as u64, &site.scope);
+        let is_sampled = collector.settings.one_in == 1 || {
+            let root = node.root();
+            let call = *self
+                .first_calls
+                .entry((site.stamped.capture, root.id))
+                .or_insert_with(|| root.calls.load(Relaxed))
+                + replay;
+            root.calls.fetch_max(call + 1, Relaxed);
+            root.is_sampled(call, collector.settings.one_in)
+        };
+        if *covered_by > 0
+            && self.lost > 0
+            && (children.lost != self.lost || children.count < *covered_by)
+        {
+            // Without all its children, its self time would be false.
+            self.batch.losses.count(OVERWRITTEN, 1);
+        } else if is_sampled {
+            let placement = match collector.is_tracing() {
+                true => Ok(Placement { tracks: site.tracks.clone(), host: [0; 2], device }),
+                false => UNTRACED,
+            };
+            let (node, self_nanos) = (node.clone(), nanos.saturating_sub(children.nanos));
+            self.batch.samples.push(Sample { node, nanos, self_nanos, host_nanos: 0, placement });
+        }
+        if let Some(Site { children, .. }) =
+            covers_cell.and_then(|outer| self.sites.get_mut(&outer))
+        {
+            if children.lost != self.lost {
+                *children = Children { lost: self.lost, ..Children::default() };
+            }
+            (children.count, children.nanos) = (children.count + 1, children.nanos + nanos);
+        }
     }
 }

@@ -104,7 +104,9 @@ impl fmt::Display for LeftOut {
             Reason::Overlapped => f.write_str("two copies of a graph ran at once"),
             Reason::NotExited => f.write_str("a span was not exited on the thread that entered it"),
             Reason::Failed => f.write_str("the device or the driver failed"),
-            Reason::Unplaced => f.write_str("the device had not yet reached their clock anchor"),
+            Reason::Unplaced => {
+                f.write_str("the device's clock could not be tied to the host's in time")
+            }
         }?;
         f.write_str(")")
     }

@@ -38,6 +38,8 @@ pub struct Report {
     pub(crate) fault: Option<Error>,
     pub(crate) pending: usize,
     pub(crate) one_in: u32,
+    pub(crate) out_of_order: u64,
+    pub(crate) may_miss_replays: bool,
 }
 
 impl Report {
@@ -87,6 +89,19 @@ impl Report {
         }
         if self.pending > 0 {
             notes.push(format!("not finished yet: {}", self.pending));
+        }
+        if self.may_miss_replays {
+            notes.push(
+                "replays may be missing: this thread could not wait for a graph's stream; \
+                 to be sure of them, synchronize it first"
+                    .into(),
+            );
+        }
+        if self.out_of_order > 0 {
+            notes.push(format!(
+                "closed out of order: {} (as across an `.await`, where a scope takes in other tasks' work)",
+                self.out_of_order
+            ));
         }
         notes.extend(self.left_out.iter().map(LeftOut::to_string));
         notes.extend(self.fault.iter().map(|fault| format!("fault: {fault}")));
@@ -206,8 +221,8 @@ impl Row {
         self.self_time
     }
 
-    /// The time that the CPU spent inside the calls. Where it is near the total, the device was
-    /// waiting for launches. `None` in a graph, whose replays run no host code.
+    /// The time that the CPU spent inside the calls. Near the total, either the device was waiting
+    /// for launches or the CPU was waiting for the device, as in a read-back. `None` in a graph, whose replays run no host code.
     pub fn host_time(&self) -> Option<Duration> {
         (self.kind != Kind::Graph).then_some(self.host_time)
     }

@@ -43,8 +43,8 @@ impl Default for Settings {
 pub struct Builder(Settings);
 
 impl Builder {
-    /// Times one in `n` calls of each outermost scope, with its children, from the first on.
-    /// A graph keeps one in `n` replays. Counts and totals are of the timed calls alone.
+    /// Times one in `n` calls of each outermost scope, with its children: the first call, and
+    /// then one at random in each run of `n`. A graph's replays are sampled in the same way. Counts and totals are of the timed calls alone.
     pub fn sample_one_in(mut self, n: u32) -> Self {
         self.0.one_in = n;
         self

@@ -1,225 +1,242 @@
 //! One profiled scope, from its beginning to its end.
+//!
+//! A record blocks while the driver's queue is full, so none is made under a lock.
 
-use std::fmt::{self, Write};
-use std::mem;
+use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::graphs::Stamped;
-use super::ledger::Miss;
-use super::nesting::{self, Family, Parent};
-use super::queue::{Begun, Queue};
-use super::tree::{Account, Node};
-use super::{Kind, Limit, State};
+use super::device::Stream;
+use super::frames::TimedOn;
+use super::labels::with_text;
+use super::queue::{Look, Marks, Pending};
+use super::recorder::{Recorder, State};
+use super::totals::{Batch, Miss, Sample, UNTRACED};
+use super::trace::Placement;
+use super::{Kind, Limit};
 use crate::backend::StreamRef;
-use crate::backend::cuda::capture::Capture;
-use crate::backend::cuda::stream::refuse_capture;
-use crate::error::{Error, Result};
-use crate::output::trace::{Interval, Slice};
-use crate::timeline::{Timeline, TimelineRef};
+use crate::backend::profile::{Capture, Stamped, StreamId};
+use crate::error::Error;
+use crate::timeline::Timeline;
+
+/// A scope longer than this, in nanoseconds, has its end placed from an anchor of its own: CUDA's
+/// `f32` length would be too coarse to keep its last child inside it.
+const LONG: i64 = 1_000_000_000;
 
 pub(crate) struct Span {
     frame: Option<u64>,
-    timed: Option<(Arc<Node>, Timing)>,
+    timing: Option<Timing>,
     timeline: Timeline,
-    state: Arc<State>,
+    recorder: Arc<Recorder>,
 }
 
 enum Timing {
     Host { start: i64 },
-    Events(Arc<Queue>, Begun),
-    Stamps(Arc<Queue>, Stamped),
+    Marks { start: i64, id: StreamId, marks: Marks },
+    Stamps(Box<(Arc<Stream>, Stamped)>),
 }
 
 impl Span {
-    pub(crate) fn begin(state: Arc<State>, timeline: Timeline, label: fmt::Arguments<'_>) -> Self {
-        let mut span = Self { frame: None, timed: None, timeline, state };
-        if let Err(miss) = span.open(label) {
-            span.state.ledger.miss(miss);
+    #[inline]
+    pub(crate) fn begin(
+        recorder: Arc<Recorder>,
+        timeline: Timeline,
+        label: fmt::Arguments<'_>,
+    ) -> Self {
+        let mut span = Self { frame: None, timing: None, timeline, recorder };
+        let limit = span.recorder.collector.settings.limit(Limit::LabelLength);
+        match with_text(label, limit, |label, is_cut| span.open(label, is_cut)) {
+            Ok(timing) => span.timing = timing,
+            Err(miss) => span.give_up(miss),
         }
         span
     }
 
-    /// Ends the scope with no reading, where its true end is not known.
+    /// Ends the scope with no reading, where its true end is not known. Any thread may do so.
     #[cfg(feature = "tracing")]
     pub(crate) fn abandon(mut self) {
-        if self.timed.take().is_some() {
-            self.state.ledger.count(super::Reason::NotExited, 1);
+        if self.timing.take().is_some() {
+            self.give_up(Miss::LeftOut(super::Reason::NotExited));
         }
     }
 
-    fn open(&mut self, label: fmt::Arguments<'_>) -> Result<(), Miss> {
-        let (state, place) = (&self.state, self.timeline.as_ref());
-        let kind = match place.stream {
-            StreamRef::Host(_) => Kind::Host,
-            StreamRef::Cuda(stream) => match refuse_capture(stream) {
-                Err(Error::Capturing) => Kind::Graph,
-                other => other.map(|()| Kind::Device)?,
-            },
-            #[cfg(feature = "opencl")]
-            StreamRef::OpenCl(_) => Kind::Device,
-        };
-        let family = Family::new(state, kind);
-
-        let parent = match nesting::with(|thread| thread.parent(family)).flatten() {
-            None => None,
-            Some(Parent::NotSampled) => return Ok(()),
-            Some(Parent::Unlabelled) => return Err(Limit::Labels.into()),
-            Some(Parent::Node(node)) if node.depth < state.limit(Limit::Depth) => Some(node),
-            Some(Parent::Node(_)) => return Err(Limit::Depth.into()),
-        };
-        let Some(node) = find_node(state, parent.as_deref(), kind, label) else {
-            self.frame = nesting::push(family, Parent::Unlabelled, None);
-            return Err(Limit::Labels.into());
-        };
-        // A graph is captured once, so its sampling is of replays.
-        let one_in = u64::from(state.ledger.settings.one_in);
-        let samples = one_in > 1 && parent.is_none() && kind != Kind::Graph;
-        if samples && node.entered.fetch_add(1, Relaxed) % one_in != 0 {
-            self.frame = nesting::push(family, Parent::NotSampled, None);
-            return Ok(());
+    #[cold]
+    fn give_up(&self, miss: Miss) {
+        let mut state = self.recorder.lock();
+        match self.frame {
+            Some(frame) => state.give_up(frame, miss),
+            None => state.batch.losses.miss(miss),
         }
+    }
 
-        let timing = Timing::begin(state, place, kind);
-        self.frame = nesting::push(
-            family,
-            Parent::Node(node.clone()),
-            timing.as_ref().ok().map(Timing::track),
-        );
-        self.timed = Some((node, timing?));
+    #[inline]
+    fn open(&mut self, label: &str, is_cut: bool) -> Result<Option<Timing>, Miss> {
+        let (stream, collector) = (self.timeline.as_ref().stream, &*self.recorder.collector);
+        let (id, capture) = (stream.id(), stream.capture()?);
+        let place = match id {
+            None => (Kind::Host, TimedOn::Host),
+            Some(id) if capture == Capture::None => (Kind::Device, TimedOn::Stream(id)),
+            Some(id) => (Kind::Graph, TimedOn::Stream(id)),
+        };
+
+        let mut state = self.recorder.lock();
+        let queue = id.and_then(|id| state.queues.get(&id));
+        queue.inspect(|queue| queue.stream.user.set(self.recorder.thread));
+        let opened = state.open(collector, place, label);
+        self.frame = opened.map(|(frame, _)| frame);
+        let Some((frame, true)) = opened else { return Ok(None) };
+        if is_cut {
+            state.batch.losses.miss(Limit::LabelLength);
+        }
+        let mut start = collector.host.now();
+        let Some(id) = id else { return Ok(Some(Timing::Host { start })) };
+        let at_hand = state
+            .queues
+            .get(&id)
+            .filter(|_| capture == Capture::None && collector.has_room())
+            .and_then(|queue| {
+                queue.stream.device.backend.seen_through(stream);
+                queue.lend(start, collector.is_tracing())
+            });
+        drop(state);
+
+        let mut marks = match (at_hand, capture) {
+            (Some(marks), _) => marks,
+            (None, Capture::None) => {
+                let marks = self.fetch_marks(id, stream)?;
+                start = collector.host.now();
+                marks
+            }
+            (None, Capture::Active) => return self.first_stamp(id, frame).map(Some),
+            (None, Capture::Unusable) => return Err(Error::Capturing.into()),
+        };
+        stream.record_uncaptured(&mut marks.pair[0])?;
+        Ok(Some(Timing::Marks { start, id, marks }))
+    }
+
+    /// The profiler's record of the stream, for which this thread then has a queue.
+    fn stream(&self, id: StreamId) -> Result<Arc<Stream>, Miss> {
+        let (recorder, on) = (&self.recorder, self.timeline.as_ref().stream);
+        let known = recorder.lock().queues.get(&id).map(|queue| queue.stream.clone());
+        let stream = known.map_or_else(|| recorder.collector.stream(id, on), Ok)?;
+        stream.device.backend.seen_through(on);
+        stream.user.set(recorder.thread);
+        recorder.add_queue(id, stream.clone());
+        Ok(stream)
+    }
+
+    /// The slow way to a scope's marks: for a new stream, an empty pool or an anchor that is due.
+    #[cold]
+    fn fetch_marks(&self, id: StreamId, on: StreamRef<'_>) -> Result<Marks, Miss> {
+        let (collector, device) = (&self.recorder.collector, &self.stream(id)?.device);
+        let shares_marks = device.backend.shares_marks();
+        if !collector.has_room() || shares_marks && device.is_out_of_pairs() {
+            collector.sweep();
+        }
+        if !collector.has_room() {
+            return Err(Limit::Pending.into());
+        }
+        let pair = if shares_marks { device.pair()? } else { Box::new(on.pair([None, None])?) };
+        // Without an anchor the scope is still timed, and only its slice is lost.
+        let anchor = collector.is_tracing().then(|| device.anchor());
+        let (is_traced, state) = (anchor.is_some(), &mut *self.recorder.lock());
+        let anchor = anchor.and_then(|anchor| state.batch.losses.check(anchor));
+        if let Some(queue) = state.queues.get_mut(&id) {
+            queue.anchor.clone_from(&anchor);
+        }
+        Ok(Marks { pair, anchors: [anchor, None], is_traced })
+    }
+
+    #[cold]
+    fn first_stamp(&self, id: StreamId, frame: u64) -> Result<Timing, Miss> {
+        let (collector, stream) = (&self.recorder.collector, self.stream(id)?);
+        let graphs = stream.device.load_graphs(&collector.settings, collector.host)?;
+        let stamped = graphs.ok_or(Error::Capturing)?.begin(self.timeline.stream(), collector)?;
+        if let Some(frame) = self.recorder.lock().frames.get_mut(frame) {
+            frame.cell = Some(stamped.cell);
+        }
+        Ok(Timing::Stamps(Box::new((stream, stamped))))
+    }
+
+    #[inline]
+    fn close(&self, frame: u64, timing: Timing, end: i64) -> Result<(), Miss> {
+        let (on, collector) = (self.timeline.as_ref().stream, &*self.recorder.collector);
+        let take_frame = |state: &mut State| {
+            state.batch.losses.out_of_order += u64::from(state.frames.is_buried(frame));
+            state.frames.close(frame).ok_or(Error::NotStarted)
+        };
+        match timing {
+            Timing::Host { start } => {
+                let state = &mut *self.recorder.lock();
+                let (scope, nanos) = (take_frame(state)?, (end - start) as u64);
+                let placement = match collector.is_tracing() {
+                    true => Ok(Placement {
+                        tracks: self.recorder.tracks.clone(),
+                        host: [start, end],
+                        device: [0; 2],
+                    }),
+                    false => UNTRACED,
+                };
+                let self_nanos = state.covered.settle(&scope, nanos);
+                state.batch.samples.push(Sample {
+                    node: scope.node,
+                    nanos,
+                    self_nanos,
+                    host_nanos: nanos,
+                    placement,
+                });
+                if state.batch.samples.len() >= Batch::SIZE {
+                    collector.offer(&mut state.batch);
+                }
+            }
+            Timing::Marks { start, id, mut marks } => {
+                if let Err(error) = on.record(&mut marks.pair[1]) {
+                    self.stream(id)?.device.take_back(marks.pair);
+                    return Err(error.into());
+                }
+                if marks.is_traced && end - start > LONG {
+                    let anchor = self.stream(id)?.device.anchor();
+                    marks.anchors[1] = self.recorder.lock().batch.losses.check(anchor);
+                }
+                let state = &mut *self.recorder.lock();
+                let scope = Pending {
+                    scope: take_frame(state)?,
+                    marks,
+                    host: [start, end],
+                    place: state.queued,
+                };
+                let queue = state.queues.get_mut(&id).ok_or(Error::NotStarted)?;
+                state.queued += 1;
+                collector.pending.fetch_add(1, Relaxed);
+                if queue.push(scope) {
+                    queue.collect(Look::Quick, &mut state.covered, &mut state.batch, collector);
+                    collector.offer(&mut state.batch);
+                }
+            }
+            Timing::Stamps(timing) => {
+                let (stream, stamped) = *timing;
+                let graphs = stream.device.graphs().ok_or(Error::Capturing)?;
+                graphs.end(on, &stamped)?;
+                let scope = take_frame(&mut self.recorder.lock())?;
+                graphs.add(stamped, scope, &stream, self.recorder.thread);
+            }
+        }
         Ok(())
     }
 }
 
 impl Drop for Span {
+    #[inline]
     fn drop(&mut self) {
-        let covering = self.frame.and_then(|frame| nesting::with(|thread| thread.remove(frame))?);
-        let Some((node, timing)) = self.timed.take() else { return };
-        let [covered, covers] = covering.unwrap_or_default();
-        let now = self.state.ledger.now();
-        let account = Account { node, covered, covers };
-        if let Err(miss) = timing.end(&self.state, &self.timeline, account, now) {
-            self.state.ledger.miss(miss);
-        }
-        self.state.collect_in_passing(now);
-    }
-}
-
-impl Timing {
-    fn begin(state: &State, place: TimelineRef<'_>, kind: Kind) -> Result<Self, Miss> {
-        let stream = match place.stream {
-            StreamRef::Host(_) => return Ok(Self::Host { start: state.ledger.now() }),
-            StreamRef::Cuda(stream) => stream,
-            #[cfg(feature = "opencl")]
-            StreamRef::OpenCl(queue) => {
-                let queue = state.opencl_queue(queue)?;
-                state.make_room()?;
-                let begun = queue.begin_markers(place, &state.ledger)?;
-                return Ok(Self::Events(queue, begun));
-            }
+        let Some(frame) = self.frame else { return };
+        let Some(timing) = self.timing.take() else {
+            return self.recorder.lock().frames.discard(frame);
         };
-        let queue = state.queue(stream)?;
-        if kind == Kind::Graph {
-            // First, so that a scope that cannot be stamped does not wait for the stamps to load.
-            let device = queue.device()?;
-            let capture = Capture::of(&device.context, stream)?.ok_or(Error::Capturing)?;
-            let stamped = device.graphs(&state.ledger)?.begin(stream, capture, &state.ledger)?;
-            return Ok(Self::Stamps(queue, stamped));
+        let now = self.recorder.collector.host.now();
+        if let Err(miss) = self.close(frame, timing, now) {
+            self.give_up(miss);
+            self.recorder.lock().frames.discard(frame);
         }
-        state.make_room()?;
-        let begun = queue.begin(stream, &state.ledger)?;
-        Ok(Self::Events(queue, begun))
-    }
-
-    fn track(&self) -> u64 {
-        match self {
-            Self::Host { .. } => 0,
-            Self::Events(queue, _) | Self::Stamps(queue, _) => queue.track.id,
-        }
-    }
-
-    fn end(
-        self,
-        state: &State,
-        timeline: &Timeline,
-        account: Account,
-        end: i64,
-    ) -> Result<(), Miss> {
-        let ledger = &state.ledger;
-        match (self, timeline.stream()) {
-            (Self::Host { start }, _) => {
-                let nanos = (end - start) as u64;
-                account.record(nanos, nanos);
-                let slice = || Slice {
-                    label: account.node.label.clone(),
-                    nanos,
-                    host: Some(Interval { track: nesting::track(), start, end }),
-                    device: None,
-                };
-                ledger.trace(1, ledger.tracing().then(|| (slice(), None)));
-                Ok(())
-            }
-            (Self::Events(queue, begun), Some(stream)) => {
-                queue.end(stream, begun, account, end, ledger)
-            }
-            #[cfg(feature = "opencl")]
-            (Self::Events(queue, begun), None) => {
-                Ok(queue.end_markers(timeline.as_ref(), begun, account, end, ledger)?)
-            }
-            (Self::Stamps(queue, stamped), Some(stream)) => {
-                queue.device()?.graphs(ledger)?.end(stream, stamped, account, &queue.graph_track)
-            }
-            (_, None) => Err(Error::DifferentClocks.into()),
-        }
-    }
-}
-
-/// `None` if there is no room for another label.
-fn find_node(
-    state: &State,
-    parent: Option<&Node>,
-    kind: Kind,
-    label: fmt::Arguments<'_>,
-) -> Option<Arc<Node>> {
-    let (limit, labels) = (state.limit(Limit::LabelLength), state.limit(Limit::Labels));
-    if let Some(constant) = label.as_str().filter(|text| text.len() <= limit) {
-        return state.tree.node(parent, kind, constant, labels);
-    }
-    // The buffer is taken out, because a label's `Display` may open a scope of its own.
-    let text = nesting::with(|thread| mem::take(&mut thread.buffer)).unwrap_or_default();
-    let mut bounded = Bounded { text, limit, cut: false };
-    bounded.text.clear();
-    // What a failing `Display` wrote will do.
-    let _ = bounded.write_fmt(label);
-    if bounded.cut {
-        state.ledger.miss(Limit::LabelLength);
-    }
-    let node = state.tree.node(parent, kind, &bounded.text, labels);
-    nesting::with(|thread| thread.buffer = bounded.text);
-    node
-}
-
-/// Text that ends in an ellipsis where it would pass `limit` bytes.
-struct Bounded {
-    text: String,
-    limit: usize,
-    cut: bool,
-}
-
-impl Write for Bounded {
-    fn write_str(&mut self, more: &str) -> fmt::Result {
-        if self.cut {
-            return Ok(());
-        }
-        let room = self.limit - self.text.len();
-        if more.len() <= room {
-            self.text += more;
-        } else {
-            let fits = (0..=room).rfind(|end| more.is_char_boundary(*end));
-            self.text += &more[..fits.unwrap_or(0)];
-            self.text.push('…');
-            self.cut = true;
-        }
-        Ok(())
+        self.recorder.collector.sweep_if_due(now);
     }
 }

@@ -8,7 +8,7 @@ use tracing_core::{Metadata, Subscriber, span::Id};
 use tracing_subscriber::layer::{Context, Layer};
 use tracing_subscriber::registry::LookupSpan;
 
-use crate::profile::{installed, span::Span};
+use crate::profile::{Recorder, Span};
 use crate::timeline::{AsTimeline, Timeline};
 use entered::Entered;
 
@@ -85,26 +85,22 @@ impl GpuLayer {
     ) -> Self {
         Self { choose: Box::new(move |span| Timeline::new(choose(span))), entered: Entered::new() }
     }
-
-    fn begin(&self, span: &Metadata<'_>) -> Option<Span> {
-        Some(Span::begin(
-            installed::latest()?,
-            (self.choose)(span),
-            format_args!("{}", span.name()),
-        ))
-    }
 }
 
 impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for GpuLayer {
     fn on_enter(&self, id: &Id, context: Context<'_, S>) {
-        self.entered.enter(id, || match installed::any() {
-            true => self.begin(context.metadata(id)?),
-            false => None,
+        self.entered.enter(id, || {
+            let (recorder, span) = (Recorder::current()?, context.metadata(id)?);
+            Some(Span::begin(recorder, (self.choose)(span), format_args!("{}", span.name())))
         });
     }
 
     fn on_exit(&self, id: &Id, _: Context<'_, S>) {
         self.entered.exit(id);
+    }
+
+    fn on_close(&self, id: Id, _: Context<'_, S>) {
+        self.entered.close(&id);
     }
 }
 
@@ -113,8 +109,3 @@ impl fmt::Debug for GpuLayer {
         f.debug_struct("GpuLayer").finish_non_exhaustive()
     }
 }
-
-/// Runs the examples of the manual's page.
-#[cfg(doctest)]
-#[doc = include_str!("../../docs/existing-programs.md")]
-struct Page;

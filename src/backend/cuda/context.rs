@@ -3,7 +3,7 @@
 use std::mem::ManuallyDrop;
 use std::ops::Deref;
 use std::ptr::null_mut;
-use std::sync::{Arc, Mutex, OnceLock, Weak};
+use std::sync::Arc;
 
 use cudarc::driver::sys::{CUcontext, CUstreamCaptureMode};
 use cudarc::driver::{CudaContext, CudaEvent, CudaStream};
@@ -11,74 +11,19 @@ use cudarc::driver::{CudaContext, CudaEvent, CudaStream};
 use super::driver::call;
 use super::versioned;
 use crate::error::Result;
-use crate::sync::lock;
 
 /// A live context whose driver is new enough. Its clones share one cudarc handle.
 #[derive(Clone, Debug)]
-pub(crate) struct Context(Arc<Shared>);
-
-#[derive(Debug)]
-struct Shared {
-    handle: Retained<CudaContext>,
-    /// Made on demand, since a timer needs none.
-    handles: OnceLock<Handles>,
-}
-
-/// The cudarc handles known to share a context, which this does not keep alive.
-///
-/// Each was added while another lived. So a live one is never on a later context at the same address.
-#[derive(Clone, Debug)]
-pub(super) struct Handles(Arc<Mutex<Vec<Weak<CudaContext>>>>);
-
-impl Handles {
-    /// The context, if it still lives.
-    pub(super) fn upgrade(&self) -> Option<Context> {
-        lock(&self.0).iter().find_map(Weak::upgrade).map(Context::of)
-    }
-
-    /// How many references keep the context alive.
-    #[cfg(feature = "profile")]
-    pub(super) fn holders(&self) -> usize {
-        lock(&self.0).iter().map(Weak::strong_count).sum()
-    }
-}
+pub(crate) struct Context(Arc<Retained<CudaContext>>);
 
 impl Context {
     pub(crate) fn new(context: &Arc<CudaContext>) -> Result<Self> {
-        versioned::calls()?;
-        Ok(Self::of(context.clone()))
-    }
-
-    fn of(handle: Arc<CudaContext>) -> Self {
-        Self(Arc::new(Shared { handle: Retained::new(handle), handles: OnceLock::new() }))
-    }
-
-    pub(super) fn handles(&self) -> &Handles {
-        let own = || Handles(Arc::new(Mutex::new(vec![Arc::downgrade(self.handle())])));
-        self.0.handles.get_or_init(own)
-    }
-
-    /// Notes that the application also holds this context through `handle`.
-    #[cfg(feature = "profile")]
-    pub(crate) fn add_handle(&self, handle: &Arc<CudaContext>) {
-        debug_assert!(self.is(handle));
-        if !Arc::ptr_eq(self.handle(), handle) {
-            let mut known = lock(&self.handles().0);
-            if !known.iter().any(|known| known.as_ptr() == Arc::as_ptr(handle)) {
-                known.retain(|known| known.strong_count() > 0);
-                known.push(Arc::downgrade(handle));
-            }
-        }
-    }
-
-    /// Whether this and its clones are all that is known to keep the context alive.
-    #[cfg(feature = "profile")]
-    pub(crate) fn is_abandoned(&self) -> bool {
-        self.handles().holders() == 1
+        let context = Self(Arc::new(Retained::new(context.clone())));
+        versioned::calls().map(|_| context)
     }
 
     pub(crate) fn handle(&self) -> &Arc<CudaContext> {
-        &self.0.handle
+        &self.0
     }
 
     /// Compares the driver's contexts: two cudarc handles may share one.

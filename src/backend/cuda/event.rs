@@ -166,6 +166,13 @@ impl BackendMark for Event {
     fn poll_since(&self, start: &Self) -> Result<Option<Duration>> {
         self.poll(start)?.map(Reading::forward).transpose()
     }
+
+    #[cfg(feature = "profile")]
+    #[inline]
+    fn locate(&self, anchor: &Self, anchor_time: Option<i64>) -> Result<Option<i64>> {
+        let Some(time) = anchor_time else { return Ok(None) };
+        Ok(self.poll(anchor)?.map(|offset| time + offset.nanos))
+    }
 }
 
 impl Drop for Event {
@@ -196,6 +203,6 @@ impl Reading {
 
     pub(crate) fn forward(self) -> Result<Duration> {
         let by = Duration::from_nanos(self.nanos.unsigned_abs());
-        if self.nanos < 0 { Err(Error::Reversed { by }) } else { Ok(by) }
+        if self.nanos < 0 { Err(Error::reversed(by)) } else { Ok(by) }
     }
 }

@@ -1,8 +1,7 @@
 //! The crate's own kernels, and pinned memory to talk to them through.
 //!
-//! Loading, unloading and freeing all wait for every stream of the context. Neither a module nor
-//! an allocation keeps its context alive, because a graph may need them for longer than the crate
-//! has any claim on it. One that outlives the context has been freed with it.
+//! Each keeps its context alive. Loading, unloading and freeing may wait for every stream of the
+//! context, but only a [`Fence`](super::fence::Fence) is sure to.
 
 use std::ffi::{CStr, c_void};
 use std::ptr::null_mut;
@@ -10,13 +9,15 @@ use std::sync::atomic::AtomicU64;
 
 use cudarc::driver::sys::{self, CUfunction, CUmodule, CUstream};
 
-use super::context::{Context, Handles};
+use super::context::Context;
 use super::driver::call;
+#[cfg(feature = "profile")]
+use super::retired::Resource;
 use crate::error::Result;
 
 pub(super) struct Module {
     raw: CUmodule,
-    context: Handles,
+    context: Context,
 }
 
 /// A kernel with `N` parameters, all `u64`.
@@ -27,7 +28,7 @@ pub(super) struct Pinned {
     host: *mut c_void,
     words: usize,
     pub device_address: u64,
-    context: Handles,
+    context: Context,
 }
 
 // SAFETY: the driver lets any thread use a module.
@@ -46,7 +47,7 @@ unsafe impl Sync for Pinned {}
 impl Module {
     pub(super) fn load(context: &Context, ptx: &str) -> Result<Self> {
         let text = format!("{ptx}\0");
-        let mut module = Self { raw: null_mut(), context: context.handles().clone() };
+        let mut module = Self { raw: null_mut(), context: context.clone() };
         // SAFETY: the text ends in a NUL.
         context.relaxed(|| unsafe {
             call!(cuModuleLoadData(&mut module.raw, text.as_ptr().cast()))
@@ -68,18 +69,18 @@ impl Module {
 
     /// The device address of one of the module's variables.
     #[cfg(feature = "profile")]
-    pub(super) fn global(&self, context: &Context, name: &CStr) -> Result<u64> {
+    pub(super) fn global(&self, name: &CStr) -> Result<u64> {
         let (mut address, name) = (0, name.as_ptr());
         // SAFETY: the module is loaded while its context lives, and the size may be left out.
-        context.relaxed(|| unsafe {
+        self.context.relaxed(|| unsafe {
             call!(cuModuleGetGlobal_v2(&mut address, null_mut(), self.raw, name))
         })?;
         Ok(address)
     }
 
     #[cfg(feature = "profile")]
-    pub(super) fn has_context(&self) -> bool {
-        self.context.holders() > 0
+    pub(super) fn retire(&mut self) -> Resource {
+        Resource::Module(std::mem::replace(&mut self.raw, null_mut()))
     }
 }
 
@@ -133,8 +134,7 @@ impl<const N: usize> Kernel<N> {
 
 impl Pinned {
     pub(super) fn new(context: &Context, words: usize) -> Result<Self> {
-        let handles = context.handles().clone();
-        let mut new = Self { host: null_mut(), words, device_address: 0, context: handles };
+        let mut new = Self { host: null_mut(), words, device_address: 0, context: context.clone() };
         // SAFETY: the pointers are to a local, and only the new allocation is written.
         context.relaxed(|| unsafe {
             call!(cuMemHostAlloc(&mut new.host, words * 8, sys::CU_MEMHOSTALLOC_DEVICEMAP))?;
@@ -144,35 +144,34 @@ impl Pinned {
         Ok(new)
     }
 
-    /// Borrows the context too, since the memory goes with it.
-    pub(super) fn words<'a>(&'a self, context: &'a Context) -> &'a [AtomicU64] {
-        debug_assert!(self.context.upgrade().is_some_and(|own| own.is(context.handle())));
-        // SAFETY: the allocation is aligned, zeroed, this long, and alive while its context is.
+    pub(super) fn words(&self, _: &Context) -> &[AtomicU64] {
+        // SAFETY: the allocation is aligned, zeroed and this long, and `self` keeps it alive.
         unsafe { std::slice::from_raw_parts(self.host.cast(), self.words) }
     }
+
+    #[cfg(feature = "profile")]
+    pub(super) fn retire(&mut self) -> Resource {
+        self.words = 0;
+        Resource::Pinned(std::mem::replace(&mut self.host, std::ptr::dangling_mut::<u64>().cast()))
+    }
 }
+
+// These fail only in a lost context, which tells the application so at its next call.
 
 impl Drop for Module {
     fn drop(&mut self) {
         if !self.raw.is_null() {
-            // SAFETY: the module is ours, and the driver first lets its kernels finish.
-            release(&self.context, || unsafe { call!(cuModuleUnload(self.raw)) });
+            // SAFETY: the module is ours, and whoever launched its kernels has waited for them.
+            let _ = self.context.relaxed(|| unsafe { call!(cuModuleUnload(self.raw)) });
         }
     }
 }
 
 impl Drop for Pinned {
     fn drop(&mut self) {
-        if !self.host.is_null() {
-            // SAFETY: the memory is ours, and the driver first lets queued kernels finish.
-            release(&self.context, || unsafe { call!(cuMemFreeHost(self.host)) });
+        if self.words > 0 && !self.host.is_null() {
+            // SAFETY: the memory is ours, and whoever gave it to a kernel has waited for that.
+            let _ = self.context.relaxed(|| unsafe { call!(cuMemFreeHost(self.host)) });
         }
-    }
-}
-
-/// This fails only in a lost context, which tells the application so at its next call.
-fn release(context: &Handles, call: impl FnOnce() -> Result<()>) {
-    if let Some(context) = context.upgrade() {
-        let _ = context.relaxed(call);
     }
 }

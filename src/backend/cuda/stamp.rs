@@ -2,24 +2,27 @@
 //!
 //! An event in a graph keeps only its last replay; the ring keeps each. `stamp.ptx` has the layout.
 
-use std::sync::atomic::Ordering;
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 use cudarc::driver::CudaStream;
 
 use super::capture::Capture;
-use super::context::Context;
+use super::context::{Context, Retained};
+use super::device::SharedContext;
 use super::event::Event;
 use super::module::{Kernel, Module, Pinned};
-use super::probe::{Probe, Sighting};
-use crate::error::Result;
-use crate::sync::lock;
+use super::retired::{Retired, free_unused};
+use super::sync_point::{PrivateStream, event_of};
+use crate::backend::profile::{Record, Stamped, Stamps, SyncPoint, SyncSource};
+use crate::backend::{Mark, Stream, StreamRef, Wait};
+use crate::error::{Error, Result};
 
 const CELL_BITS: u32 = 24;
 const SLOT_WORDS: usize = 4;
 
 /// The kernels and the ring of one context.
-pub(crate) struct Stamps {
+pub(super) struct Ring {
     begin: Kernel<2>,
     end: Kernel<4>,
     now: Kernel<1>,
@@ -27,125 +30,162 @@ pub(crate) struct Stamps {
     table: u64,
     cells: usize,
     slots: u64,
-    parts: Arc<Parts>,
-    context: Context,
-}
-
-/// What a graph needs for as long as it can run.
-struct Parts {
-    module: Module,
     /// The slots, and after them one word for `gpu_timer_now`.
-    ring: Pinned,
+    memory: Pinned,
+    module: Module,
+    private: PrivateStream,
+    /// How many leases there are.
+    users: Arc<AtomicUsize>,
+    shared: Arc<SharedContext>,
 }
 
-/// A graph's claim on the parts. It is dropped where CUDA may not be called, so it must never be
-/// their last owner: that is [`Stamps`], and after it [`RETIRED`].
-pub(crate) struct Lease(#[allow(dead_code, reason = "only held")] Arc<Parts>);
-
-static RETIRED: Mutex<Vec<Arc<Parts>>> = Mutex::new(Vec::new());
-
-/// What the ring holds next.
-pub(crate) enum Record {
-    Replay {
-        cell: usize,
-        begin: u64,
-        end: u64,
-    },
-    /// Two replays were inside the scope at once.
-    Overlapped,
-    /// This many records were overwritten before they were read.
-    Lost(u64),
+/// A graph's claim on the kernels and the ring. It is dropped where CUDA may not be called.
+struct Lease {
+    users: Arc<AtomicUsize>,
+    graph_lives: Arc<AtomicBool>,
 }
 
-impl Stamps {
-    /// Waits for all the work queued in the context. `slots` is a power of two.
-    pub(crate) fn load(context: Context, cells: usize, slots: usize) -> Result<Self> {
+impl Drop for Lease {
+    fn drop(&mut self) {
+        self.graph_lives.store(false, Ordering::Release);
+        self.users.fetch_sub(1, Ordering::Release);
+    }
+}
+
+impl Ring {
+    /// Waits for all the work queued in the context.
+    pub(super) fn load(shared: Arc<SharedContext>, cells: usize, slots: usize) -> Result<Self> {
         debug_assert!(cells <= 1 << CELL_BITS && slots.is_power_of_two());
-        free_retired();
+        free_unused();
+        let context = &shared.context;
         let ptx = include_str!("stamp.ptx").replace("$WORDS", &(2 + 2 * cells).to_string());
-        let module = Module::load(&context, &ptx)?;
-        Ok(Self {
-            begin: module.kernel(&context, c"gpu_timer_begin")?,
-            end: module.kernel(&context, c"gpu_timer_end")?,
-            now: module.kernel(&context, c"gpu_timer_now")?,
-            table: module.global(&context, c"gpu_timer_table")?,
+        let module = Module::load(context, &ptx)?;
+        let ring = Self {
+            begin: module.kernel(context, c"gpu_timer_begin")?,
+            end: module.kernel(context, c"gpu_timer_end")?,
+            now: module.kernel(context, c"gpu_timer_now")?,
+            table: module.global(c"gpu_timer_table")?,
             cells,
             slots: slots as u64,
-            parts: Arc::new(Parts { ring: Pinned::new(&context, slots * SLOT_WORDS + 1)?, module }),
-            context,
-        })
+            memory: Pinned::new(context, slots * SLOT_WORDS + 1)?,
+            module,
+            private: PrivateStream::new(context.clone())?,
+            users: Arc::default(),
+            shared,
+        };
+        // A kernel's first launch is too slow for a precise sync point.
+        let mut first = ring.new_mark()?;
+        ring.sync_point(&mut first)?;
+        first.since(&first, Wait::Driver)?;
+        Ok(ring)
     }
 
-    /// Adds a scope's first stamp to the stream's capture. The lease ends with the graph.
-    pub(crate) fn begin(
-        &self,
-        stream: &CudaStream,
-        capture: &Capture,
-        cell: usize,
-    ) -> Result<Weak<Lease>> {
-        debug_assert!(cell < self.cells);
-        let lease = Arc::new(Lease(self.parts.clone()));
-        capture.keep(&self.context, lease.clone())?;
-        // SAFETY: the graph now keeps the module loaded, and with it the table.
-        unsafe { self.begin.launch(&self.context, stream.cu_stream(), [cell as u64, self.table]) }?;
-        Ok(Arc::downgrade(&lease))
+    fn context(&self) -> &Context {
+        &self.shared.context
     }
 
-    /// Adds the second stamp. The stream must be in the capture that got the first.
-    pub(crate) fn end(&self, stream: &CudaStream, cell: usize) -> Result<()> {
-        let arguments = [cell as u64, self.table, self.parts.ring.device_address, self.slots - 1];
-        // SAFETY: since `begin`, the graph keeps the module and the ring.
-        unsafe { self.end.launch(&self.context, stream.cu_stream(), arguments) }
+    /// The words of the slot for the record with this index.
+    fn slot(&self, index: u64) -> [u64; SLOT_WORDS] {
+        let words =
+            &self.memory.words(self.context())[(index % self.slots) as usize * SLOT_WORDS..];
+        std::array::from_fn(|word| words[word].load(Ordering::Acquire))
+    }
+}
+
+fn cuda(stream: StreamRef<'_>) -> Result<&CudaStream> {
+    if let StreamRef::Cuda(stream) = stream { Ok(stream) } else { Err(Error::DifferentClocks) }
+}
+
+/// How many records later than the one with this index a slot's head is. It is signed and in the
+/// number's own 40 bits, so that the number may wrap.
+fn ahead_of(index: u64, head: u64) -> i64 {
+    head.wrapping_sub((index + 1) << CELL_BITS) as i64 >> CELL_BITS
+}
+
+impl Stamps for Ring {
+    fn begin(&self, stream: &Stream, cell: usize) -> Result<Stamped> {
+        let (Stream::Cuda(stream), true) = (stream, cell < self.cells) else {
+            return Err(Error::DifferentClocks);
+        };
+        let capture = Capture::of(self.context(), stream)?;
+        let graph_lives = Arc::new(AtomicBool::new(true));
+        self.users.fetch_add(1, Ordering::Relaxed);
+        capture.keep(Lease { users: self.users.clone(), graph_lives: graph_lives.clone() })?;
+        let arguments = [cell as u64, self.table];
+        // SAFETY: the cell is in the table, and the graph's lease keeps that and the module.
+        unsafe { self.begin.launch(self.context(), stream.cu_stream(), arguments) }?;
+
+        let weak = Arc::downgrade(stream);
+        let stream = Box::new(move || weak.upgrade().map(Retained::new).map(Stream::Cuda));
+        Ok(Stamped { cell, capture: capture.id, graph_lives, stream })
     }
 
-    /// The record after the `read` ones that have been taken or lost, if it is there yet.
-    pub(crate) fn next(&self, read: &mut u64) -> Option<Record> {
-        let words = self.parts.ring.words(&self.context);
-        let slot = (*read % self.slots) as usize * SLOT_WORDS;
-        let [head, begin, end, sum] = [0, 1, 2, 3].map(|i| words[slot + i].load(Ordering::Acquire));
-        // Signed and in the number's own 40 bits, so that it may wrap.
-        let ahead = head.wrapping_sub((*read + 1) << CELL_BITS) as i64 >> CELL_BITS;
-        if ahead < 0 || sum != head.wrapping_add(begin).wrapping_add(end) {
-            return None;
+    fn end(&self, stream: StreamRef<'_>, scope: &Stamped) -> Result<()> {
+        let stream = cuda(stream)?;
+        if Capture::of(self.context(), stream)?.id != scope.capture || scope.cell >= self.cells {
+            return Err(Error::Capturing);
         }
-        if ahead > 0 {
+        let arguments = [scope.cell as u64, self.table, self.memory.device_address, self.slots - 1];
+        // SAFETY: the cell is in the table, and this graph has had a lease since `begin`.
+        unsafe { self.end.launch(self.context(), stream.cu_stream(), arguments) }?;
+        Capture::excuse_last_node(self.context(), stream)
+    }
+
+    fn next(&self, read: &mut u64) -> Option<Record> {
+        let [head, begin, end, sum] = self.slot(*read);
+        let (ahead, is_whole) =
+            (ahead_of(*read, head), sum == head.wrapping_add(begin).wrapping_add(end));
+        // A torn record is being written for the first time, unless the ring has come round.
+        let is_lapped = || *read > 0 && ahead_of(*read - 1, self.slot(*read - 1)[0]) > 0;
+        if ahead > 0 || ahead == 0 && !is_whole && is_lapped() {
             let lost = (ahead as u64 + 1).saturating_sub(self.slots).max(1);
             *read += lost;
             return Some(Record::Lost(lost));
         }
-        *read += 1;
-        let cell = (head % (1 << CELL_BITS)) as usize;
-        Some(if begin == 0 { Record::Overlapped } else { Record::Replay { cell, begin, end } })
-    }
-
-    /// Has the device write its clock, which [`sighted`](Self::sighted) gives once `event` is done.
-    pub(crate) fn sight(&self, probe: &Probe, event: &Event) -> Result<Sighting> {
-        let word = self.parts.ring.device_address + self.slots * SLOT_WORDS as u64 * 8;
-        // SAFETY: freeing the module or the ring waits for the kernel.
-        probe.sight_after(event, |stream| unsafe { self.now.launch(&self.context, stream, [word]) })
-    }
-
-    pub(crate) fn sighted(&self) -> u64 {
-        self.parts.ring.words(&self.context)[self.slots as usize * SLOT_WORDS]
-            .load(Ordering::Acquire)
+        (ahead == 0 && is_whole).then(|| {
+            *read += 1;
+            let cell = (head % (1 << CELL_BITS)) as usize;
+            if begin == 0 {
+                Record::Overlapped { cell }
+            } else {
+                Record::Replay { cell, begin, end }
+            }
+        })
     }
 }
 
-/// Freeing waits for the device, and a scope that may not wait can be the last to hold the stamps.
-/// So the parts retire, unless the context is about to be released, which waits anyway.
-impl Drop for Stamps {
+/// The clock is `%globaltimer`, which a kernel reads just before the mark.
+impl SyncSource for Ring {
+    fn new_mark(&self) -> Result<Mark> {
+        Event::new(self.context().clone()).map(Mark::Cuda)
+    }
+
+    fn sync_point(&self, mark: &mut Mark) -> Result<SyncPoint> {
+        let word = self.memory.device_address + self.slots * SLOT_WORDS as u64 * 8;
+        // SAFETY: the private stream is waited for before the module and the ring are freed.
+        let launch = |stream| unsafe { self.now.launch(self.context(), stream, [word]) };
+        self.private.sync_point(event_of(mark)?, launch)
+    }
+
+    fn device_time(&self, mark: &Mark, _: Option<(&Mark, i64)>) -> Result<Option<i64>> {
+        let word = &self.memory.words(self.context())[self.slots as usize * SLOT_WORDS];
+        Ok(mark.poll(mark)?.map(|_| word.load(Ordering::Acquire) as i64))
+    }
+}
+
+/// Freeing waits for the device, so it is put off, unless the context is about to be released,
+/// which waits anyway.
+impl Drop for Ring {
     fn drop(&mut self) {
-        if Arc::strong_count(&self.parts) > 1 || !self.context.is_abandoned() {
-            lock(&RETIRED).push(self.parts.clone());
+        let retired = Retired {
+            resources: [self.private.retire(), self.module.retire(), self.memory.retire()],
+            users: self.users.clone(),
+            context: self.shared.handles.clone(),
+        };
+        if retired.is_unused() && self.shared.is_abandoned() {
+            retired.free()
+        } else {
+            retired.keep()
         }
     }
-}
-
-/// Frees the retired parts that no graph needs. Waits for the device if there are any.
-pub(crate) fn free_retired() {
-    let unused: Vec<_> = lock(&RETIRED)
-        .extract_if(.., |parts| Arc::strong_count(parts) == 1 || !parts.module.has_context())
-        .collect();
-    // Only now, so that nobody waits for the lock while this waits for the device.
-    drop(unused);
 }

@@ -1,6 +1,6 @@
 //! What kind of stream a handle is, and whether it is capturing.
 
-use cudarc::driver::sys::{CUresult, CUstreamCaptureStatus};
+use cudarc::driver::sys::{CUresult, CUstreamCaptureStatus as Status};
 use cudarc::driver::{CudaStream, DriverError};
 
 use super::context::bound;
@@ -23,20 +23,23 @@ pub(super) fn using<T>(stream: &CudaStream, calls: impl FnOnce() -> Result<T>) -
     }
 }
 
+#[inline]
+pub(super) fn capture_status(stream: &CudaStream) -> Result<Status> {
+    let mut status = Status::CU_STREAM_CAPTURE_STATUS_NONE;
+    // SAFETY: the stream is alive, and the pointer is to a local.
+    match using(stream, || unsafe { call!(cuStreamIsCapturing(stream.cu_stream(), &mut status)) }) {
+        // This is the null stream's answer while a blocking stream captures.
+        Err(Error::Driver {
+            source: DriverError(CUresult::CUDA_ERROR_STREAM_CAPTURE_IMPLICIT),
+            ..
+        }) => Ok(Status::CU_STREAM_CAPTURE_STATUS_INVALIDATED),
+        answer => answer.map(|()| status),
+    }
+}
+
 /// Fails if work queued on the stream now would join a graph, or break one.
 #[inline]
 pub(crate) fn refuse_capture(stream: &CudaStream) -> Result<()> {
-    const NONE: CUstreamCaptureStatus = CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE;
-    let mut status = NONE;
-    // SAFETY: the stream is alive, and the pointer is to a local.
-    match using(stream, || unsafe { call!(cuStreamIsCapturing(stream.cu_stream(), &mut status)) }) {
-        Ok(()) if status == NONE => Ok(()),
-        // The second is the null stream's answer while a blocking stream captures.
-        Ok(())
-        | Err(Error::Driver {
-            source: DriverError(CUresult::CUDA_ERROR_STREAM_CAPTURE_IMPLICIT),
-            ..
-        }) => Err(Error::Capturing),
-        Err(error) => Err(error),
-    }
+    let is_free = capture_status(stream)? == Status::CU_STREAM_CAPTURE_STATUS_NONE;
+    is_free.then_some(()).ok_or(Error::Capturing)
 }

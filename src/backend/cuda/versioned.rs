@@ -28,7 +28,6 @@ pub(super) struct Calls {
         *mut usize,
     ) -> CUresult,
     #[cfg(feature = "profile")]
-    #[allow(dead_code)]
     pub update_dependencies:
         unsafe extern "C" fn(CUstream, *const CUgraphNode, usize, u32) -> CUresult,
 }

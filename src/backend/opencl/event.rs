@@ -224,6 +224,11 @@ impl BackendMark for Event {
         Event::try_since(self, start)
     }
 
+    #[cfg(feature = "profile")]
+    fn locate(&self, _: &Self, _: Option<i64>) -> Result<Option<i64>> {
+        self.poll()?.map(|stamps| Ok(stamps.at(Stage::End)? as i64)).transpose()
+    }
+
     fn stamp(&self, stage: Stage, wait: Wait) -> Result<Duration> {
         Ok(Duration::from_nanos(self.wait(wait)?.at(stage)?))
     }

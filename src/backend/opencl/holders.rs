@@ -16,12 +16,16 @@ pub(crate) struct Handles {
     pub(super) queue: usize,
 }
 
-impl Handles {
-    #[cfg(feature = "profile")]
-    pub(crate) fn are_held(self) -> bool {
-        lock(&HELD).contains_key(&self)
-    }
+/// Whether the crate has retained a queue in the context, other than a profiler's private one.
+#[cfg(feature = "profile")]
+pub(super) fn any_in(context: isize) -> bool {
+    let all = Handles { context, queue: 0 }..=Handles { context, queue: usize::MAX };
+    let queues: Vec<_> =
+        lock(&HELD).range(all).flat_map(|(_, all)| all).filter_map(Weak::upgrade).collect();
+    queues.iter().any(|queue| !queue.is_private)
+}
 
+impl Handles {
     /// The queue at these addresses, if the crate has retained it.
     pub(super) fn upgrade(self) -> Option<Arc<Queue>> {
         lock(&HELD).get(&self)?.iter().find_map(Weak::upgrade)

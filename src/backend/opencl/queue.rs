@@ -25,6 +25,9 @@ pub(crate) struct Queue {
     pub clock: Clock,
     pub(super) out_of_order: bool,
     pub(super) is_nvidia: bool,
+    /// Whether the crate made it for its own use.
+    #[cfg(feature = "profile")]
+    pub(super) is_private: bool,
     pub resolution: Option<Duration>,
     pub holder: Holder,
 }
@@ -65,6 +68,8 @@ impl Queue {
             clock: Clock { context, device },
             out_of_order,
             is_nvidia,
+            #[cfg(feature = "profile")]
+            is_private: false,
             resolution,
             holder: Holder(Handles { context, queue: raw.addr() }),
         }))
@@ -82,7 +87,7 @@ impl Queue {
         };
         let raw = raw.map_err(failed("clCreateCommandQueue"))?;
         let holder = Holder(Handles { queue: raw.addr(), ..self.holder.0 });
-        Ok(register(Self { raw, out_of_order: false, holder, ..*self }))
+        Ok(register(Self { raw, out_of_order: false, is_private: true, holder, ..*self }))
     }
 
     pub(super) fn flush(&self) -> Result<()> {

@@ -9,14 +9,14 @@ const POINTS: usize = 65_536;
 /// Beyond the points, the rate is that of about this many at the near end.
 const BASELINE: usize = 40;
 
-/// Straight lines between moments that are known on both clocks, in nanoseconds.
+/// Straight lines between sync points, the moments that are known on both clocks, in nanoseconds.
 #[derive(Default)]
-pub(super) struct Fit(Mutex<Points>);
+pub(super) struct ClockMap(Mutex<Points>);
 
 #[derive(Default)]
 struct Points {
-    sharp: Vec<Point>,
-    /// Used only while there is no sharp point.
+    precise: Vec<Point>,
+    /// Used only while there is no precise point.
     rough: Option<Point>,
 }
 
@@ -26,24 +26,28 @@ struct Point {
     host: i64,
 }
 
-impl Fit {
-    pub(super) fn add(&self, device: i64, host: i64, sharp: bool) {
+impl ClockMap {
+    pub(super) fn add(&self, device: i64, host: i64, precise: bool) {
         let (mut points, point) = (lock(&self.0), Point { device, host });
-        if !sharp {
+        if !precise {
             points.rough = Some(point);
-        } else if points.sharp.last().is_none_or(|last| last.device < device) {
-            if points.sharp.len() == POINTS {
+        } else if points.precise.last().is_none_or(|last| last.device < device) {
+            // All at once, so that no later scope allocates.
+            let room = POINTS - points.precise.len();
+            points.precise.reserve_exact(room);
+            if room == 0 {
                 let mut keep = (0..).map(|index| index >= POINTS / 2 || index % 2 == 0);
-                points.sharp.retain(|_| keep.next() == Some(true));
+                points.precise.retain(|_| keep.next() == Some(true));
             }
-            points.sharp.push(point);
+            points.precise.push(point);
         }
     }
 
     /// `None` if no moment is known yet.
     pub(super) fn to_host(&self, device: [i64; 2]) -> Option<[i64; 2]> {
         let points = lock(&self.0);
-        let known = if points.sharp.is_empty() { points.rough.as_slice() } else { &points.sharp };
+        let known =
+            if points.precise.is_empty() { points.rough.as_slice() } else { &points.precise };
         let last = known.len().checked_sub(1)?;
         Some(device.map(|device| {
             let (near, far) = match known.partition_point(|point| point.device <= device) {
@@ -66,25 +70,25 @@ mod tests {
 
     #[test]
     fn the_rate_holds_between_and_beyond_the_points() {
-        let fit = Fit::default();
-        assert_eq!(fit.to_host([0, 0]), None);
-        fit.add(0, 70, false);
-        assert_eq!(fit.to_host([-5, 5]), Some([65, 75]));
+        let map = ClockMap::default();
+        assert_eq!(map.to_host([0, 0]), None);
+        map.add(0, 70, false);
+        assert_eq!(map.to_host([-5, 5]), Some([65, 75]));
         for (device, host) in [(1_000, 100), (2_000, 1_200), (3_000, 2_200)] {
-            fit.add(device, host, true);
+            map.add(device, host, true);
         }
-        fit.add(4_000, 0, false);
-        assert_eq!(fit.to_host([1_500, 2_500]), Some([650, 1_700]));
-        assert_eq!(fit.to_host([0, 4_000]), Some([-950, 3_250]));
+        map.add(4_000, 0, false);
+        assert_eq!(map.to_host([1_500, 2_500]), Some([650, 1_700]));
+        assert_eq!(map.to_host([0, 4_000]), Some([-950, 3_250]));
     }
 
     #[test]
     fn old_points_are_thinned_and_still_serve() {
-        let fit = Fit::default();
+        let map = ClockMap::default();
         for step in 0..3 * POINTS as i64 {
-            fit.add(step * 10_000, step * 10_004, true);
+            map.add(step * 10_000, step * 10_004, true);
         }
-        assert!(lock(&fit.0).sharp.len() <= POINTS);
-        assert_eq!(fit.to_host([5_000, 1_000_000_000]), Some([5_002, 1_000_400_000]));
+        assert!(lock(&map.0).precise.len() <= POINTS);
+        assert_eq!(map.to_host([5_000, 1_000_000_000]), Some([5_002, 1_000_400_000]));
     }
 }

@@ -1,0 +1,90 @@
+//! Catching the device at a known host time.
+
+use std::ptr::null_mut;
+use std::time::{Duration, Instant};
+
+use cudarc::driver::sys::{CUstream, CUstream_flags};
+
+use super::context::Context;
+use super::driver::call;
+use super::event::Event;
+use super::retired::Resource;
+use crate::backend::Mark;
+use crate::backend::profile::SyncPoint;
+use crate::error::{Error, Result};
+
+/// How long to poll an event before giving up on seeing it happen.
+const LONGEST_POLL: Duration = Duration::from_micros(50);
+/// The longest gap between "not yet" and "done" that still dates an event.
+const LONGEST_GAP: Duration = Duration::from_micros(10);
+/// The first calls after an idle spell are slow, which blurs the first try.
+const TRIES: usize = 3;
+
+/// A stream on which nothing queues behind the application's work.
+pub(super) struct PrivateStream {
+    raw: CUstream,
+    context: Context,
+}
+
+// SAFETY: the driver lets any thread use a stream.
+unsafe impl Send for PrivateStream {}
+// SAFETY: as above; nothing captures this one.
+unsafe impl Sync for PrivateStream {}
+
+impl PrivateStream {
+    pub(super) fn new(context: Context) -> Result<Self> {
+        let mut new = Self { raw: null_mut(), context };
+        let flags = CUstream_flags::CU_STREAM_NON_BLOCKING as u32;
+        // SAFETY: the pointer is to a local. The driver clamps the priority to its highest.
+        new.context
+            .relaxed(|| unsafe { call!(cuStreamCreateWithPriority(&mut new.raw, flags, -100)) })?;
+        Ok(new)
+    }
+
+    /// Records the event behind what `queue` puts on the stream, and polls it briefly.
+    pub(super) fn sync_point(
+        &self,
+        event: &Event,
+        queue: impl Fn(CUstream) -> Result<()>,
+    ) -> Result<SyncPoint> {
+        let mut queued = Instant::now();
+        for _ in 0..TRIES {
+            let mut not_yet = Instant::now();
+            queue(self.raw)?;
+            // SAFETY: both handles are alive.
+            unsafe { call!(cuEventRecord(event.raw, self.raw)) }?;
+            queued = Instant::now();
+            // On Windows and WSL the driver holds work back until a query, which a poll is not.
+            let (mut asked, mut reached) = (queued, event.query(event)?);
+            while !reached {
+                (not_yet, asked) = (asked, Instant::now());
+                if asked - queued > LONGEST_POLL {
+                    return Ok(SyncPoint { at: queued, is_precise: false });
+                }
+                reached = event.poll(event)?.is_some();
+            }
+            let at = Instant::now();
+            if at - not_yet <= LONGEST_GAP {
+                return Ok(SyncPoint { at, is_precise: true });
+            }
+        }
+        Ok(SyncPoint { at: queued, is_precise: false })
+    }
+
+    pub(super) fn retire(&mut self) -> Resource {
+        Resource::Stream(std::mem::replace(&mut self.raw, null_mut()))
+    }
+}
+
+impl Drop for PrivateStream {
+    fn drop(&mut self) {
+        if !self.raw.is_null() {
+            // SAFETY: the stream is ours. What is queued on it still runs.
+            let _ = self.context.relaxed(|| unsafe { call!(cuStreamDestroy_v2(self.raw)) });
+        }
+    }
+}
+
+pub(super) fn event_of(mark: &Mark) -> Result<&Event> {
+    if let Mark::Cuda(event) = mark { Ok(event) } else { Err(Error::DifferentClocks) }
+}

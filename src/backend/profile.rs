@@ -1,0 +1,111 @@
+//! What a profiler needs of a device, besides marks.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Instant;
+
+pub(crate) use super::cuda::retired::free_unused as free_unused_stamps;
+use super::{Mark, Stream, StreamRef};
+use crate::error::Result;
+
+/// Which clock a stream's marks are on: the driver's handles for its context and device.
+pub(crate) type ClockId = [usize; 2];
+
+/// Tells streams apart, whichever object wraps the driver's handle.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct StreamId {
+    pub handle: usize,
+    /// Set where the same handle means another stream on every thread.
+    pub thread: Option<u64>,
+    pub clock: ClockId,
+}
+
+/// A context and its device. It keeps them alive, so dropping one may wait.
+pub(crate) trait Device: SyncSource + Send + Sync {
+    /// What its streams are called in a trace, before their number.
+    fn stream_name(&self) -> String;
+    /// Whether a mark from [`new_mark`](SyncSource::new_mark) can be recorded on any of its streams.
+    fn shares_marks(&self) -> bool;
+    /// Notes that the program holds the context through this stream.
+    fn seen_through(&self, _: StreamRef<'_>) {}
+    /// Whether the program has dropped all that it was seen to hold the context through.
+    fn is_abandoned(&self) -> bool;
+    /// Waits for the device. `None` where there are no graphs. `slots` is a power of two.
+    fn load_stamps(&self, _cells: usize, _slots: usize) -> Result<Option<Box<dyn Stamps>>> {
+        Ok(None)
+    }
+}
+
+/// Makes sync points: moments that are known on both a device's clock and the host's.
+pub(crate) trait SyncSource {
+    fn new_mark(&self) -> Result<Mark>;
+    /// Records the mark on a private stream, where it waits behind no work of the program's.
+    fn sync_point(&self, mark: &mut Mark) -> Result<SyncPoint>;
+    /// The device's clock at the latest sync point, in nanoseconds, once it has got there.
+    /// `previous` is an earlier one, for a driver that tells only the distance between two marks.
+    fn device_time(&self, mark: &Mark, previous: Option<(&Mark, i64)>) -> Result<Option<i64>>;
+}
+
+/// The host's side of a sync point.
+#[derive(Clone, Copy)]
+pub(crate) struct SyncPoint {
+    pub at: Instant,
+    /// False if the device was slow to answer, and `at` is only when it was asked.
+    pub is_precise: bool,
+}
+
+/// Whether work queued on a stream now would run, or join a graph.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Capture {
+    None,
+    Active,
+    /// A capture holds the stream, and work would fail or break it.
+    Unusable,
+}
+
+/// Times scopes inside graphs, with a pair of kernels that write the device's clock to a ring.
+/// Each scope has a cell, a number under which its replays arrive.
+pub(crate) trait Stamps: SyncSource + Send + Sync {
+    /// Adds a scope's first stamp to the stream's capture.
+    fn begin(&self, stream: &Stream, cell: usize) -> Result<Stamped>;
+    /// Adds the second. [`Error::Capturing`](crate::Error::Capturing) in any other capture, or none.
+    fn end(&self, stream: StreamRef<'_>, scope: &Stamped) -> Result<()>;
+    /// The record after the `read` ones that have been taken or lost, if it is there yet.
+    fn next(&self, read: &mut u64) -> Option<Record>;
+}
+
+/// A scope in a graph.
+pub(crate) struct Stamped {
+    pub cell: usize,
+    /// The driver's number for the capture.
+    pub capture: u64,
+    pub(super) graph_lives: Arc<AtomicBool>,
+    pub(super) stream: Box<dyn Fn() -> Option<Stream> + Send + Sync>,
+}
+
+impl Stamped {
+    /// False once the graph and all made from it are destroyed and have finished running.
+    pub(crate) fn graph_lives(&self) -> bool {
+        self.graph_lives.load(Ordering::Acquire)
+    }
+
+    /// The stream that it was captured on, unless the program has dropped that.
+    pub(crate) fn stream(&self) -> Option<Stream> {
+        (self.stream)()
+    }
+}
+
+/// What a ring of stamps holds next.
+pub(crate) enum Record {
+    Replay {
+        cell: usize,
+        begin: u64,
+        end: u64,
+    },
+    /// Two replays were inside the scope at once.
+    Overlapped {
+        cell: usize,
+    },
+    /// This many records were overwritten before they were read.
+    Lost(u64),
+}

@@ -1,0 +1,108 @@
+//! Bringing the totals up to date, and making a report of them.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Instant;
+
+use super::collector::Collector;
+use super::device::Device;
+use super::graphs::Graphs;
+use super::labels::Index;
+use super::queue::Queue;
+use super::{LeftOut, Reason, Report, Row};
+use crate::backend::nap;
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Read {
+    Finished,
+    Wait,
+    WaitAndReset,
+}
+
+impl Collector {
+    pub(super) fn report(&self, read: Read) -> Report {
+        let (wait, reset) = (read != Read::Finished, read == Read::WaitAndReset);
+        self.catch_up_with_streams(wait, |_| true);
+        let mut may_miss_replays = false;
+        for device in self.devices() {
+            may_miss_replays |= wait && device.graphs().is_some_and(|graphs| !graphs.wait(&device));
+            self.catch_up_with_device(&device, wait);
+        }
+        if wait {
+            self.release_abandoned();
+        }
+
+        let (mut rows, pages, mut losses, pending) = self.with_totals(reset, |totals| {
+            (
+                totals.rows(),
+                totals.trace.snapshot(),
+                totals.losses.clone(),
+                self.pending.load(Relaxed),
+            )
+        });
+        if reset {
+            self.recorders().iter().for_each(|recorder| recorder.lock().labels = Index::default());
+            self.labels.forget_unused(self.settings.one_in);
+        }
+        Row::share_out(&mut rows);
+        let (slices, unplaced) = pages.slices();
+        losses.count(Reason::Unplaced, unplaced);
+        losses.counts.sort();
+        let left_out = losses.counts.into_iter().map(|(reason, count)| {
+            let limit = if let Reason::Over(limit) = reason {
+                Some(self.settings.limit(limit))
+            } else {
+                None
+            };
+            LeftOut { reason, count, limit }
+        });
+        Report {
+            rows,
+            slices,
+            left_out: left_out.collect(),
+            fault: losses.fault,
+            pending,
+            one_in: self.settings.one_in,
+            out_of_order: losses.out_of_order,
+            may_miss_replays,
+        }
+    }
+
+    /// Collects the scopes that have closed by now on the chosen streams: all of them if it may
+    /// `wait`, and else the finished ones.
+    fn catch_up_with_streams(&self, wait: bool, chosen: impl Fn(&Queue) -> bool) {
+        let recorders = self.recorders();
+        let mut behind: Vec<_> = recorders.iter().map(|one| (one, one.lock().queued)).collect();
+        let began = Instant::now();
+        loop {
+            behind.retain(|(recorder, queued)| recorder.catch_up(*queued, &chosen));
+            if behind.is_empty() || !wait {
+                return;
+            }
+            nap(began.elapsed());
+        }
+    }
+
+    fn catch_up_with_device(&self, device: &Device, wait: bool) {
+        let graphs = device.graphs().map_or(Ok(()), |graphs| {
+            graphs.catch_up(self);
+            graphs.finish_clock(wait)
+        });
+        if let Err(error) = graphs.and(device.clock.finish(&*device.backend, wait)) {
+            self.fail(error);
+        }
+    }
+
+    /// Lets go of the contexts that the program has dropped, and waits for their last scopes.
+    pub(super) fn release_abandoned(&self) {
+        for device in self.devices().into_iter().filter(|device| device.backend.is_abandoned()) {
+            self.catch_up_with_streams(true, |queue| queue.stream.device.id == device.id);
+            device.graphs().inspect(|graphs| _ = graphs.wait(&device));
+            self.catch_up_with_device(&device, true);
+            self.drop_idle_streams(|stream| stream.device.id == device.id);
+            // A graph may live on through a handle that the profiler has not seen.
+            if device.graphs().is_none_or(Graphs::is_unused) {
+                self.drop_device(device);
+            }
+        }
+    }
+}

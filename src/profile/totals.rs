@@ -1,0 +1,220 @@
+//! Finished scopes, and the totals that they are merged into.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use hdrhistogram::Histogram;
+
+use super::labels::Node;
+use super::trace::{Entry, Placement, Trace};
+use super::{Limit, Reason, Row};
+use crate::error::Error;
+use crate::output::summary::Summary;
+
+/// One timed call, from any source. Times are in nanoseconds.
+pub(super) struct Sample {
+    pub node: Arc<Node>,
+    pub nanos: u64,
+    /// The part that no child on the same stream covers.
+    pub self_nanos: u64,
+    pub host_nanos: u64,
+    /// Where it lies in the trace, or why it is not there.
+    pub placement: Result<Placement, Reason>,
+}
+
+/// The placement of a scope that began or ended while the trace had no room.
+pub(super) const UNTRACED: Result<Placement, Reason> = Err(Reason::Over(Limit::TraceEvents));
+
+/// Why a scope gives no sample.
+pub(super) enum Miss {
+    LeftOut(Reason),
+    Failed(Error),
+}
+
+impl From<Limit> for Miss {
+    fn from(limit: Limit) -> Self {
+        Self::LeftOut(Reason::Over(limit))
+    }
+}
+
+impl From<Error> for Miss {
+    fn from(error: Error) -> Self {
+        match error {
+            Error::Capturing => Self::LeftOut(Reason::SplitByCapture),
+            error => Self::Failed(error),
+        }
+    }
+}
+
+/// What the rows and the trace lack.
+#[derive(Clone, Default)]
+pub(super) struct Losses {
+    /// A list, so that it keeps its memory when it is emptied.
+    pub counts: Vec<(Reason, u64)>,
+    /// The first failure: those after it mostly repeat it.
+    pub fault: Option<Error>,
+    /// Scopes that closed while one opened after them was still open.
+    pub out_of_order: u64,
+}
+
+impl Losses {
+    pub(super) fn count(&mut self, reason: Reason, scopes: u64) {
+        match self.counts.iter_mut().find(|(known, _)| *known == reason) {
+            Some((_, count)) => *count += scopes,
+            None => self.counts.extend((scopes > 0).then_some((reason, scopes))),
+        }
+    }
+
+    pub(super) fn miss(&mut self, miss: impl Into<Miss>) {
+        match miss.into() {
+            Miss::LeftOut(reason) => self.count(reason, 1),
+            Miss::Failed(error) => {
+                self.fail(error);
+                self.count(Reason::Failed, 1);
+            }
+        }
+    }
+
+    pub(super) fn fail(&mut self, error: Error) {
+        self.fault.get_or_insert(error);
+    }
+
+    /// The value, or else `None` with the failure noted.
+    pub(super) fn check<T>(&mut self, result: Result<T, Error>) -> Option<T> {
+        result.map_err(|error| self.fail(error)).ok()
+    }
+
+    fn take_from(&mut self, other: &mut Self) {
+        other.counts.drain(..).for_each(|(reason, scopes)| self.count(reason, scopes));
+        self.fault = self.fault.take().or(other.fault.take());
+        self.out_of_order += std::mem::take(&mut other.out_of_order);
+    }
+}
+
+/// What one thread or one ring has finished since its last merge.
+pub(super) struct Batch {
+    pub samples: Vec<Sample>,
+    pub losses: Losses,
+}
+
+impl Batch {
+    /// The most scopes that are collected under one hold of a lock.
+    pub(super) const SIZE: usize = 256;
+
+    pub(super) fn new() -> Self {
+        Self { samples: Vec::with_capacity(2 * Self::SIZE), losses: Losses::default() }
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        let Losses { counts, fault, out_of_order } = &self.losses;
+        self.samples.is_empty() && counts.is_empty() && fault.is_none() && *out_of_order == 0
+    }
+}
+
+/// All that a report shows. One lock guards it, so a report is one snapshot.
+pub(super) struct Totals {
+    /// By node, and with every ancestor of one that has calls.
+    rows: BTreeMap<u64, (Arc<Node>, Option<Statistics>)>,
+    pub trace: Trace,
+    pub losses: Losses,
+}
+
+impl Totals {
+    pub(super) fn new(trace: Trace) -> Self {
+        Self { rows: BTreeMap::new(), trace, losses: Losses::default() }
+    }
+
+    pub(super) fn merge(&mut self, batch: &mut Batch) {
+        self.losses.take_from(&mut batch.losses);
+        for sample in batch.samples.drain(..) {
+            self.record(&sample);
+            if self.trace.is_on() {
+                let Sample { node, nanos, placement, .. } = sample;
+                let entry = placement.map(|at| Entry { label: node.label.clone(), nanos, at });
+                if let Err(reason) = entry.and_then(|entry| self.trace.push(entry)) {
+                    self.losses.count(reason, 1);
+                }
+            }
+        }
+    }
+
+    #[inline]
+    fn record(&mut self, sample: &Sample) {
+        if let Some((_, Some(statistics))) = self.rows.get_mut(&sample.node.id) {
+            return statistics.record(sample);
+        }
+        let mut statistics = Statistics::new();
+        statistics.record(sample);
+        self.rows.insert(sample.node.id, (sample.node.clone(), Some(statistics)));
+        for node in std::iter::successors(sample.node.parent.as_ref(), |node| node.parent.as_ref())
+        {
+            self.rows.entry(node.id).or_insert_with(|| (node.clone(), None));
+        }
+    }
+
+    /// The outermost rows, in the order first seen.
+    pub(super) fn rows(&self) -> Vec<Row> {
+        // From the last node back, each row's children are complete before it is made.
+        let mut by_parent = BTreeMap::<u64, Vec<Row>>::new();
+        for (node, statistics) in self.rows.values().rev() {
+            let mut row = Row::new(node.label.clone(), node.kind);
+            statistics.iter().for_each(|statistics| statistics.fill(&mut row));
+            row.children = by_parent.remove(&node.id).unwrap_or_default();
+            row.children.reverse();
+            by_parent
+                .entry(node.parent.as_ref().map_or(0, |parent| parent.id))
+                .or_default()
+                .push(row);
+        }
+        by_parent.into_values().flatten().rev().collect()
+    }
+}
+
+/// In nanoseconds.
+struct Statistics {
+    histogram: Histogram<u64>,
+    total: u128,
+    self_time: u128,
+    host: u128,
+    min: u64,
+    max: u64,
+}
+
+impl Statistics {
+    fn new() -> Self {
+        // Two digits keep a percentile within 0.4%. Calls of up to a minute fit in 30 KiB.
+        let mut histogram = Histogram::new_with_max(1 << 36, 2).expect("the bounds are valid");
+        histogram.auto(true);
+        Self { histogram, total: 0, self_time: 0, host: 0, min: u64::MAX, max: 0 }
+    }
+
+    #[inline]
+    fn record(&mut self, sample: &Sample) {
+        // The histogram grows to fit any reading.
+        let _ = self.histogram.record(sample.nanos);
+        self.total += u128::from(sample.nanos);
+        self.self_time += u128::from(sample.self_nanos);
+        self.host += u128::from(sample.host_nanos);
+        (self.min, self.max) = (self.min.min(sample.nanos), self.max.max(sample.nanos));
+    }
+
+    fn fill(&self, row: &mut Row) {
+        let quantile = |fraction| match fraction {
+            0.0 => self.min,
+            1.0 => self.max,
+            _ => {
+                let bucket = self.histogram.value_at_quantile(fraction);
+                self.histogram.median_equivalent(bucket).clamp(self.min, self.max)
+            }
+        };
+        let sum = |nanos: u128| {
+            Duration::new((nanos / 1_000_000_000) as u64, (nanos % 1_000_000_000) as u32)
+        };
+        row.calls = self.histogram.len();
+        [row.total, row.self_time, row.host_time] =
+            [self.total, self.self_time, self.host].map(sum);
+        let mean = self.total as f64 / row.calls as f64;
+        row.summary = Some(Summary::new(mean, |fraction| quantile(fraction) as f64));
+    }
+}
