@@ -11,6 +11,7 @@ use super::device::{POOL_STEP, Pair, Stream};
 use super::frames::{Closed, Covered};
 use super::totals::{Batch, Losses, Sample, UNTRACED};
 use super::trace::{Placement, Tracks};
+use crate::backend::StreamRef;
 use crate::output::trace::Track;
 use crate::sync::lock;
 
@@ -65,7 +66,9 @@ impl Queue {
 
     /// Marks for a new scope, if they are at hand. That takes no driver call.
     #[inline]
-    pub(super) fn lend(&self, now: i64, is_traced: bool) -> Option<Marks> {
+    pub(super) fn lend(&self, on: StreamRef<'_>, now: i64, collector: &Collector) -> Option<Marks> {
+        self.stream.device.backend.seen_through(on);
+        let is_traced = collector.has_room().then(|| collector.is_tracing())?;
         let anchor = match is_traced {
             true => Some(self.anchor.as_ref().filter(|anchor| now < anchor.expires)?.clone()),
             false => None,

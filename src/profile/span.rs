@@ -90,14 +90,8 @@ impl Span {
         }
         let mut start = collector.host.now();
         let Some(id) = id else { return Ok(Some(Timing::Host { start })) };
-        let at_hand = state
-            .queues
-            .get(&id)
-            .filter(|_| capture == Capture::None && collector.has_room())
-            .and_then(|queue| {
-                queue.stream.device.backend.seen_through(stream);
-                queue.lend(start, collector.is_tracing())
-            });
+        let queue = state.queues.get(&id).filter(|_| capture == Capture::None);
+        let at_hand = queue.and_then(|queue| queue.lend(stream, start, collector));
         drop(state);
 
         let mut marks = match (at_hand, capture) {

@@ -99,7 +99,7 @@ fn the_page_quotes_the_recipes_word_for_word() -> AnyResult {
     assert_eq!(sections.len(), 4);
     for section in sections {
         let between = |from, to| Some(section.split_once(from)?.1.split_once(to)?.0);
-        let file = std::fs::read_to_string(root.join(between("](../", ")").ok_or("no link")?))?;
+        let file = std::fs::read_to_string(root.join(between("][../", "]").ok_or("no link")?))?;
         assert_says(file, between("```rust\n", "```").ok_or("no code")?);
     }
     Ok(())

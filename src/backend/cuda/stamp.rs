@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 use cudarc::driver::CudaStream;
+use cudarc::driver::sys::CUstream;
 
 use super::capture::Capture;
 use super::context::{Context, Retained};
@@ -15,7 +16,7 @@ use super::module::{Kernel, Module, Pinned};
 use super::retired::{Retired, free_unused};
 use super::sync_point::{PrivateStream, event_of};
 use crate::backend::profile::{Record, Stamped, Stamps, SyncPoint, SyncSource};
-use crate::backend::{Mark, Stream, StreamRef, Wait};
+use crate::backend::{Mark, Stream, StreamRef};
 use crate::error::{Error, Result};
 
 const CELL_BITS: u32 = 24;
@@ -74,14 +75,19 @@ impl Ring {
             shared,
         };
         // A kernel's first launch is too slow for a precise sync point.
-        let mut first = ring.new_mark()?;
-        ring.sync_point(&mut first)?;
-        first.since(&first, Wait::Driver)?;
+        ring.private.run(|stream| ring.read_clock(stream))?;
         Ok(ring)
     }
 
     fn context(&self) -> &Context {
         &self.shared.context
+    }
+
+    /// Has the device write its clock to the word after the slots. Only for the private stream.
+    fn read_clock(&self, private: CUstream) -> Result<()> {
+        let word = self.memory.device_address + self.slots * SLOT_WORDS as u64 * 8;
+        // SAFETY: the private stream is waited for before the module and the ring are freed.
+        unsafe { self.now.launch(self.context(), private, [word]) }
     }
 
     /// The words of the slot for the record with this index.
@@ -161,10 +167,7 @@ impl SyncSource for Ring {
     }
 
     fn sync_point(&self, mark: &mut Mark) -> Result<SyncPoint> {
-        let word = self.memory.device_address + self.slots * SLOT_WORDS as u64 * 8;
-        // SAFETY: the private stream is waited for before the module and the ring are freed.
-        let launch = |stream| unsafe { self.now.launch(self.context(), stream, [word]) };
-        self.private.sync_point(event_of(mark)?, launch)
+        self.private.sync_point(event_of(mark)?, |stream| self.read_clock(stream))
     }
 
     fn device_time(&self, mark: &Mark, _: Option<(&Mark, i64)>) -> Result<Option<i64>> {

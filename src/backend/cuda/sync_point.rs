@@ -36,9 +36,16 @@ impl PrivateStream {
         let mut new = Self { raw: null_mut(), context };
         let flags = CUstream_flags::CU_STREAM_NON_BLOCKING as u32;
         // SAFETY: the pointer is to a local. The driver clamps the priority to its highest.
-        new.context
-            .relaxed(|| unsafe { call!(cuStreamCreateWithPriority(&mut new.raw, flags, -100)) })?;
+        let create = || unsafe { call!(cuStreamCreateWithPriority(&mut new.raw, flags, -100)) };
+        new.context.relaxed(create)?;
         Ok(new)
+    }
+
+    /// Waits for what `queue` puts on the stream.
+    pub(super) fn run(&self, queue: impl FnOnce(CUstream) -> Result<()>) -> Result<()> {
+        queue(self.raw)?;
+        // SAFETY: the stream is ours.
+        self.context.relaxed(|| unsafe { call!(cuStreamSynchronize(self.raw)) })
     }
 
     /// Records the event behind what `queue` puts on the stream, and polls it briefly.
