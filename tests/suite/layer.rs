@@ -1,5 +1,7 @@
 //! `tracing` spans through `GpuLayer`.
 
+mod strays;
+
 use std::cell::RefCell;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Barrier, OnceLock};
@@ -25,7 +27,6 @@ on_stand_in!(entries:
     with_no_profiler_a_span_calls_no_driver_and_logs_nothing,
     every_entry_is_one_call_in_any_order,
     each_poll_of_a_future_is_a_call_and_the_time_between_is_not,
-    a_span_exited_on_another_thread_is_left_out_and_parents_nothing,
     a_span_that_its_thread_outlives_or_its_layer_loses_is_left_out,
     an_entry_ends_in_the_profiler_that_it_began_in,
     the_stream_can_come_late_and_the_chooser_can_use_spans,
@@ -192,22 +193,6 @@ fn each_poll_of_a_future_is_a_call_and_the_time_between_is_not() -> AnyResult {
     // `tracing` enters the span once more to drop the future.
     assert_report(&report, "task 3", &[]);
     assert_near(report.rows()[0].total(), ms(10));
-    Ok(())
-}
-
-fn a_span_exited_on_another_thread_is_left_out_and_parents_nothing() -> AnyResult {
-    let rig = Rig::new();
-    let report = profile(GpuLayer::new(&rig.stream), || {
-        let _outer = trace_span!("outer").entered();
-        // More than the limit on depth, which they would otherwise use up.
-        for _ in 0..100 {
-            let span = trace_span!("moved");
-            let guard = span.enter();
-            on_new_thread(|| drop(guard));
-        }
-        trace_span!("later").in_scope(|| ());
-    });
-    assert_report(&report, "outer 1 [later 1]", &[(Reason::NotExited, 100)]);
     Ok(())
 }
 

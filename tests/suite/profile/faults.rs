@@ -6,7 +6,11 @@ use super::graphs::{captured_step, replay};
 use super::*;
 
 on_both!(a_trap_shows_beside_earlier_samples, a_trap_in_a_graph_shows);
-on_stand_in!(injected: a_read_that_does_not_wait_finds_a_hidden_trap, each_driver_call_fails_in_turn);
+on_stand_in!(injected:
+    a_read_that_does_not_wait_finds_a_hidden_trap,
+    a_failed_sync_point_costs_only_the_trace,
+    each_driver_call_fails_in_turn,
+);
 
 fn trap_in_a_scope(rig: &Rig) {
     scope!(&rig.stream, "doomed");
@@ -47,6 +51,18 @@ fn a_read_that_does_not_wait_finds_a_hidden_trap() -> AnyResult {
     stand_in::hide_faults_from_elapsed();
     trap_in_a_scope(&rig);
     assert_fault(&poll(|| Ok(profiler.try_report()?.fault().cloned()))?);
+    Ok(())
+}
+
+fn a_failed_sync_point_costs_only_the_trace() -> AnyResult {
+    let (rig, (profiler, _on)) = (Rig::new(), installed());
+    stand_in::refuse_work_except_on(&rig.stream);
+    rig.held(|| (0..3).for_each(|_| scoped_spin(&rig, "tick", ms(1))));
+    let report = profiler.report()?;
+    assert_eq!(outline(report.rows()), "tick 3");
+    assert_near(report.rows()[0].total(), ms(3));
+    assert_eq!(left_out(&report, |reason| reason == Reason::Unplaced), 3, "{report}");
+    assert_eq!(left_out(&report, |_| true), 3, "{report}");
     Ok(())
 }
 

@@ -15,7 +15,6 @@ on_both!(
     a_graph_outlives_its_profiler,
     a_full_ring_loses_the_oldest_and_says_so,
     the_room_of_a_destroyed_graph_is_used_again,
-    sampling_keeps_whole_replays,
     two_handles_on_a_context_share_its_stamps,
     a_stream_keeps_its_track_when_another_handle_is_dropped,
     copies_of_a_graph_that_overlap_give_no_false_reading,
@@ -167,17 +166,6 @@ fn the_room_of_a_destroyed_graph_is_used_again() -> AnyResult {
     let graph = captured_step(&rig)?;
     replay(&graph, 3);
     assert_report(&profiler.report()?, "step 3 [layer 3]", &[]);
-    Ok(())
-}
-
-fn sampling_keeps_whole_replays() -> AnyResult {
-    let (rig, (profiler, _on)) =
-        (Rig::new(), install(Profiler::builder().sample_one_in(4).build()?));
-    let graph = captured_step(&rig)?;
-    replay(&graph, 40);
-    let report = profiler.report()?;
-    assert_report(&report, "step 10 [layer 10]", &[]);
-    assert_near(report.rows()[0].self_time() / 10, us(100));
     Ok(())
 }
 

@@ -8,6 +8,7 @@ on_both!(a_scope_outlives_the_guard_and_the_profiler);
 on_stand_in!(host:
     the_latest_living_guard_wins_in_any_order_of_drops,
     scopes_may_end_out_of_order_or_in_a_panic,
+    the_report_notes_scopes_that_closed_out_of_order,
 );
 
 fn host_scope(label: &str) -> Scope {
@@ -67,5 +68,17 @@ fn scopes_may_end_out_of_order_or_in_a_panic() -> AnyResult {
     assert!(std::panic::catch_unwind(doomed).is_err());
     drop(host_scope("after"));
     assert_report(&profiler.report()?, "outer 1 [inner 1 [innermost 1]], doomed 1, after 1", &[]);
+    Ok(())
+}
+
+fn the_report_notes_scopes_that_closed_out_of_order() -> AnyResult {
+    let (profiler, _on) = installed();
+    let is_noted_after = |first_to_close: usize| {
+        let mut open = vec![host_scope("outer"), host_scope("inner")];
+        drop(open.remove(first_to_close));
+        drop(open);
+        profiler.take_report().unwrap().to_string().contains("out of order")
+    };
+    assert_eq!([1, 0, 1].map(is_noted_after), [false, true, false]);
     Ok(())
 }

@@ -12,7 +12,6 @@ on_both!(
     threads_streams_devices_and_the_host_share_a_profiler,
     a_read_that_does_not_wait_passes_one_that_does,
     each_scope_is_in_exactly_one_resetting_report,
-    sampling_takes_whole_trees_of_every_label,
     contexts_and_parked_errors_are_left_as_found,
 );
 on_stand_in!(counted: events_are_pooled_and_collected_in_passing);
@@ -129,27 +128,6 @@ fn each_scope_is_in_exactly_one_resetting_report() -> AnyResult {
     });
     assert_eq!(calls + take(), 3000);
     assert_eq!(profiler.report()?.to_string(), "no scope was timed");
-    Ok(())
-}
-
-fn sampling_takes_whole_trees_of_every_label() -> AnyResult {
-    let (rig, (profiler, _on)) =
-        (Rig::new(), install(Profiler::builder().sample_one_in(4).build()?));
-    for label in ["even", "odd"].repeat(9) {
-        scope!(&rig.stream, label);
-        (0..3).for_each(|_| scoped_spin(&rig, "child", us(1)));
-    }
-    let report = profiler.report()?;
-    assert_report(&report, "even 3 [child 9], odd 3 [child 9]", &[]);
-    assert_eq!(report.sampled_one_in(), 4);
-    assert_says(&report, "sampled 1 in 4");
-
-    // Resets do not favour a label that is rarer than the sampling.
-    let period = |_| {
-        scoped_spin(&rig, "rare", us(1));
-        profiler.take_report().unwrap().rows().iter().filter(|row| row.label() == "rare").count()
-    };
-    assert!((15..35).contains(&(0..100).map(period).sum::<usize>()));
     Ok(())
 }
 

@@ -14,13 +14,13 @@ on_stand_in!(exact:
 
 /// In microseconds.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Slice {
+pub struct Slice {
     pub tid: u64,
     pub start: f64,
     pub end: f64,
 }
 
-pub(super) fn slices(events: &[Value], category: &str, name: &str) -> Vec<Slice> {
+pub fn slices(events: &[Value], category: &str, name: &str) -> Vec<Slice> {
     let wanted = |e: &&Value| e["ph"] == "X" && e["cat"] == category && e["name"] == name;
     let slice = |event: &Value| {
         let [start, length] = ["ts", "dur"].map(|key| event[key].as_f64().unwrap());

@@ -1,0 +1,67 @@
+//! Spans that are exited on another thread than entered them, as a guard across an `.await` is.
+
+use super::*;
+use crate::profile::{left_out, outline};
+
+on_both!(
+    a_span_exited_on_another_thread_is_left_out_and_parents_nothing,
+    thousands_of_such_spans_are_each_counted_and_later_ones_are_timed,
+    such_an_exit_does_not_take_another_threads_entry,
+);
+
+fn a_span_exited_on_another_thread_is_left_out_and_parents_nothing() -> AnyResult {
+    let rig = Rig::new();
+    let report = profile(GpuLayer::new(&rig.stream), || {
+        let _outer = trace_span!("outer").entered();
+        // More than the limit on depth, which they would otherwise use up.
+        for _ in 0..100 {
+            let span = trace_span!("moved");
+            let guard = span.enter();
+            on_new_thread(|| drop(guard));
+        }
+        trace_span!("later").in_scope(|| ());
+    });
+    assert_report(&report, "outer 1 [later 1]", &[(Reason::NotExited, 100)]);
+    Ok(())
+}
+
+fn thousands_of_such_spans_are_each_counted_and_later_ones_are_timed() -> AnyResult {
+    let rig = Rig::new();
+    registry().with(GpuLayer::new(&rig.stream)).init();
+    let kept = trace_span!("moved");
+    let spans = [(0..3000).map(|_| trace_span!("moved")).collect(), vec![kept; 3000]];
+    for spans in spans {
+        let report = profile_again(|| {
+            let guards: Vec<_> = spans.iter().map(Span::enter).collect();
+            on_new_thread(|| drop(guards));
+            trace_span!("later").in_scope(|| trace_span!("inner").in_scope(|| ()));
+        });
+        assert_eq!(outline(report.rows()), "later 1 [inner 1]");
+        // Until they were exited, the spans were inside each other.
+        let reasons = [Reason::NotExited, Reason::Over(gpu_timer::profile::Limit::Depth)];
+        assert_eq!(left_out(&report, |reason| reasons.contains(&reason)), 3000, "{report}");
+    }
+    Ok(())
+}
+
+fn such_an_exit_does_not_take_another_threads_entry() -> AnyResult {
+    let (rig, turn) = (Rig::new(), Barrier::new(2));
+    let report = profile(GpuLayer::new(&rig.stream), || {
+        let shared = trace_span!("shared");
+        std::thread::scope(|threads| {
+            threads.spawn(|| {
+                let _inside = shared.enter();
+                turn.wait();
+                turn.wait();
+                trace_span!("inner").in_scope(|| ());
+            });
+            turn.wait();
+            let moved = shared.enter();
+            on_new_thread(|| drop(moved));
+            turn.wait();
+        });
+        trace_span!("later").in_scope(|| ());
+    });
+    assert_report(&report, "shared 1 [inner 1], later 1", &[(Reason::NotExited, 1)]);
+    Ok(())
+}
