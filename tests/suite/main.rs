@@ -22,6 +22,7 @@ mod kernel_clock;
 #[cfg(feature = "tracing")]
 mod layer;
 mod model;
+mod modes;
 #[cfg(feature = "opencl")]
 mod opencl;
 #[cfg(feature = "profile")]
