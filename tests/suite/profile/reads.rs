@@ -45,11 +45,19 @@ fn a_read_is_safe_beside_another_threads_captures() -> AnyResult {
     // The stand-in notes the hazard at once. The real driver takes up to a second to crash.
     let length = if stand_in::is_loaded() { ms(200) } else { ms(2000) };
     let capture_again_and_again = || {
-        let (mut graph, mut replays, began) = (captured_step(&rig).unwrap(), 0, Instant::now());
+        let short_step = || {
+            scoped_spin(&rig, "step", us(0));
+            Ok(())
+        };
+        let (mut graph, mut replays) = (capture(&rig.stream, short_step).unwrap(), 0);
+        let began = Instant::now();
         while began.elapsed() < length {
             replay(&graph, 1);
             replays += 1;
-            graph = captured_step(&rig).unwrap();
+            // The stream is mostly idle, so that reads come as often as they can.
+            for _ in 0..8 {
+                graph = capture(&rig.stream, short_step).unwrap();
+            }
         }
         rig.sync();
         replays
@@ -59,7 +67,7 @@ fn a_read_is_safe_beside_another_threads_captures() -> AnyResult {
         assert_eq!((report.left_out(), report.fault()), (&[][..], None));
         samples += calls(report.rows());
     });
-    assert_eq!(samples, 2 * replays);
+    assert_eq!(samples, replays);
     assert_no_intrusion();
     Ok(())
 }
