@@ -96,13 +96,15 @@ fn a_node_taken_out_of_the_dependencies_need_not_be_joined() -> AnyResult {
         })
     };
     assert_says(late_node(&|_| ()).err().unwrap(), "CAPTURE_UNJOINED");
-    let graph = late_node(&|old| {
-        let (_, new) = position(side);
-        set_dependencies(side, old);
-        assert_eq!(position(side).1, old);
-        set_dependencies(side, &new);
-    })?;
-    assert_eq!(node_count(&graph), 2);
+    for by_way_of_none in [false, true] {
+        let graph = late_node(&|old| {
+            let ((_, new), between) = (position(side), if by_way_of_none { &[] } else { old });
+            set_dependencies(side, between);
+            assert_eq!(position(side).1, between);
+            set_dependencies(side, &new);
+        })?;
+        assert_eq!(node_count(&graph), 2);
+    }
     Ok(())
 }
 

@@ -35,6 +35,8 @@ fn a_scope_may_close_after_its_stream_has_joined() -> AnyResult {
         Ok(())
     })?;
     replay(&graph, 20);
+    // A read waits only for streams that had a scope, and the graph is launched on the other.
+    rig.sync();
     let report = profiler.report()?;
     assert_report(&report, "outer 20 [inner 20]", &[]);
     assert_near(report.rows()[0].children()[0].median().unwrap(), us(300));
