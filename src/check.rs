@@ -160,7 +160,7 @@ impl<'a> Sampler<'a> {
         let began = Instant::now();
         loop {
             let reading = end.try_duration_since(start).map_err(|error| match error {
-                Error::Reversed { by } => Failure::Backwards { by },
+                Error::Reversed { by, .. } => Failure::Backwards { by },
                 error => error.into(),
             })?;
             let now = Instant::now();

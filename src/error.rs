@@ -34,11 +34,15 @@ pub enum Error {
     TimingDisabled,
     /// The two ends are on different contexts, devices or back ends.
     DifferentClocks,
-    /// The end is before the start.
+    /// The end is before the start: two tags were subtracted the wrong way round, or the device's
+    /// clock ran backwards, as it is reported to under NVIDIA's Confidential Computing.
     #[non_exhaustive]
     Reversed {
         /// How much earlier the end is.
         by: Duration,
+        /// Whether the crate recorded the two ends in order, so that the clock is at fault.
+        #[doc(hidden)]
+        recorded_in_order: bool,
     },
     /// The driver gave a reading that no `Duration` can hold, such as NaN.
     #[non_exhaustive]
@@ -103,10 +107,17 @@ pub enum Error {
 }
 
 impl Error {
-    /// The end of an interval was stamped `by` before its start.
-    #[allow(dead_code)]
+    /// The end of an interval was recorded after its start, but stamped `by` before it.
     pub(crate) fn reversed(by: Duration) -> Self {
-        Self::Reversed { by }
+        Self::Reversed { by, recorded_in_order: true }
+    }
+
+    /// The same error for two tags, whose order the user chose.
+    pub(crate) fn between_tags(self) -> Self {
+        match self {
+            Self::Reversed { by, .. } => Self::Reversed { by, recorded_in_order: false },
+            other => other,
+        }
     }
 
     /// Whether the CUDA context can do no more work, so that every later call on it fails too.
@@ -142,7 +153,13 @@ impl fmt::Display for Error {
                 "the two ends are on different clocks: \
                  record both on one device in one context, or both on the host",
             ),
-            Self::Reversed { by } => write!(
+            Self::Reversed { by, recorded_in_order: true } => write!(
+                f,
+                "the end is {by:?} before the start, although it was recorded later: \
+                 event times are reported to be unreliable under NVIDIA's Confidential Computing; \
+                 if that is off, test the clock with `gpu_timer::check::clock`"
+            ),
+            Self::Reversed { by, recorded_in_order: false } => write!(
                 f,
                 "the end is {by:?} before the start: subtract the earlier tag from the later one"
             ),

@@ -7,7 +7,7 @@ use cudarc::driver::CudaEvent;
 
 use crate::backend::cuda::event::Event;
 use crate::backend::{Mark, Stage, Wait};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::timeline::{TagTarget, TimelineRef};
 
 /// One point in a stream's order. Subtract two to get the time between them.
@@ -35,8 +35,8 @@ impl Tag {
     /// Marks the point behind all the work queued so far. Does not wait.
     ///
     /// # Errors
-    /// [`Capturing`](crate::Error::Capturing), [`DriverTooOld`](crate::Error::DriverTooOld), or a
-    /// failed [driver call](crate::Error::Driver).
+    /// [`Capturing`](Error::Capturing), [`DriverTooOld`](Error::DriverTooOld), or a
+    /// failed [driver call](Error::Driver).
     pub fn record(on: impl TagTarget) -> Result<Self> {
         let TimelineRef { stream, wait } = on.timeline_ref();
         let mut mark = stream.mark(None)?;
@@ -55,7 +55,7 @@ impl Tag {
     /// ```
     ///
     /// # Errors
-    /// [`TimingDisabled`](crate::Error::TimingDisabled) if the event has timing off, as those from
+    /// [`TimingDisabled`](Error::TimingDisabled) if the event has timing off, as those from
     /// `record_event(None)` do, or was never recorded. Otherwise as for [`record`](Self::record).
     pub fn from_event(event: CudaEvent) -> Result<Self> {
         Ok(Self::at(Mark::Cuda(Event::adopt(event)?)))
@@ -72,10 +72,10 @@ impl Tag {
     /// of one context.
     ///
     /// # Errors
-    /// [`TimingDisabled`](crate::Error::TimingDisabled) if the command has ended and its queue was
+    /// [`TimingDisabled`](Error::TimingDisabled) if the command has ended and its queue was
     /// made without `CL_QUEUE_PROFILING_ENABLE`; for an unfinished command, that comes from the
-    /// read. [`Unsupported`](crate::Error::Unsupported) for a user event, or a failed
-    /// [call](crate::Error::OpenCl).
+    /// read. [`Unsupported`](Error::Unsupported) for a user event, or a failed
+    /// [call](Error::OpenCl).
     #[cfg(feature = "opencl")]
     pub fn from_opencl_event(event: &opencl3::event::Event) -> Result<Self> {
         let event = crate::backend::opencl::event::Event::adopt(event)?;
@@ -90,10 +90,10 @@ impl Tag {
     /// asleep if either is from a [sleeping](crate::Timeline::sleeping) timeline.
     ///
     /// # Errors
-    /// [`Reversed`](crate::Error::Reversed), [`DifferentClocks`](crate::Error::DifferentClocks), or
-    /// a failed [driver call](crate::Error::Driver), which is how a kernel's fault shows.
+    /// [`Reversed`](Error::Reversed), [`DifferentClocks`](Error::DifferentClocks), or
+    /// a failed [driver call](Error::Driver), which is how a kernel's fault shows.
     pub fn duration_since(&self, earlier: &Tag) -> Result<Duration> {
-        self.mark.since(&earlier.mark, self.wait.max(earlier.wait))
+        self.mark.since(&earlier.mark, self.wait.max(earlier.wait)).map_err(Error::between_tags)
     }
 
     /// The time from `earlier` to this tag, or `None` until the device has reached both. Never
@@ -102,7 +102,7 @@ impl Tag {
     /// # Errors
     /// As for [`duration_since`](Self::duration_since).
     pub fn try_duration_since(&self, earlier: &Tag) -> Result<Option<Duration>> {
-        self.mark.try_since(&earlier.mark)
+        self.mark.try_since(&earlier.mark).map_err(Error::between_tags)
     }
 
     /// When the tag's OpenCL command reached `stage`, counted from an origin that the device
@@ -119,8 +119,8 @@ impl Tag {
     /// ```
     ///
     /// # Errors
-    /// [`Unsupported`](crate::Error::Unsupported) on CUDA and the host, which have no such stamps.
-    /// On OpenCL, a failed command or call, or [`InvalidStamp`](crate::Error) if the driver's
+    /// [`Unsupported`](Error::Unsupported) on CUDA and the host, which have no such stamps.
+    /// On OpenCL, a failed command or call, or [`InvalidStamp`](Error) if the driver's
     /// stamp for this stage is zero, out of order or overwritten.
     pub fn profiling_info(&self, stage: Stage) -> Result<Duration> {
         self.mark.stamp(stage, self.wait)

@@ -1,7 +1,7 @@
 //! A failure is an error: never a panic, a hang, a leak or a number.
 
 use cudarc::driver::sys::CUevent_flags::CU_EVENT_DEFAULT;
-use gpu_timer::{Error, GpuTimer, Tag, Timeline, scope};
+use gpu_timer::{Error, GpuTimer, Scope, Tag, Timeline, scope};
 
 use crate::rig::*;
 
@@ -10,6 +10,7 @@ on_stand_in!(injected:
     a_trap_is_found_even_if_elapsed_time_hides_it,
     a_driver_too_old_names_both_versions,
     a_reading_that_is_no_duration_is_an_error,
+    only_a_timers_own_reversed_pair_mentions_confidential_computing,
     each_driver_call_fails_in_turn,
 );
 
@@ -89,6 +90,24 @@ fn a_reading_that_is_no_duration_is_an_error() -> AnyResult {
     assert!(matches!(timer.elapsed(), Err(Error::Reversed { by, .. }) if by == us(1500)));
     stand_in::force_reading(None);
     assert_covers(timer.elapsed()?, ms(1));
+    Ok(())
+}
+
+fn only_a_timers_own_reversed_pair_mentions_confidential_computing() -> AnyResult {
+    let rig = Rig::new();
+    log::listen();
+    let (a, b) = (Tag::record(&rig.stream)?, Tag::record(&rig.stream)?);
+    let mut timer = GpuTimer::start(&rig.stream);
+    stand_in::force_reading(Some(-1.5));
+    assert_says(&timer, "Confidential Computing");
+    timer.stop();
+    assert_says(poll(|| timer.try_elapsed()).unwrap_err(), "Confidential Computing");
+    drop(Scope::enter(&rig.stream, "logged"));
+    assert_says(&log::take()[0].text, "Confidential Computing");
+    for read in [&a - &b, poll(|| a.try_duration_since(&b))] {
+        let text = read.unwrap_err().to_string();
+        assert!(text.contains("subtract the earlier") && !text.contains("Confidential"), "{text}");
+    }
     Ok(())
 }
 
