@@ -71,7 +71,7 @@ fn a_driver_too_old_names_both_versions() -> AnyResult {
         let event = rig.stream.record_event(Some(CU_EVENT_DEFAULT))?;
         assert_eq!(Tag::from_event(event).unwrap_err(), error);
     }
-    stand_in::set_version(12080);
+    stand_in::set_version(11040);
     GpuTimer::start(&rig.stream).elapsed()?;
     Ok(())
 }
