@@ -81,6 +81,28 @@ pub enum Error {
         /// The driver's answer.
         source: DriverError,
     },
+    /// Kernel mode found no libcupti, NVIDIA's profiling library.
+    #[cfg(feature = "cupti")]
+    CuptiMissing,
+    /// Kernel mode found only a libcupti whose records it does not know how to read.
+    #[cfg(feature = "cupti")]
+    #[non_exhaustive]
+    CuptiVersion {
+        /// As `cuptiGetVersion` gives it.
+        version: u32,
+    },
+    /// Another tool has CUPTI, which serves one at a time.
+    #[cfg(feature = "cupti")]
+    CuptiInUse,
+    /// A CUPTI call failed.
+    #[cfg(feature = "cupti")]
+    #[non_exhaustive]
+    Cupti {
+        /// The call, such as `cuptiActivityEnable`.
+        call: &'static str,
+        /// The `CUptiResult` that it gave.
+        code: u32,
+    },
     /// An OpenCL call failed, or there is no OpenCL library.
     #[cfg(feature = "opencl")]
     #[non_exhaustive]
@@ -189,6 +211,28 @@ impl fmt::Display for Error {
                 let advice = cuda::fatal_advice(code).unwrap_or(cuda::advice(code));
                 write!(f, "{call} failed with {:?}: {advice}", source.0)
             }
+            #[cfg(feature = "cupti")]
+            Self::CuptiMissing => f.write_str(
+                "kernel mode found no libcupti: set `CUDA_HOME` to a CUDA toolkit, \
+                 or `pip install nvidia-cuda-cupti` and add its `lib` folder to `LD_LIBRARY_PATH`",
+            ),
+            #[cfg(feature = "cupti")]
+            Self::CuptiVersion { version } => write!(
+                f,
+                "kernel mode cannot read libcupti of API version {version}: \
+                 put one from CUDA 12.0 to 13.5 first in `LD_LIBRARY_PATH`, or update gpu-timer"
+            ),
+            #[cfg(feature = "cupti")]
+            Self::CuptiInUse => f.write_str(
+                "another subscriber has CUPTI, such as nsys, ncu, compute-sanitizer or PyTorch's \
+                 profiler: run without that tool, or without kernel mode",
+            ),
+            #[cfg(feature = "cupti")]
+            Self::Cupti { call, code } => write!(
+                f,
+                "{call} failed with CUptiResult {code}: \
+                 use a libcupti that is no newer than the driver and supports this device"
+            ),
             #[cfg(feature = "opencl")]
             Self::OpenCl { call, source } => {
                 write!(f, "{call} failed with {source}: {}", source.advice())
