@@ -10,50 +10,90 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 //!
-#![doc = include_str!("../docs/bench.md")]
+//! The [manual](crate::manual::bench) says more.
 
 mod case;
 mod comparison;
 mod estimate;
+mod heat;
+mod load;
 mod measurement;
+mod readings;
 mod rounds;
 mod sampler;
+#[cfg(feature = "suite")]
+mod suite;
+mod warning;
 
 use std::time::Duration;
 
 pub use case::{Case, RunError};
 pub use comparison::{Comparison, Ratio};
-pub use measurement::{Measurement, Stop, Warning};
+pub use measurement::{Measurement, Stop};
+#[cfg(feature = "suite")]
+pub use suite::{Suite, SuiteCase};
+pub use warning::Warning;
 
+use crate::backend::bench::FlushBy;
 #[cfg(doc)]
 use crate::error::Error;
 use crate::error::require;
 use crate::timeline::{AsTimeline, Timeline};
+use case::Size;
 
 /// The settings of a benchmark, which can run any number of closures.
 ///
 /// Each run **waits** for all the work queued in the stream's context. No other method does.
+/// During a run, the calling thread's scopes are off, so that they add nothing to the readings.
 #[derive(Clone, Debug)]
 #[must_use = "a benchmark does nothing until it is run"]
 pub struct Bench {
     timeline: Timeline,
-    cold: bool,
+    /// `None` if warm.
+    flush: Option<FlushBy>,
+    heat: Duration,
     budget: Duration,
     samples: Option<u64>,
-    bytes: Option<u64>,
-    items: Option<u64>,
+    size: Size,
+    /// Calls the work once, with no gate. A suite does this under `cargo test`.
+    once: bool,
 }
 
 impl Bench {
     /// A benchmark with a cold L2 cache and a budget of one second.
     pub fn new(on: impl AsTimeline) -> Self {
-        let (timeline, budget) = (Timeline::new(on), Duration::from_secs(1));
-        Self { timeline, cold: true, budget, samples: None, bytes: None, items: None }
+        Self {
+            timeline: Timeline::new(on),
+            flush: Some(FlushBy::Reading),
+            heat: Duration::ZERO,
+            budget: Duration::from_secs(1),
+            samples: None,
+            size: Size::default(),
+            once: false,
+        }
     }
 
     /// Leaves the L2 cache as the previous call left it. The host's caches are never flushed.
     pub fn warm(self) -> Self {
-        Self { cold: false, ..self }
+        Self { flush: None, ..self }
+    }
+
+    /// Empties the L2 cache by writing over a buffer, as nvbench and Triton do, and not by reading
+    /// one. Use it to compare with them: the work then pays to write the buffer's lines back.
+    pub fn flush_by_writing(self) -> Self {
+        Self { flush: Some(FlushBy::Writing), ..self }
+    }
+
+    /// Runs the work back to back for this long before the budget begins, and for a few
+    /// milliseconds before each sample. That gives the time that a card sustains at its power limit.
+    ///
+    /// ```
+    /// # use {gpu_timer::bench::Bench, std::time::Duration};
+    /// # let s = gpu_timer::Timeline::host();
+    /// let sustained = Bench::new(&s).heat(Duration::from_secs(1));
+    /// ```
+    pub fn heat(self, heat: Duration) -> Self {
+        Self { heat, ..self }
     }
 
     /// The wall time after which a run stops, however well the median is known. It begins after
@@ -70,12 +110,12 @@ impl Bench {
 
     /// The bytes that one call moves, for [`Measurement::bytes_per_second`].
     pub fn bytes(self, bytes: u64) -> Self {
-        Self { bytes: Some(bytes), ..self }
+        Self { size: Size { bytes: Some(bytes), ..self.size }, ..self }
     }
 
     /// The items that one call handles, for [`Measurement::items_per_second`].
     pub fn items(self, items: u64) -> Self {
-        Self { items: Some(items), ..self }
+        Self { size: Size { items: Some(items), ..self.size }, ..self }
     }
 
     /// Measures what `work` queues on the stream, or on the host, `work` itself. **Waits.**
@@ -143,10 +183,10 @@ impl Bench {
         let mut cases: Vec<_> = cases.into_iter().collect();
         require(cases.len() >= 2, "`compare` needs at least two cases")?;
         let readings = rounds::collect(self, &mut cases)?;
-        Ok(Comparison::new(self, &readings, cases.into_iter().map(|case| case.label).collect()))
+        Ok(Comparison::new(self, &readings, &cases))
     }
 
     fn run_one<E>(&self, case: Case<'_, E>) -> Result<Measurement, RunError<E>> {
-        Ok(Measurement::new(self, &rounds::collect(self, &mut [case])?, 0))
+        Ok(Measurement::new(self, &rounds::collect(self, &mut [case])?, 0, Size::default()))
     }
 }

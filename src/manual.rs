@@ -26,6 +26,8 @@ pages! {
     profiler = "profiler.md" if feature = "profile";
     // Never tested here: it quotes `examples/recipes` without the imports, and the suite runs those.
     recipes = "recipes.md" if any();
+    saved_results = "saved-results.md";
+    suite = "suite.md" if feature = "suite";
 }
 
 #[cfg(doctest)]

@@ -1,17 +1,21 @@
 //! Plain data in, text out. Nothing here touches a device.
 
-#[allow(dead_code)]
 pub(crate) mod card;
 pub(crate) mod duration;
+pub(crate) mod rate;
 pub(crate) mod summary;
 pub(crate) mod table;
 pub(crate) mod text;
 
+#[cfg(feature = "suite")]
+pub(crate) mod document;
 #[cfg(any(feature = "profile", feature = "suite"))]
-#[allow(dead_code)]
+#[cfg_attr(not(feature = "suite"), allow(dead_code))]
 pub(crate) mod file;
+#[cfg(feature = "suite")]
+pub(crate) mod plot;
 #[cfg(any(feature = "profile", feature = "suite"))]
-#[allow(dead_code)]
+#[cfg_attr(not(feature = "suite"), allow(dead_code))]
 pub(crate) mod saved;
 #[cfg(feature = "profile")]
 pub(crate) mod trace;

@@ -6,7 +6,6 @@
 
 mod bench;
 pub(crate) mod buffer;
-#[allow(dead_code)]
 pub(crate) mod card;
 pub(crate) mod context;
 pub(crate) mod driver;

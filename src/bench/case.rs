@@ -9,7 +9,21 @@ use crate::error::Error;
 /// nothing and does not wait.
 pub struct Case<'a, E> {
     pub(super) label: String,
+    pub(super) size: Size,
     steps: Box<Steps<'a, E>>,
+}
+
+/// How much one call does, for its throughput.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Size {
+    pub bytes: Option<u64>,
+    pub items: Option<u64>,
+}
+
+impl Size {
+    pub(super) fn or(self, other: Self) -> Self {
+        Self { bytes: self.bytes.or(other.bytes), items: self.items.or(other.items) }
+    }
 }
 
 /// One closure, since the set-up and the work share their state.
@@ -27,7 +41,7 @@ impl<'a, E> Case<'a, E> {
             Step::Setup => Ok(()),
             Step::Work { then } => work().map(|output| finish(output, then)),
         });
-        Self { label: label.into(), steps }
+        Self { label: label.into(), size: Size::default(), steps }
     }
 
     /// Closures as for [`Bench::run_with_setup`](super::Bench::run_with_setup).
@@ -41,7 +55,22 @@ impl<'a, E> Case<'a, E> {
             Step::Setup => setup(state),
             Step::Work { then } => work(state).map(|output| finish(output, then)),
         });
-        Self { label: label.into(), steps }
+        Self { label: label.into(), size: Size::default(), steps }
+    }
+
+    /// The bytes that one call of this case moves, in place of [`Bench::bytes`](super::Bench::bytes).
+    #[must_use = "this returns the case with its size"]
+    pub fn bytes(mut self, bytes: u64) -> Self {
+        self.size.bytes = Some(bytes);
+        self
+    }
+
+    /// The items that one call of this case handles, in place of
+    /// [`Bench::items`](super::Bench::items).
+    #[must_use = "this returns the case with its size"]
+    pub fn items(mut self, items: u64) -> Self {
+        self.size.items = Some(items);
+        self
     }
 
     pub(super) fn setup(&mut self) -> Result<(), RunError<E>> {

@@ -2,11 +2,13 @@
 
 use std::fmt;
 use std::ops::RangeInclusive;
+use std::time::Duration;
 
 use super::estimate::Median;
-use super::rounds::Readings;
-use super::{Bench, Measurement, Warning};
+use super::readings::Readings;
+use super::{Bench, Case, Measurement, Warning};
 use crate::output::duration::display;
+use crate::output::rate::percent;
 use crate::output::table::Table;
 use crate::output::text::OneLine;
 
@@ -19,8 +21,8 @@ pub struct Comparison {
     labels: Vec<String>,
     measurements: Vec<Measurement>,
     ratios: Vec<Option<Ratio>>,
-    /// The case that most often kept the gate waiting.
-    blocker: Option<usize>,
+    /// The case that most often kept the gate waiting, if any did.
+    gate_blocker: Option<usize>,
 }
 
 /// One case's corrected time over the first case's. It prints with its verdict.
@@ -28,15 +30,17 @@ pub struct Comparison {
 pub struct Ratio(Median);
 
 impl Comparison {
-    pub(super) fn new(bench: &Bench, readings: &Readings, labels: Vec<String>) -> Self {
-        let measurements: Vec<_> =
-            (0..labels.len()).map(|case| Measurement::new(bench, readings, case)).collect();
+    pub(super) fn new<E>(bench: &Bench, readings: &Readings, cases: &[Case<'_, E>]) -> Self {
+        let labels: Vec<_> = cases.iter().map(|case| case.label.clone()).collect();
+        let measure = |index: usize| Measurement::new(bench, readings, index, cases[index].size);
+        let measurements: Vec<_> = (0..cases.len()).map(measure).collect();
         let ratio = |case: usize| {
             let both = measurements[0].median().and(measurements[case].median());
             both.map(|_| Ratio::new(readings, case))
         };
-        let blocker = (0..labels.len()).max_by_key(|case| readings.cases[*case].strikes);
-        Self { ratios: (0..labels.len()).map(ratio).collect(), labels, measurements, blocker }
+        let timeouts = |case: &usize| readings.cases[*case].timeouts;
+        let gate_blocker = (0..labels.len()).filter(|case| timeouts(case) > 0).max_by_key(timeouts);
+        Self { ratios: (0..labels.len()).map(ratio).collect(), labels, measurements, gate_blocker }
     }
 
     /// One for each case, in the order given.
@@ -48,6 +52,41 @@ impl Comparison {
     /// too short to tell from the floor.
     pub fn ratio(&self, case: usize) -> Option<Ratio> {
         *self.ratios.get(case)?
+    }
+
+    fn table(&self) -> Table {
+        let cells = |(index, measured): (usize, &Measurement)| {
+            let [bytes, share, items] = measured.rates();
+            let median = measured.median().map(|time| display(time).to_string());
+            let ratio = self.ratio(index).filter(|_| index > 0).map(|ratio| ratio.to_string());
+            let (label, noise) = (self.labels[index].clone(), measured.noise().map(percent));
+            vec![
+                Some(label),
+                median.or(Some("too short".into())),
+                noise,
+                bytes,
+                share,
+                items,
+                ratio,
+            ]
+        };
+        Table::without_empty_columns(
+            ["case", "median", "noise", "bytes/s", "of peak", "items/s", "time against the first"],
+            self.measurements.iter().enumerate().map(cells).collect(),
+        )
+    }
+
+    /// The case's time over the first's by another figure, if a warning on either says that the
+    /// medians can name the wrong winner.
+    fn other_ratio(
+        &self,
+        case: usize,
+        applies: fn(&Warning) -> bool,
+        figure: fn(&Measurement) -> Option<Duration>,
+    ) -> Option<f64> {
+        let [first, this] = [0, case].map(|index| &self.measurements[index]);
+        let is_warned = first.warnings().iter().chain(this.warnings()).any(applies);
+        Some(figure(this)?.div_duration_f64(figure(first)?)).filter(|_| is_warned && case > 0)
     }
 }
 
@@ -102,21 +141,30 @@ impl fmt::Display for Ratio {
 
 impl fmt::Display for Comparison {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mut table = Table::new(["case", "median", "noise", "time against the first"]);
+        write!(f, "{}\n{}", self.table(), self.measurements[0].method())?;
         for (case, (label, measured)) in self.labels.iter().zip(&self.measurements).enumerate() {
-            let ratio = self.ratio(case).filter(|_| case > 0);
-            table.push([
-                label.clone(),
-                measured.median().map_or("too short".into(), |time| display(time).to_string()),
-                measured.noise().map_or("-".into(), |noise| format!("{:.1}%", noise * 100.0)),
-                ratio.map_or("-".into(), |ratio| ratio.to_string()),
-            ]);
-        }
-        write!(f, "{table}\n{}", self.measurements[0].method())?;
-        for (case, (label, measured)) in self.labels.iter().zip(&self.measurements).enumerate() {
-            let is_its_own = |w: &&Warning| **w != Warning::NotGated || self.blocker == Some(case);
-            for warning in measured.warnings().iter().filter(is_its_own) {
-                write!(f, "\n{}: {warning}", OneLine(label))?;
+            let label = OneLine(label);
+            for warning in measured.warnings() {
+                match warning {
+                    // Only the case that the gate waited for is to blame, if any is.
+                    Warning::NotGated if self.gate_blocker.is_some_and(|c| c != case) => Ok(()),
+                    Warning::NotGated if self.gate_blocker.is_some() => {
+                        write!(f, "\n{label}: {warning}")
+                    }
+                    _ if warning.is_about_the_run() && case > 0 => Ok(()),
+                    _ if warning.is_about_the_run() => write!(f, "\n{warning}"),
+                    _ => write!(f, "\n{label}: {warning}"),
+                }?;
+            }
+            let is_skewed = |warning: &Warning| matches!(warning, Warning::Skewed { .. });
+            if let Some(ratio) = self.other_ratio(case, is_skewed, Measurement::mean) {
+                write!(f, "\n{label}: by the mean, it takes {ratio:.3}x the first's time")?;
+            }
+            let is_host_bound = |warning: &Warning| matches!(warning, Warning::HostBound { .. });
+            if let Some(ratio) =
+                self.other_ratio(case, is_host_bound, |m| m.median().max(m.host_time()))
+            {
+                write!(f, "\n{label}: at the host's pace, it takes {ratio:.3}x the first's time")?;
             }
         }
         Ok(())

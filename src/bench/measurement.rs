@@ -4,10 +4,14 @@ use std::fmt;
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
-use super::Bench;
+use super::case::Size;
 use super::estimate::Median;
-use super::rounds::{Readings, Series};
+use super::readings::Readings;
+use super::warning::Evidence;
+use super::{Bench, Warning};
+use crate::backend::bench::FlushBy;
 use crate::output::duration::display;
+use crate::output::rate::{Rate, percent};
 use crate::output::summary::{Summary, from_nanos, quantile};
 
 /// What one closure took. It prints as one line, and no method waits.
@@ -23,8 +27,11 @@ pub struct Measurement {
     corrected: Median,
     /// The interquartile range.
     spread: f64,
-    sizes: [Option<u64>; 2],
-    conditions: &'static str,
+    size: Size,
+    peak_bytes_per_second: Option<f64>,
+    host: Option<Duration>,
+    sm_clock_mhz: Option<u32>,
+    conditions: String,
     warnings: Vec<Warning>,
     stop: Stop,
 }
@@ -41,57 +48,37 @@ pub enum Stop {
     Samples,
 }
 
-/// A reason to doubt a measurement. It prints as advice.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum Warning {
-    /// The work could not be queued behind the gate, so the host's time is in the readings.
-    NotGated,
-    /// The [noise](Measurement::noise) is over 5%, and is more than the clock's own.
-    Noisy,
-    /// The floor moved by over a tenth between the first and the last third of the run.
-    FloorDrifted,
-    /// The gate opened by itself in some samples, which were thrown away. If the work is slow or
-    /// waits now and then, the mean and the p95 lack those calls.
-    #[non_exhaustive]
-    Discarded {
-        /// How many.
-        samples: usize,
-    },
-    /// The work read as less than an empty kernel, as it does if it is on another stream.
-    BelowFloor,
-}
-
 impl Measurement {
-    pub(super) fn new(bench: &Bench, readings: &Readings, case: usize) -> Self {
-        let (Series { nanos: raw, holes, .. }, on_host) =
-            (&readings.cases[case], bench.timeline.is_host());
-        let (mut sorted, floor) = (raw.clone(), Median::of(&readings.floor.nanos, Median::Z_95));
+    pub(super) fn new(bench: &Bench, readings: &Readings, index: usize, size: Size) -> Self {
+        let (case, card) = (&readings.cases[index], readings.card.as_ref());
+        let mut sorted = case.nanos.clone();
+        let raw = Summary::of(&mut sorted).expect("a run takes at least one sample");
+        let floor = Median::of(&readings.floor.nanos, Median::Z_95);
+        let cache = match bench.flush {
+            _ if card.is_none() => "host",
+            Some(FlushBy::Reading) => "cold L2",
+            Some(FlushBy::Writing) => "cold L2 by writing",
+            None => "warm L2",
+        };
         let mut new = Self {
-            samples: raw.iter().copied().map(from_nanos).collect(),
-            raw: Summary::of(&mut sorted).expect("a run takes at least one sample"),
+            samples: case.nanos.iter().copied().map(from_nanos).collect(),
+            raw,
             floor: floor.value,
-            corrected: Median::of(raw, Median::Z_95).less(floor),
+            corrected: Median::of(&sorted, Median::Z_95).less(floor),
             spread: quantile(&sorted, 0.75) - quantile(&sorted, 0.25),
-            sizes: [bench.bytes, bench.items],
-            conditions: match (on_host, bench.cold) {
-                (true, _) => "host",
-                (false, true) => "cold L2",
-                (false, false) => "warm L2",
-            },
+            size: size.or(bench.size),
+            peak_bytes_per_second: card.and_then(|card| card.peak_bytes_per_second()),
+            host: card.map(|_| from_nanos(case.host())),
+            sm_clock_mhz: case.cycles.mhz(),
+            conditions: format!("{cache}{}", if bench.heat.is_zero() { "" } else { ", heated" }),
             warnings: Vec::new(),
             stop: readings.stop,
         };
-        let is_noisy = new.noise().is_some_and(|n| n > 0.05) && new.spread > new.resolution();
-        let is_below = !on_host && new.corrected.value < -new.resolution();
-        let warnings = [
-            (!readings.gated && !on_host).then_some(Warning::NotGated),
-            (*holes > 0).then_some(Warning::Discarded { samples: *holes }),
-            is_below.then_some(Warning::BelowFloor),
-            is_noisy.then_some(Warning::Noisy),
-            drifted(&readings.floor.nanos).then_some(Warning::FloorDrifted),
-        ];
-        new.warnings.extend(warnings.into_iter().flatten());
+        let (floor, resolution) = (floor.value, new.resolution());
+        let is_noisy = new.noise().is_some_and(|noise| noise > 0.05) && new.spread > resolution;
+        new.warnings =
+            Evidence { readings, case, sorted: &sorted, raw, floor, resolution, is_noisy }
+                .warnings();
         new
     }
 
@@ -108,6 +95,25 @@ impl Measurement {
 
     fn per_second(&self, size: Option<u64>) -> Option<f64> {
         Some(size? as f64 * 1e9 / self.correct(self.raw.median)?)
+    }
+
+    /// Each throughput that is known, as text: bytes, their share of the peak, and items.
+    pub(super) fn rates(&self) -> [Option<String>; 3] {
+        [
+            self.bytes_per_second().map(|rate| Rate(rate, "B/s").to_string()),
+            self.share_of_peak().map(percent),
+            self.items_per_second().map(|rate| Rate(rate, "item/s").to_string()),
+        ]
+    }
+
+    #[cfg(feature = "suite")]
+    pub(super) fn size(&self) -> Size {
+        self.size
+    }
+
+    #[cfg(feature = "suite")]
+    pub(super) fn conditions(&self) -> &str {
+        &self.conditions
     }
 
     /// What all the cases of a run have in common.
@@ -171,12 +177,30 @@ impl Measurement {
 
     /// At the median, if [`Bench::bytes`] was given.
     pub fn bytes_per_second(&self) -> Option<f64> {
-        self.per_second(self.sizes[0])
+        self.per_second(self.size.bytes)
+    }
+
+    /// [`bytes_per_second`](Self::bytes_per_second) as a fraction of the card's peak memory
+    /// bandwidth. Data that stays in the cache can pass 1. `None` on the host.
+    pub fn share_of_peak(&self) -> Option<f64> {
+        Some(self.bytes_per_second()? / self.peak_bytes_per_second?)
     }
 
     /// At the median, if [`Bench::items`] was given.
     pub fn items_per_second(&self) -> Option<f64> {
-        self.per_second(self.sizes[1])
+        self.per_second(self.size.items)
+    }
+
+    /// The median time that the host took to queue the work, which no other figure includes. A
+    /// program that repeats the work takes the longer of the two. `None` on a host timeline.
+    pub fn host_time(&self) -> Option<Duration> {
+        self.host
+    }
+
+    /// The mean SM clock during the samples, from the device's own cycle counter. `None` on the
+    /// host, and where the samples add up to under 100 µs.
+    pub fn sm_clock_mhz(&self) -> Option<u32> {
+        self.sm_clock_mhz
     }
 
     /// Why the run ended.
@@ -190,21 +214,6 @@ impl Measurement {
     }
 }
 
-fn drifted(floor: &[f64]) -> bool {
-    let third = floor.len().div_ceil(3);
-    let [first, last] =
-        [&floor[..third], &floor[floor.len() - third..]].map(|part| Median::of(part, Median::Z_99));
-    let change = last.less(first);
-    // The host's floor is a few dozen nanoseconds, and its moves do not matter.
-    change.excludes(0.0) && change.value.abs() > (first.value / 10.0).max(100.0)
-}
-
-/// A rate with an SI prefix, as in `1.25 T`.
-fn prefixed(rate: f64) -> String {
-    let power = ((rate.log10() / 3.0) as usize).min(5);
-    format!("{:.2} {}", rate / 1e3f64.powi(power as i32), ["", "k", "M", "G", "T", "P"][power])
-}
-
 impl fmt::Display for Measurement {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.median() {
@@ -214,17 +223,20 @@ impl fmt::Display for Measurement {
         if let Some(interval) = self.interval() {
             write!(f, " ± {}", display((*interval.end() - *interval.start()) / 2))?;
         }
-        for (rate, unit) in [(self.bytes_per_second(), "B"), (self.items_per_second(), "item")] {
-            rate.into_iter().try_for_each(|rate| write!(f, ", {}{unit}/s", prefixed(rate)))?;
+        for (rate, suffix) in self.rates().into_iter().zip(["", " of peak", ""]) {
+            rate.into_iter().try_for_each(|rate| write!(f, ", {rate}{suffix}"))?;
         }
         f.write_str(" (")?;
         for (name, time) in [("min", self.min()), ("mean", self.mean()), ("p95", self.p95())] {
             time.into_iter().try_for_each(|time| write!(f, "{name} {}, ", display(time)))?;
         }
         if let Some(noise) = self.noise() {
-            write!(f, "noise {:.1}%; ", noise * 100.0)?;
+            write!(f, "noise {}; ", percent(noise))?;
         }
-        write!(f, "raw {}, {})", display(self.raw()), self.method())?;
+        write!(f, "raw {}, ", display(self.raw()))?;
+        self.host.into_iter().try_for_each(|host| write!(f, "host {}, ", display(host)))?;
+        self.sm_clock_mhz.into_iter().try_for_each(|mhz| write!(f, "SM {mhz} MHz, "))?;
+        write!(f, "{})", self.method())?;
         self.warnings.iter().try_for_each(|warning| write!(f, "; {warning}"))
     }
 }
@@ -232,21 +244,5 @@ impl fmt::Display for Measurement {
 impl fmt::Debug for Measurement {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("Measurement").field(&format_args!("{self}")).finish()
-    }
-}
-
-impl fmt::Display for Warning {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::NotGated => {
-                "not gated: the closure waits for the device or fills its queue, so host time counts"
-            }
-            Self::Discarded { samples } => {
-                return write!(f, "samples thrown away: {samples} (the closure was slow or waited)");
-            }
-            Self::BelowFloor => "less than an empty kernel: is the work on the benchmark's stream?",
-            Self::Noisy => "high noise: the work varies, or something else is using the device",
-            Self::FloorDrifted => "the floor drifted: the clocks or the load changed, so run again",
-        })
     }
 }

@@ -98,8 +98,13 @@ fn cannot_write(path: &Path, error: &io::Error) -> io::Error {
     io::Error::new(error.kind(), format!("cannot write {}: {error}; {fix}", quoted(path)))
 }
 
+/// The same error, with the file named.
+pub(crate) fn cannot_read(path: &Path, error: &io::Error) -> io::Error {
+    io::Error::new(error.kind(), format!("cannot read {}: {error}", quoted(path)))
+}
+
 /// A path for a message. It is absolute, since cargo runs a benchmark in a folder of its choosing.
-pub(super) fn quoted(path: &Path) -> String {
+fn quoted(path: &Path) -> String {
     let path = std::path::absolute(path).unwrap_or_else(|_| path.into());
     format!("`{}`", OneLine(&path.to_string_lossy()))
 }

@@ -8,7 +8,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::card::Card;
-use super::file::quoted;
+use super::file::cannot_read;
 use super::text::OneLine;
 
 /// It changes only when a reader of the last version would misread a file. New fields do not.
@@ -67,9 +67,8 @@ impl<T: Payload> Saved<T> {
 
     /// Every error names the file and the cause.
     pub(crate) fn read(path: &Path) -> io::Result<Self> {
-        std::fs::File::open(path).and_then(Self::read_from).map_err(|error| {
-            io::Error::new(error.kind(), format!("cannot read {}: {error}", quoted(path)))
-        })
+        let file = std::fs::File::open(path);
+        file.and_then(Self::read_from).map_err(|error| cannot_read(path, &error))
     }
 
     fn read_from(file: impl Read) -> io::Result<Self> {

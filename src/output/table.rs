@@ -8,35 +8,70 @@ use super::text::OneLine;
 pub(crate) struct Table {
     /// The headings, and then the rows.
     lines: Vec<Vec<String>>,
-    is_left: Vec<bool>,
+    /// How many columns are of labels.
+    labels: usize,
 }
 
 impl Table {
     pub(crate) fn new(headings: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
-        let headings = escaped(headings);
-        let is_left = (0..headings.len()).map(|column| column == 0).collect();
-        Self { lines: vec![headings], is_left }
+        Self { lines: vec![escaped(headings)], labels: 1 }
+    }
+
+    /// A table of those columns in which some row has a cell. A missing cell prints as a dash.
+    pub(crate) fn without_empty_columns<'a>(
+        headings: impl IntoIterator<Item = &'a str>,
+        rows: Vec<Vec<Option<String>>>,
+    ) -> Self {
+        let is_used = |(column, _): &(usize, _)| rows.iter().any(|row| row[*column].is_some());
+        let (columns, headings): (Vec<_>, Vec<_>) =
+            headings.into_iter().enumerate().filter(is_used).unzip();
+        let mut table = Self::new(headings);
+        for mut row in rows {
+            table.push(columns.iter().map(|column| row[*column].take().unwrap_or("-".into())));
+        }
+        table
     }
 
     /// Takes a cell for each heading, and escapes it, so that a user's label stays on its line.
     pub(crate) fn push(&mut self, cells: impl IntoIterator<Item = String>) {
-        let mut cells = escaped(cells);
-        debug_assert_eq!(cells.len(), self.is_left.len());
-        cells.resize(self.is_left.len(), String::new());
+        let (mut cells, columns) = (escaped(cells), self.lines[0].len());
+        debug_assert_eq!(cells.len(), columns);
+        cells.resize(columns, String::new());
         self.lines.push(cells);
     }
 
     /// Each line's cells, padded to their column's width.
     fn padded(&self) -> impl Iterator<Item = Vec<String>> {
         let widest = |column: usize| self.lines.iter().map(|line| width(&line[column])).max();
-        let widths: Vec<_> = (0..self.is_left.len()).filter_map(widest).collect();
+        let widths: Vec<_> = (0..self.lines[0].len()).filter_map(widest).collect();
         self.lines.iter().map(move |line| {
             let pad = |(column, cell): (usize, &String)| {
                 let room = " ".repeat(widths[column] - width(cell));
-                if self.is_left[column] { format!("{cell}{room}") } else { room + cell }
+                if column < self.labels { format!("{cell}{room}") } else { room + cell }
             };
             line.iter().enumerate().map(pad).collect()
         })
+    }
+}
+
+#[cfg(feature = "suite")]
+impl Table {
+    /// Makes this many of the first columns labels.
+    pub(crate) fn labels(self, labels: usize) -> Self {
+        Self { labels, ..self }
+    }
+
+    /// The table in GitHub's Markdown, with no newline at the end.
+    pub(crate) fn markdown(&self) -> String {
+        let escape = |cell: &String| super::text::Markdown(cell).to_string();
+        let mut lines: Vec<Vec<_>> =
+            self.lines.iter().map(|line| line.iter().map(escape).collect()).collect();
+        let rule = |column| if column < self.labels { ":--" } else { "--:" }.to_owned();
+        lines.insert(1, (0..lines[0].len()).map(rule).collect());
+        let table = Self { lines, ..*self };
+        let lines: Vec<_> =
+            table.padded().map(|cells| format!("| {} |", cells.join(" | "))).collect();
+        lines.join("\n")
     }
 }
 

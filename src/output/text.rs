@@ -16,6 +16,22 @@ pub(crate) fn pad(f: &mut fmt::Formatter<'_>, text: &str) -> fmt::Result {
     (before..room).try_for_each(|_| f.write_char(fill))
 }
 
+/// Text with whatever Markdown would take for markup escaped.
+#[cfg(feature = "suite")]
+pub(crate) struct Markdown<'a>(pub &'a str);
+
+#[cfg(feature = "suite")]
+impl fmt::Display for Markdown<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.chars().try_for_each(|c| match c {
+            '\\' | '`' | '*' | '_' | '[' | ']' | '<' | '>' | '|' | '~' | '&' | '$' | '#' => {
+                write!(f, "\\{c}")
+            }
+            _ => f.write_char(c),
+        })
+    }
+}
+
 /// A user's label, with whatever could break a line or steer a terminal spelled out.
 pub(crate) struct OneLine<'a>(pub &'a str);
 

@@ -124,6 +124,10 @@ entry_points! {
             return Err(INVALID_HANDLE);
         }
         let arguments = (0..count).map(|index| **pointers.add(index)).collect();
-        submit(d, stream, [Work::Kernel(Launch { module, name, arguments })])?
+        let blocks = d.card.launches_block;
+        submit(d, stream, [Work::Kernel(Launch { module, name, arguments })])?;
+        if blocks {
+            drop(streams::synchronize(driver(), stream)?)
+        }
     }
 }

@@ -47,7 +47,7 @@ entry_points! {
     fn cuMemsetD8Async(d, address: usize, value: u8, bytes: usize, stream: Handle) {
         let stream = d.stream(stream)?;
         d.allocations.get_mut(&address).ok_or(INVALID_VALUE)?.bytes_set = bytes;
-        submit(d, stream, [Work::Busy(bytes as u64 / 1_000)])?
+        submit(d, stream, [Work::Busy((bytes as u64 / 1_000).max(500))])?
     }
     fn cuMemcpyDtoHAsync_v2(d, host: *mut u8, address: usize, bytes: usize, stream: Handle) {
         drop(synchronize(d, stream)?);

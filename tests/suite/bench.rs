@@ -1,6 +1,9 @@
 //! The benchmark.
 
 mod hangs;
+#[cfg(feature = "suite")]
+mod suite;
+mod warnings;
 
 use std::cell::RefCell;
 use std::convert::Infallible;
@@ -21,6 +24,7 @@ on_both!(
 on_stand_in!(exact:
     the_cache_is_flushed_before_each_sample_unless_warm,
     a_result_prints_as_one_line,
+    a_comparison_shows_each_cases_own_throughput,
     a_drifting_floor_is_reported,
     a_sure_but_tiny_gap_is_no_difference,
     cases_take_turns_and_warm_their_own_data,
@@ -160,11 +164,14 @@ fn the_cache_is_flushed_before_each_sample_unless_warm() -> AnyResult {
             };
             bench.samples(10).run(work).unwrap();
         };
-        stand_in::calls(run).iter().filter(|call| **call == "cuMemsetD8Async").count()
+        let written = stand_in::calls(run).iter().filter(|c| **c == "cuMemsetD8Async").count();
+        (stand_in::control(c"flushes read", 0, 0), written)
     };
-    // The first call and ten samples, each with its floor. The stand-in's cache is 4 MiB.
-    assert_eq!(flushes(Bench::new(&rig.stream), 8 << 20), 22);
-    assert_eq!(flushes(Bench::new(&rig.stream).warm(), 0), 0);
+    // The first call and ten samples, each with its floor. The buffer is written once as it is
+    // made, and the stand-in's cache is 4 MiB.
+    assert_eq!(flushes(Bench::new(&rig.stream), 8 << 20), (22, 1));
+    assert_eq!(flushes(Bench::new(&rig.stream).flush_by_writing(), 8 << 20), (0, 23));
+    assert_eq!(flushes(Bench::new(&rig.stream).warm(), 0), (0, 0));
     Ok(())
 }
 
@@ -174,10 +181,29 @@ fn a_result_prints_as_one_line() -> AnyResult {
     let measured = bench.run(|| rig.gpu.spin(&rig.stream, us(5)))?;
     assert_eq!(
         measured.to_string(),
-        "5.00 µs ± 0.00 µs, 1.60 TB/s, 500.00 Mitem/s (min 5.00 µs, mean 5.00 µs, p95 5.00 µs, \
-         noise 0.0%; raw 7.00 µs, floor 2.00 µs; cold L2, 30 samples)"
+        "5.00 µs ± 0.00 µs, 1.60 TB/s, 80.0% of peak, 500.00 Mitem/s (min 5.00 µs, mean 5.00 µs, \
+         p95 5.00 µs, noise 0.0%; raw 7.00 µs, host 1.00 µs, SM 2000 MHz, floor 2.00 µs; \
+         cold L2, 30 samples)"
     );
     assert_eq!((measured.stop_reason(), measured.items_per_second()), (Stop::Samples, Some(5e8)));
+    Ok(())
+}
+
+fn a_comparison_shows_each_cases_own_throughput() -> AnyResult {
+    let rig = steady_rig();
+    let cases = [spin_case(&rig, "f32", us(8)), spin_case(&rig, "f16", us(5)).bytes(4_000_000)];
+    let compared = Bench::new(&rig.stream).samples(9).bytes(8_000_000).compare(cases)?;
+    assert_eq!(
+        compared.to_string(),
+        "case   median  noise      bytes/s  of peak           time against the first\n\
+         f32   8.00 µs   0.0%    1.00 TB/s    50.0%                                -\n\
+         f16   5.00 µs   0.0%  800.00 GB/s    40.0%  faster: 0.625x (0.625 to 0.625)\n\
+         floor 2.00 µs; cold L2, 9 samples"
+    );
+    let cases = [spin_case(&rig, "", us(8)).items(16), spin_case(&rig, "", us(8))];
+    let compared = Bench::new(&rig.stream).compare(cases)?;
+    let rates = compared.measurements().iter().map(Measurement::items_per_second);
+    assert_eq!(Vec::from_iter(rates), [Some(2e6), None]);
     Ok(())
 }
 

@@ -50,10 +50,11 @@ unsafe impl<S: AsStream + Sync> Sync for Fence<S> {}
 impl<S: AsStream> Fence<S> {
     pub(super) fn new(context: Context, stream: S) -> Result<Self> {
         // A timed event would order the streams that share a hardware queue.
-        let (mut event, untimed) = (null_mut(), CUevent_flags::CU_EVENT_DISABLE_TIMING as u32);
+        let untimed = CUevent_flags::CU_EVENT_DISABLE_TIMING as u32;
+        let mut new = Self { stream, event: null_mut(), context };
         // SAFETY: the pointer is to a local.
-        context.relaxed(|| unsafe { call!(cuEventCreate(&mut event, untimed)) })?;
-        Ok(Self { stream, event, context })
+        new.context.relaxed(|| unsafe { call!(cuEventCreate(&mut new.event, untimed)) })?;
+        Ok(new)
     }
 
     pub(super) fn stream(&self) -> &CudaStream {
@@ -70,6 +71,9 @@ impl<S: AsStream> Fence<S> {
 
 impl<S: AsStream> Drop for Fence<S> {
     fn drop(&mut self) {
+        if self.event.is_null() {
+            return;
+        }
         let stream = self.stream();
         // These fail only in a lost context, where no kernel runs any more.
         // SAFETY: the stream is alive, and the event is ours.

@@ -3,57 +3,58 @@
 //! The gate is a kernel and not `cuStreamWaitValue32`, which has no deadline: behind that, work
 //! that waits for its own stream would hang.
 
+use std::cell::Cell;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use cudarc::driver::CudaStream;
-
-use super::context::Context;
-use super::module::{Kernel, Module, Pinned};
+use super::bench::{GATE_WORDS, Launcher};
+use super::module::Kernel;
 use crate::error::Result;
 
-/// Making and dropping one wait for the device.
-pub(crate) struct Gate {
-    gate: Kernel<3>,
+/// Each gate has a ticket. These words hold the last that the host opened, and the last that
+/// timed out.
+const OPENED: usize = GATE_WORDS;
+const TIMED_OUT: usize = GATE_WORDS + 1;
+
+/// No read of host memory is quicker than this. So a count of polls ends the gate no sooner than
+/// its deadline, and ends it even if the device's timer stands still.
+const SHORTEST_POLL_NANOS: u64 = 200;
+
+pub(super) struct Gate {
+    gate: Kernel<4>,
     empty: Kernel<0>,
-    /// The last ticket that the host opened, and the last that the kernel gave up on.
-    words: Pinned,
-    _module: Module,
-    context: Context,
+    ticket: Cell<u64>,
 }
 
 impl Gate {
-    pub(crate) fn load(context: Context) -> Result<Self> {
-        let module = Module::load(&context, include_str!("gate.ptx"))?;
+    pub(super) fn new(on: &Launcher<'_>) -> Result<Self> {
         Ok(Self {
-            gate: module.kernel(&context, c"gpu_timer_gate")?,
-            empty: module.kernel(&context, c"gpu_timer_empty")?,
-            words: Pinned::new(&context, 2)?,
-            _module: module,
-            context,
+            gate: on.module.kernel(&on.context, c"gpu_timer_gate")?,
+            empty: on.module.kernel(&on.context, c"gpu_timer_empty")?,
+            ticket: Cell::new(0),
         })
     }
 
     /// Holds back what is queued after this, until [`open`](Self::open) or the deadline.
-    pub(crate) fn shut(&self, stream: &CudaStream, deadline: Duration) -> Result<()> {
-        let ticket = self.words.words(&self.context)[0].load(Ordering::Relaxed) + 1;
-        let arguments = [self.words.device_address, ticket, deadline.as_nanos() as u64];
-        // SAFETY: freeing the module or the words waits for the kernel.
-        unsafe { self.gate.launch(&self.context, stream.cu_stream(), arguments) }
+    pub(super) fn close(&self, on: &Launcher<'_>, deadline: Duration) -> Result<()> {
+        self.ticket.set(on.word(OPENED).load(Ordering::Relaxed) + 1);
+        let nanos = deadline.as_nanos() as u64;
+        let arguments = [on.address(OPENED), self.ticket.get(), nanos, nanos / SHORTEST_POLL_NANOS];
+        // SAFETY: the module and the words are freed only after the fence.
+        unsafe { self.gate.launch(&on.context, on.stream.cu_stream(), arguments) }
     }
 
-    pub(crate) fn open(&self) {
-        self.words.words(&self.context)[0].fetch_add(1, Ordering::Release);
+    pub(super) fn open(on: &Launcher<'_>) {
+        on.word(OPENED).fetch_add(1, Ordering::Release);
     }
 
-    /// Whether the last gate, which the device must have passed, opened by itself.
-    pub(crate) fn gave_up(&self) -> bool {
-        let words = self.words.words(&self.context);
-        words[1].load(Ordering::Acquire) == words[0].load(Ordering::Relaxed)
+    /// Whether the last gate has opened by itself.
+    pub(super) fn timed_out(&self, on: &Launcher<'_>) -> bool {
+        on.word(TIMED_OUT).load(Ordering::Acquire) == self.ticket.get()
     }
 
-    pub(crate) fn launch_empty(&self, stream: &CudaStream) -> Result<()> {
-        // SAFETY: unloading the module waits for the kernel.
-        unsafe { self.empty.launch(&self.context, stream.cu_stream(), []) }
+    pub(super) fn launch_empty(&self, on: &Launcher<'_>) -> Result<()> {
+        // SAFETY: the module is unloaded only after the fence.
+        unsafe { self.empty.launch(&on.context, on.stream.cu_stream(), []) }
     }
 }

@@ -19,7 +19,38 @@ on_both!(
     a_fault_is_an_error,
     the_current_context_and_a_parked_error_stay,
 );
-on_stand_in!(injected: each_driver_call_fails_in_turn);
+on_stand_in!(injected:
+    each_driver_call_fails_in_turn,
+    a_timer_that_stands_still_does_not_hang_a_run,
+    nothing_is_freed_under_a_running_kernel,
+);
+
+mod stopped_timer {
+    use cudarc::driver::PushKernelArg;
+
+    use super::*;
+    use crate::common::ONE_THREAD;
+
+    on_gpu!("runs the gate's own PTX": every_loop_ends_by_its_count);
+
+    fn every_loop_ends_by_its_count() -> AnyResult {
+        let rig = Rig::new();
+        let ptx = include_str!("../../../src/backend/cuda/gate.ptx").replace("%globaltimer;", "0;");
+        let module = rig.gpu.context.load_module(Ptx::from_src(ptx))?;
+        let [gate, occupy] =
+            ["gpu_timer_gate", "gpu_timer_occupy"].map(|n| module.load_function(n));
+        let (words, ticket, limit) = (rig.stream.alloc_zeros::<u64>(2)?, 7u64, 10_000u64);
+        // SAFETY: the gate uses two words, and the other kernel none.
+        unsafe {
+            let gate = gate?;
+            let mut launch = rig.stream.launch_builder(&gate);
+            launch.arg(&words).arg(&ticket).arg(&limit).arg(&limit).launch(ONE_THREAD)?;
+            rig.stream.launch_builder(&occupy?).arg(&limit).launch(ONE_THREAD)?;
+        }
+        assert_eq!(rig.stream.clone_dtoh(&words)?, [0, ticket]);
+        Ok(())
+    }
+}
 
 fn work_that_waits_or_fills_the_queue_is_measured_ungated() -> AnyResult {
     let rig = steady_rig();
@@ -140,6 +171,33 @@ fn the_current_context_and_a_parked_error_stay() -> AnyResult {
     Ok(())
 }
 
+fn a_timer_that_stands_still_does_not_hang_a_run() -> AnyResult {
+    let rig = steady_rig();
+    stand_in::control(c"stop timer", 0, 0);
+    let began = std::time::Instant::now();
+    let measured = Bench::new(&rig.stream).run(|| rig.stream.synchronize())?;
+    assert!(measured.warnings().contains(&Warning::NotGated) && began.elapsed() < ms(1000));
+    assert_eq!(measured.sm_clock_mhz(), None);
+    Ok(())
+}
+
+fn nothing_is_freed_under_a_running_kernel() -> AnyResult {
+    let rig = steady_rig();
+    stand_in::free_without_waiting();
+    let mut calls = 0;
+    let failed = Bench::new(&rig.stream).run_with_setup(
+        &mut (),
+        |_| rig.gpu.spin(&rig.stream, ms(1)).map_err(|_| "launch"),
+        |_| {
+            calls += 1;
+            if calls < 3 { Ok(()) } else { Err("work") }
+        },
+    );
+    assert_eq!(failed.unwrap_err(), RunError::Closure("work"));
+    // A kernel that found its memory gone would have faulted.
+    Ok(rig.stream.synchronize()?)
+}
+
 fn each_driver_call_fails_in_turn() -> AnyResult {
     let rig = steady_rig();
     let live = || [c"events", c"modules", c"allocations"].map(stand_in::live).iter().sum::<i64>();
@@ -147,8 +205,9 @@ fn each_driver_call_fails_in_turn() -> AnyResult {
     let run = || bench.run(|| rig.gpu.spin(&rig.stream, us(5)));
     run()?;
     let calls = stand_in::calls(|| drop(run()));
-    // A failure to release is not an error of the run.
-    let working = calls.iter().rposition(|call| call.starts_with("cuEventElapsedTime")).unwrap();
+    // A failure to release is not an error of the run. Its last step is to ask for the window, and
+    // to restore the thread's capture mode after that.
+    let working = calls.iter().rposition(|call| *call == "cuStreamGetAttribute").unwrap() + 1;
     for (nth, call) in calls.iter().enumerate() {
         let before = live();
         let (result, hit) = stand_in::failing(nth, run);

@@ -1,0 +1,266 @@
+//! Many benchmarks as one program, with a command line.
+
+mod baseline;
+mod options;
+mod report;
+mod results;
+mod runner;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::OsString;
+use std::fmt;
+use std::io::{self, ErrorKind, Write};
+use std::path::Path;
+use std::process::ExitCode;
+
+use super::{Bench, Measurement};
+use crate::output::file::OutputFile;
+use crate::output::plot;
+use crate::output::saved::Saved;
+use crate::output::text::OneLine;
+use crate::timeline::AsTimeline;
+use baseline::Baseline;
+use options::{Mode, Options};
+use report::Report;
+
+type AnyResult<T> = Result<T, Box<dyn std::error::Error>>;
+
+/// Named benchmarks that run from the command line, print tables and catch regressions.
+///
+/// Only [`run`](Self::run) and [`run_with_args`](Self::run_with_args) wait. The
+/// [manual](crate::manual::suite) has the flags and the rules.
+///
+/// ```no_run
+/// use gpu_timer::bench::Suite;
+///
+/// fn main() -> std::process::ExitCode {
+///     let mut suite = Suite::new(gpu_timer::Timeline::host());
+///     for count in [1_000, 100_000] {
+///         let case = suite.case("sum", move |bench| {
+///             let x = vec![1u64; count];
+///             let sum = || Ok::<u64, std::io::Error>(std::hint::black_box(&x).iter().sum());
+///             Ok(bench.items(count as u64).run(sum)?)
+///         });
+///         case.input("count", count);
+///     }
+///     suite.run()
+/// }
+/// ```
+#[derive(Debug)]
+#[must_use = "a suite does nothing until it is run"]
+pub struct Suite<'a> {
+    bench: Bench,
+    cases: Vec<SuiteCase<'a>>,
+}
+
+/// One case of a [`Suite`], to which axes can be added. No method waits.
+///
+/// An *axis* is a column of the group's table. A case is known by its group and its axes, in any
+/// order, so no two cases may have the same.
+pub struct SuiteCase<'a> {
+    name: Name,
+    measure: Box<dyn FnMut(Bench) -> AnyResult<Measurement> + 'a>,
+}
+
+#[derive(Debug)]
+struct Name {
+    group: String,
+    axes: Vec<Axis>,
+}
+
+#[derive(Debug)]
+struct Axis {
+    name: String,
+    value: String,
+    is_input: bool,
+}
+
+/// What makes a case the same one in another run: its group, and its axes in no order.
+type Key = (String, BTreeMap<String, String>);
+
+impl<'a> Suite<'a> {
+    /// A suite with no cases, which measures on a stream or on the host.
+    pub fn new(on: impl AsTimeline) -> Self {
+        Self { bench: Bench::new(on), cases: Vec::new() }
+    }
+
+    /// Adds a case to a group, which prints as one table.
+    ///
+    /// When the case's turn comes, `measure` makes its inputs, adds its settings to the [`Bench`]
+    /// that it is given, and runs that. It is called again if a change has to be confirmed.
+    pub fn case(
+        &mut self,
+        group: impl Into<String>,
+        measure: impl FnMut(Bench) -> Result<Measurement, Box<dyn std::error::Error>> + 'a,
+    ) -> &mut SuiteCase<'a> {
+        let (name, index) = (Name { group: group.into(), axes: Vec::new() }, self.cases.len());
+        self.cases.push(SuiteCase { name, measure: Box::new(measure) });
+        &mut self.cases[index]
+    }
+
+    /// Does what the program's command line asks, and gives the code for `main` to return.
+    /// **Waits.**
+    ///
+    /// The code is 1 if a case failed or regressed. It is 2 if the command line, a file or the
+    /// suite itself cannot be used, and the cause is then on stderr.
+    #[must_use = "return this from `main`, or a regression will not fail the run"]
+    pub fn run(self) -> ExitCode {
+        self.run_with_args(std::env::args_os().skip(1))
+    }
+
+    /// [`run`](Self::run) with these arguments, for a program that has flags of its own. They do
+    /// not include the program's name. **Waits.**
+    ///
+    /// ```
+    /// let mut suite = gpu_timer::bench::Suite::new(gpu_timer::Timeline::host());
+    /// suite.case("sort", |_| unreachable!()).input("keys", 1000);
+    /// // Prints "sort/keys=1000".
+    /// assert_eq!(suite.run_with_args(["--list"]), std::process::ExitCode::SUCCESS);
+    /// ```
+    #[must_use = "return this from `main`, or a regression will not fail the run"]
+    pub fn run_with_args(self, args: impl IntoIterator<Item = impl Into<OsString>>) -> ExitCode {
+        let options = match Options::parse(args.into_iter().map(Into::into)) {
+            Ok(options) => options,
+            Err(help_or_error) => {
+                let _ = help_or_error.print();
+                return ExitCode::from(help_or_error.exit_code() as u8);
+            }
+        };
+        match self.execute(&options) {
+            Ok(true) => ExitCode::SUCCESS,
+            Ok(false) => ExitCode::FAILURE,
+            Err(error) => {
+                // `eprintln!` would panic on a closed pipe.
+                let _ = writeln!(io::stderr(), "error: {error}");
+                ExitCode::from(2)
+            }
+        }
+    }
+
+    /// Gives whether every case passed.
+    fn execute(mut self, options: &Options) -> AnyResult<bool> {
+        let declared = self.keys()?;
+        self.cases.retain(|case| options.selects(&case.name.to_string()));
+        match options.mode {
+            Mode::List { suffix } => {
+                self.cases.iter().try_for_each(|case| print(format!("{}{suffix}", case.name)))?;
+                Ok(true)
+            }
+            Mode::Test => Ok(runner::test(&self.bench, &mut self.cases)?),
+            Mode::Measure => self.measure(options, &declared),
+        }
+    }
+
+    fn keys(&self) -> Result<BTreeSet<Key>, String> {
+        let mut keys = BTreeSet::new();
+        for SuiteCase { name, .. } in &self.cases {
+            let key = name.key();
+            if key.1.len() < name.axes.len() {
+                return Err(format!("the case `{name}` has two axes of one name"));
+            }
+            if !keys.insert(key) {
+                return Err(format!("two cases are named `{name}`: add an axis that differs"));
+            }
+        }
+        Ok(keys)
+    }
+
+    fn measure(mut self, options: &Options, declared: &BTreeSet<Key>) -> AnyResult<bool> {
+        // A bad path must not cost a whole run, so every file is tried first.
+        let read = |path: &Path| Baseline::read(path, options.threshold);
+        let baseline = options.baseline.as_deref().map(read).transpose()?;
+        let save = options.save.as_deref().map(OutputFile::new).transpose()?;
+        let plot = options.plot.as_deref().map(OutputFile::new).transpose()?;
+        if self.cases.is_empty() {
+            // Cargo gives one filter to every target, so to match nothing is not always a mistake.
+            let message = "no case matches; `--list` names them all";
+            return match options.names_a_file() {
+                true => Err(message.into()),
+                false => Ok(print(message).map(|()| true)?),
+            };
+        }
+
+        let device = self.bench.timeline.as_ref().stream.bench_device(false)?;
+        let card = device.map(|device| device.card().clone());
+        let rows = runner::measure(&self.bench, &mut self.cases, baseline.as_ref());
+        let is_gone = |case: &&results::SavedCase| {
+            !declared.contains(&case.key()) && options.selects(&case.name().to_string())
+        };
+        let gone = baseline.iter().flat_map(Baseline::cases).filter(is_gone);
+        let report = Report {
+            gone: gone.map(results::SavedCase::name).collect(),
+            baseline: baseline.as_ref(),
+            card: card.as_ref(),
+            rows: &rows,
+        };
+
+        // One output that fails does not cost the others.
+        let printed = print(report.render(options.markdown));
+        let saved = save.map_or(Ok(()), |file| {
+            file.write(|out| Saved::new(card.clone(), results::SavedSuite::new(&rows)).write(out))
+        });
+        let plotted = plot.map_or(Ok(()), |file| {
+            let svg = plot::svg(&report.title(), &report.charts())?;
+            file.write(|out| out.write_all(svg.as_bytes()))
+        });
+        saved.and(plotted).and(printed)?;
+        Ok(rows.iter().all(runner::Row::passed))
+    }
+}
+
+/// A reader that has left, such as `head`, is no failure.
+fn print(line: impl fmt::Display) -> io::Result<()> {
+    match writeln!(io::stdout(), "{line}") {
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
+        result => result,
+    }
+}
+
+impl SuiteCase<'_> {
+    /// Adds an axis that says what the problem is, such as its size or its data type.
+    ///
+    /// Cases compete for "best" only where all their inputs are the same. The lines of a plot run
+    /// along the first input, so give the size first.
+    pub fn input(&mut self, name: impl Into<String>, value: impl fmt::Display) -> &mut Self {
+        self.name.axes.push(Axis { name: name.into(), value: value.to_string(), is_input: true });
+        self
+    }
+
+    /// Adds an axis that says how the problem is solved, such as the variant or the block size.
+    pub fn choice(&mut self, name: impl Into<String>, value: impl fmt::Display) -> &mut Self {
+        self.name.axes.push(Axis { name: name.into(), value: value.to_string(), is_input: false });
+        self
+    }
+}
+
+impl fmt::Debug for SuiteCase<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("SuiteCase").field(&format_args!("{}", self.name)).finish()
+    }
+}
+
+impl Name {
+    fn key(&self) -> Key {
+        let axes = self.axes.iter().map(|axis| (axis.name.clone(), axis.value.clone()));
+        (self.group.clone(), axes.collect())
+    }
+
+    fn inputs(&self) -> BTreeMap<&str, &str> {
+        let inputs = self.axes.iter().filter(|axis| axis.is_input);
+        inputs.map(|axis| (&*axis.name, &*axis.value)).collect()
+    }
+}
+
+/// As in `sum/size=4 MiB/block=256`, which is what a filter matches.
+impl fmt::Display for Name {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}", OneLine(&self.group))?;
+        self.axes.iter().try_for_each(|axis| write!(f, "/{axis}"))
+    }
+}
+
+impl fmt::Display for Axis {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}={}", OneLine(&self.name), OneLine(&self.value))
+    }
+}

@@ -1,0 +1,138 @@
+//! The suite's command line.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+use clap::error::ErrorKind;
+use clap::{Arg, ArgAction, Command, value_parser};
+
+use super::baseline::Threshold;
+
+pub(super) struct Options {
+    pub mode: Mode,
+    pub save: Option<PathBuf>,
+    pub baseline: Option<PathBuf>,
+    pub plot: Option<PathBuf>,
+    pub threshold: Threshold,
+    pub markdown: bool,
+    filters: Vec<String>,
+    skips: Vec<String>,
+    exact: bool,
+    /// `cargo test -- --ignored` asks for ignored tests alone, and a suite has none.
+    only_ignored: bool,
+}
+
+pub(super) enum Mode {
+    /// Names each case, with this after it.
+    List {
+        suffix: &'static str,
+    },
+    /// Runs each case once.
+    Test,
+    Measure,
+}
+
+/// `cargo test` passes its own flags to every target. These mean nothing to a suite.
+const IGNORED_FLAGS: [&str; 4] = ["nocapture", "no-capture", "show-output", "include-ignored"];
+const IGNORED_OPTIONS: [&str; 2] = ["test-threads", "color"];
+
+fn command() -> Command {
+    let flag = |name: &'static str| Arg::new(name).long(name).action(ArgAction::SetTrue);
+    let option =
+        |name: &'static str, value: &'static str| Arg::new(name).long(name).value_name(value);
+    let path = |name| option(name, "PATH").value_parser(value_parser!(PathBuf));
+    Command::new("cargo bench --bench NAME --")
+        .no_binary_name(true)
+        .args_override_self(true)
+        .about("Measures a suite of benchmarks.")
+        .args([
+            Arg::new("filter")
+                .value_name("FILTER")
+                .action(ArgAction::Append)
+                .help("Run only the cases whose name contains one of these"),
+            option("skip", "FILTER").action(ArgAction::Append).help("Leave out these cases"),
+            flag("exact").help("Match whole names, and not parts of them"),
+            flag("list").help("Name the cases, and run none"),
+            path("save").help("Save the results as JSON"),
+            path("baseline").help("Compare with saved results, and fail on a regression"),
+            option("threshold", "CHANGE")
+                .value_parser(str::parse::<Threshold>)
+                .allow_hyphen_values(true)
+                .requires("baseline")
+                .help("The least change that counts, as in 5% or 5%,1us [default: 3%,0.3us]"),
+            flag("markdown").help("Print the tables as Markdown"),
+            path("plot").help("Draw throughput against size, as SVG"),
+            flag("test")
+                .conflicts_with_all(["save", "baseline", "plot", "markdown"])
+                .help("Run each case once and measure nothing, as under `cargo test`"),
+            flag("bench").help("Measure, as under `cargo bench`"),
+            flag("ignored").hide(true),
+            flag("quiet").short('q').hide(true),
+            option("format", "FORMAT").hide(true),
+        ])
+        .args(IGNORED_FLAGS.map(|name| flag(name).hide(true)))
+        .args(IGNORED_OPTIONS.map(|name| option(name, "VALUE").hide(true)))
+}
+
+impl Options {
+    pub(super) fn parse(args: impl Iterator<Item = OsString>) -> Result<Self, clap::Error> {
+        let given = command().try_get_matches_from(args)?;
+        let texts = |name| given.get_many(name).into_iter().flatten().cloned().collect();
+        let mut new = Self {
+            mode: Mode::Measure,
+            save: given.get_one("save").cloned(),
+            baseline: given.get_one("baseline").cloned(),
+            plot: given.get_one("plot").cloned(),
+            threshold: given.get_one("threshold").copied().unwrap_or_default(),
+            markdown: given.get_flag("markdown"),
+            filters: texts("filter"),
+            skips: texts("skip"),
+            exact: given.get_flag("exact"),
+            only_ignored: given.get_flag("ignored"),
+        };
+        if new.plot.is_some() && [&new.save, &new.baseline].contains(&&new.plot) {
+            let message = "`--plot` would overwrite the saved results: give it a file of its own";
+            return Err(command().error(ErrorKind::ArgumentConflict, message));
+        }
+        let asks_for_times = given.get_flag("bench") || new.markdown || new.names_a_file();
+        let is_test = std::env::current_exe().is_ok_and(|program| is_built_as_test(&program));
+        if given.get_flag("list") {
+            // cargo-nextest asks for a format, and then looks for this suffix.
+            new.mode =
+                Mode::List { suffix: if given.contains_id("format") { ": test" } else { "" } };
+        } else if given.get_flag("test") || (is_test && !asks_for_times) {
+            new.mode = Mode::Test;
+        }
+        Ok(new)
+    }
+
+    pub(super) fn names_a_file(&self) -> bool {
+        self.save.is_some() || self.baseline.is_some() || self.plot.is_some()
+    }
+
+    pub(super) fn selects(&self, name: &str) -> bool {
+        let matches =
+            |filter: &String| if self.exact { name == filter } else { name.contains(filter) };
+        let is_asked_for = self.filters.is_empty() || self.filters.iter().any(matches);
+        is_asked_for && !self.skips.iter().any(matches) && !self.only_ignored
+    }
+}
+
+/// Neither `cargo test` nor `cargo run` passes a flag, but only the first runs a program whose name
+/// ends in a hash.
+fn is_built_as_test(program: &Path) -> bool {
+    let name = program.file_stem().unwrap_or_default().to_string_lossy();
+    let is_hash = |text: &str| text.len() == 16 && text.bytes().all(|b| b.is_ascii_hexdigit());
+    name.rsplit_once('-').is_some_and(|(_, end)| is_hash(end))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_test_is_told_from_an_example_by_its_name() {
+        assert!(is_built_as_test(&std::env::current_exe().unwrap()));
+        assert!(!is_built_as_test("target/release/examples/my-suite".as_ref()));
+    }
+}

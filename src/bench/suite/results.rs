@@ -1,0 +1,106 @@
+//! A suite's results as they are saved. `docs/saved-results.md` describes each field.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::runner::{Outcome, Row};
+use super::{Axis, Key, Name};
+use crate::bench::Measurement;
+use crate::output::saved::Payload;
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct SavedSuite {
+    pub cases: Vec<SavedCase>,
+}
+
+impl Payload for SavedSuite {
+    const KIND: &'static str = "suite";
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct SavedCase {
+    group: String,
+    axes: BTreeMap<String, String>,
+    /// `None` if the case failed or was not run, which `error` then says.
+    pub timing: Option<Timing>,
+    error: Option<String>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Timing {
+    pub median_ns: Option<u64>,
+    interval_ns: Option<[u64; 2]>,
+    min_ns: Option<u64>,
+    mean_ns: Option<u64>,
+    p95_ns: Option<u64>,
+    raw_ns: u64,
+    floor_ns: u64,
+    host_ns: Option<u64>,
+    sm_clock_mhz: Option<u32>,
+    samples: u64,
+    pub conditions: String,
+    pub bytes: Option<u64>,
+    pub items: Option<u64>,
+    pub warnings: Vec<String>,
+}
+
+impl SavedSuite {
+    pub(super) fn new(rows: &[Row<'_>]) -> Self {
+        let case = |row: &Row<'_>| {
+            let (group, axes) = row.name.key();
+            let error = match &row.outcome {
+                Outcome::Measured(_) => None,
+                other => Some(other.to_string()),
+            };
+            SavedCase { group, axes, timing: row.timing().cloned(), error }
+        };
+        Self { cases: rows.iter().map(case).collect() }
+    }
+}
+
+impl SavedCase {
+    pub(super) fn key(&self) -> Key {
+        (self.group.clone(), self.axes.clone())
+    }
+
+    /// The file keeps no order of the axes, so they are in the alphabet's.
+    pub(super) fn name(&self) -> Name {
+        let (group, axes) = self.key();
+        let axes = axes.into_iter().map(|(name, value)| Axis { name, value, is_input: false });
+        Name { group, axes: axes.collect() }
+    }
+}
+
+impl Timing {
+    pub(super) fn new(measured: &Measurement) -> Self {
+        let nanos = |time: Duration| time.as_nanos() as u64;
+        Self {
+            median_ns: measured.median().map(nanos),
+            interval_ns: measured.interval().map(|range| [*range.start(), *range.end()].map(nanos)),
+            min_ns: measured.min().map(nanos),
+            mean_ns: measured.mean().map(nanos),
+            p95_ns: measured.p95().map(nanos),
+            raw_ns: nanos(measured.raw()),
+            floor_ns: nanos(measured.floor()),
+            host_ns: measured.host_time().map(nanos),
+            sm_clock_mhz: measured.sm_clock_mhz(),
+            samples: measured.raw_samples().len() as u64,
+            conditions: measured.conditions().into(),
+            bytes: measured.size().bytes,
+            items: measured.size().items,
+            warnings: measured.warnings().iter().map(ToString::to_string).collect(),
+        }
+    }
+
+    /// The time to compare. Work that was too short to tell has one too, so that it can regress.
+    pub(super) fn nanos(&self) -> f64 {
+        self.median_ns.unwrap_or(self.raw_ns.saturating_sub(self.floor_ns)) as f64
+    }
+
+    /// Bytes or items a second.
+    pub(super) fn rate(&self, size: Option<u64>) -> Option<f64> {
+        Some(size? as f64 * 1e9 / self.median_ns? as f64)
+    }
+}

@@ -1,0 +1,152 @@
+//! Running the cases: one's failure does not stop the others, and a change is measured again.
+
+use std::fmt;
+use std::io;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use indicatif::{ProgressBar, ProgressStyle};
+
+use super::baseline::{Baseline, Change, Verdict};
+use super::results::Timing;
+use super::{Name, SuiteCase, print};
+use crate::bench::Bench;
+use crate::output::text::OneLine;
+use crate::timer::GpuTimer;
+
+/// How many more times a change has to show before it counts.
+const CONFIRMATIONS: usize = 2;
+
+pub(super) enum Outcome {
+    Measured(Box<Timing>),
+    Failed(String),
+    NotRun,
+}
+
+pub(super) struct Row<'a> {
+    pub name: &'a Name,
+    pub outcome: Outcome,
+    pub change: Option<Change>,
+    /// It showed a change, but the stream was lost before that could be confirmed.
+    pub is_unconfirmed: bool,
+}
+
+struct Runner<'a> {
+    bench: &'a Bench,
+    /// Whether the stream can no longer be used, as after a fault.
+    is_lost: bool,
+}
+
+impl Runner<'_> {
+    fn run(&mut self, case: &mut SuiteCase<'_>) -> Outcome {
+        if self.is_lost {
+            return Outcome::NotRun;
+        }
+        let result = catch_unwind(AssertUnwindSafe(|| (case.measure)(self.bench.clone())));
+        // Waiting here also pins a late fault on the case that caused it.
+        let health = GpuTimer::start(&self.bench.timeline).elapsed();
+        self.is_lost = health.is_err();
+        match (result, health) {
+            (Ok(Ok(measured)), Ok(_)) => Outcome::Measured(Box::new(Timing::new(&measured))),
+            (Ok(Ok(_)), Err(error)) => Outcome::Failed(error.to_string()),
+            (Ok(Err(error)), _) => Outcome::Failed(format!("{error:#}")),
+            (Err(panic), _) => {
+                let text = panic.downcast_ref::<String>().map(String::as_str);
+                let text = text.or(panic.downcast_ref::<&str>().copied());
+                Outcome::Failed(format!("panicked: {}", text.unwrap_or("with no message")))
+            }
+        }
+    }
+}
+
+/// Runs each case once, prints a line for it, and gives whether all passed.
+pub(super) fn test(bench: &Bench, cases: &mut [SuiteCase<'_>]) -> io::Result<bool> {
+    let bench = &Bench { once: true, ..bench.clone() };
+    let (mut runner, mut passed) = (Runner { bench, is_lost: false }, 0);
+    for case in cases.iter_mut() {
+        let outcome = runner.run(case);
+        passed += usize::from(matches!(outcome, Outcome::Measured(_)));
+        print(format!("{} ... {}", case.name, OneLine(&outcome.to_string())))?;
+    }
+    print(format!("{passed} of {} cases ran once; `--bench` measures them", cases.len()))?;
+    Ok(passed == cases.len())
+}
+
+pub(super) fn measure<'a>(
+    bench: &Bench,
+    cases: &'a mut [SuiteCase<'_>],
+    baseline: Option<&Baseline>,
+) -> Vec<Row<'a>> {
+    // It draws on stderr, and only if that is a terminal.
+    let progress = ProgressBar::new(cases.len() as u64);
+    let style = ProgressStyle::with_template("{bar:24} {pos}/{len} {wide_msg}");
+    progress.set_style(style.expect("the template is valid"));
+    let mut runner = Runner { bench, is_lost: false };
+    let mut run = |case: &mut SuiteCase<'_>| {
+        progress.set_message(case.name.to_string());
+        let outcome = runner.run(case);
+        progress.inc(1);
+        outcome
+    };
+    let change = |name: &Name, outcome: &Outcome| baseline?.change(name, outcome.timing()?);
+    let verdict = |name: &Name, outcome: &Outcome| change(name, outcome).map(|c| c.verdict);
+
+    let mut outcomes: Vec<_> = cases.iter_mut().map(&mut run).collect();
+    // A pass over all the cases comes between two tries, so a brief disturbance spoils only one.
+    let mut suspects: Vec<_> = (0..cases.len()).collect();
+    let mut unconfirmed = Vec::new();
+    for _ in 0..CONFIRMATIONS {
+        suspects.retain(|index| {
+            let (case, outcome) = (&mut cases[*index], &mut outcomes[*index]);
+            let before = verdict(&case.name, outcome);
+            if before.is_none_or(|verdict| verdict == Verdict::Unchanged) {
+                return false;
+            }
+            progress.inc_length(1);
+            match run(case) {
+                Outcome::NotRun => unconfirmed.push(*index),
+                again => *outcome = again,
+            }
+            verdict(&case.name, outcome) == before && unconfirmed.last() != Some(index)
+        });
+    }
+    progress.finish_and_clear();
+
+    let rows = cases.iter().zip(outcomes).enumerate().map(|(index, (case, outcome))| {
+        let mut change = change(&case.name, &outcome);
+        if let Some(change) = change.as_mut().filter(|_| !suspects.contains(&index)) {
+            change.verdict = Verdict::Unchanged;
+        }
+        Row { name: &case.name, outcome, change, is_unconfirmed: unconfirmed.contains(&index) }
+    });
+    rows.collect()
+}
+
+impl Outcome {
+    fn timing(&self) -> Option<&Timing> {
+        if let Self::Measured(timing) = self { Some(timing) } else { None }
+    }
+}
+
+impl fmt::Display for Outcome {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Measured(_) => f.write_str("ok"),
+            Self::Failed(cause) => write!(f, "failed: {cause}"),
+            Self::NotRun => f.write_str("not run: an earlier case left the stream unusable"),
+        }
+    }
+}
+
+impl Row<'_> {
+    pub(super) fn timing(&self) -> Option<&Timing> {
+        self.outcome.timing()
+    }
+
+    pub(super) fn verdict(&self) -> Option<Verdict> {
+        self.change.as_ref().map(|change| change.verdict)
+    }
+
+    pub(super) fn passed(&self) -> bool {
+        self.timing().is_some() && self.verdict() != Some(Verdict::Slower)
+    }
+}

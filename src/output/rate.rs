@@ -1,0 +1,20 @@
+//! How a throughput prints.
+
+use std::fmt;
+
+/// A figure with an SI prefix on its unit, as in `1.25 TB/s`. It has two decimals by default.
+pub(crate) struct Rate(pub f64, pub &'static str);
+
+impl fmt::Display for Rate {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self(rate, unit) = *self;
+        let power = ((rate.log10() / 3.0) as usize).min(5);
+        let (scaled, decimals) = (rate / 1e3f64.powi(power as i32), f.precision().unwrap_or(2));
+        write!(f, "{scaled:.decimals$} {}{unit}", ["", "k", "M", "G", "T", "P"][power])
+    }
+}
+
+/// A fraction as a percentage with one decimal.
+pub(crate) fn percent(fraction: f64) -> String {
+    format!("{:.1}%", fraction * 100.0)
+}

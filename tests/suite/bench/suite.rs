@@ -1,0 +1,255 @@
+//! The suite, from its command line to what it prints and saves.
+
+mod baseline;
+
+use std::cell::Cell;
+use std::io::{Read, Seek, Write};
+use std::os::fd::{AsFd, AsRawFd};
+use std::process::ExitCode;
+
+use gpu_timer::bench::Suite;
+
+use super::*;
+
+on_both!(a_fault_leaves_the_rest_not_run, a_failure_or_a_panic_is_a_row_and_the_others_run);
+on_stand_in!(exact:
+    each_group_is_a_table_with_the_best_of_each_input_marked,
+    filters_pick_cases_and_a_list_runs_none,
+    under_cargo_test_each_case_runs_once,
+    names_stay_text_in_every_output,
+    a_plot_has_a_line_for_each_choice_and_the_peak,
+    a_mistake_is_named_before_anything_runs,
+);
+
+/// Runs the suite, and gives its exit code and all that it printed.
+fn run(suite: Suite<'_>, args: &[&str]) -> (u8, String) {
+    let mut file = tempfile::tempfile().unwrap();
+    let redirect = |targets: [i32; 2]| {
+        std::io::stdout().flush().unwrap();
+        // SAFETY: the descriptors are open, and this test has the process to itself.
+        unsafe { assert_eq!([libc::dup2(targets[0], 1), libc::dup2(targets[1], 2)], [1, 2]) };
+    };
+    let (out, err) = (std::io::stdout(), std::io::stderr());
+    let before = [out.as_fd(), err.as_fd()].map(|fd| fd.try_clone_to_owned().unwrap());
+    redirect([file.as_raw_fd(); 2]);
+    let code = suite.run_with_args(args);
+    redirect(before.each_ref().map(AsRawFd::as_raw_fd));
+    let mut text = String::new();
+    file.rewind().and_then(|()| file.read_to_string(&mut text)).unwrap();
+    ((0..=2).find(|n| ExitCode::from(*n) == code).unwrap(), text)
+}
+
+/// A case that spins for `length` and claims to move `bytes`.
+fn spin(rig: &Rig, length: Duration, bytes: u64) -> impl Fn(Bench) -> AnyResult<Measurement> {
+    move |bench| Ok(bench.bytes(bytes).samples(20).run(|| rig.gpu.spin(&rig.stream, length))?)
+}
+
+fn sweep(rig: &Rig) -> Suite<'_> {
+    let mut suite = Suite::new(&rig.stream);
+    for (size, block, micros) in [(8, 64, 10), (8, 256, 8), (64, 64, 40), (64, 256, 50)] {
+        let case = suite.case("sum", spin(rig, us(micros), size * 1_000_000));
+        case.input("MB", size).choice("block", block);
+    }
+    suite
+}
+
+fn each_group_is_a_table_with_the_best_of_each_input_marked() -> AnyResult {
+    let rig = steady_rig();
+    let mut suite = sweep(&rig);
+    for name in ["a", "b"] {
+        let elsewhere = |bench: Bench| Ok(bench.run(|| Ok::<_, Infallible>(()))?);
+        suite.case("other", elsewhere).choice("name", name);
+    }
+    let (code, text) = run(suite, &["--bench"]);
+    let (card, rest) = text.split_once('\n').unwrap();
+    assert!(card.starts_with("stand-in, driver "), "{card}");
+    assert!(card.ends_with(", SM 2000 MHz, memory 2000 MHz") && card.contains("CUDA 13.0"));
+    let expected = "
+sum
+
+MB  block      time      bytes/s  of peak  vs best
+8   64     10.00 µs  800.00 GB/s    40.0%    1.25x
+8   256     8.00 µs    1.00 TB/s    50.0%     best
+64  64     40.00 µs    1.60 TB/s    80.0%     best
+64  256    50.00 µs    1.28 TB/s    64.0%    1.25x
+
+other
+
+name       time  notes
+a     too short    [1]
+b     too short    [1]
+
+[1] less than an empty kernel: is the work on the benchmark's stream?
+
+Cases: 6 measured
+";
+    assert_eq!((code, rest), (0, expected));
+    let (_, markdown) = run(sweep(&rig), &["--markdown", "MB=8/"]);
+    let expected = "
+### sum
+
+| MB  | block |     time |     bytes/s | of peak | vs best |
+| :-- | :--   |      --: |         --: |     --: |     --: |
+| 8   | 64    | 10.00 µs | 800.00 GB/s |   40.0% |   1.25x |
+| 8   | 256   |  8.00 µs |   1.00 TB/s |   50.0% |    best |
+";
+    assert_says(markdown, expected);
+    Ok(())
+}
+
+fn filters_pick_cases_and_a_list_runs_none() -> AnyResult {
+    let rig = steady_rig();
+    for (args, expected) in [
+        (&["block=64"][..], "sum/MB=8/block=64\nsum/MB=64/block=64\n"),
+        (&["MB=8", "256", "--skip", "=8/block=256"], "sum/MB=8/block=64\nsum/MB=64/block=256\n"),
+        (&["--exact", "sum/MB=8/block=64", "sum"], "sum/MB=8/block=64\n"),
+        (&["--format", "terse", "MB=8/block=64"], "sum/MB=8/block=64: test\n"),
+        (&["--ignored"], ""),
+    ] {
+        let args = [args, &["--list", "--bench"]].concat();
+        let calls = stand_in::calls(|| assert_eq!(run(sweep(&rig), &args), (0, expected.into())));
+        assert!(!calls.contains(&"cuLaunchKernel"));
+    }
+    let (code, text) = run(sweep(&rig), &["--bench", "nothing"]);
+    assert!(code == 0 && text.contains("no case matches"), "{text}");
+    Ok(())
+}
+
+fn under_cargo_test_each_case_runs_once() -> AnyResult {
+    let rig = steady_rig();
+    for args in [&[][..], &["--nocapture", "--test-threads=1", "-q"], &["--bench", "--test"]] {
+        let (calls, mut suite) = (Cell::new(0), Suite::new(&rig.stream));
+        suite.case("counted", |bench| {
+            let work = || Ok::<_, Infallible>(calls.replace(calls.get() + 1));
+            Ok(bench.samples(100).heat(ms(100)).run(work)?)
+        });
+        suite.case("broken", |_| Err("no input".into()));
+        let (code, text) = run(suite, args);
+        assert_says(text, "counted ... ok\nbroken ... failed: no input\n1 of 2 cases ran once");
+        assert_eq!((code, calls.get()), (1, 1));
+    }
+    Ok(())
+}
+
+fn a_failure_or_a_panic_is_a_row_and_the_others_run() -> AnyResult {
+    let rig = steady_rig();
+    let mut suite = Suite::new(&rig.stream);
+    suite.case("g", |bench| Ok(bench.run(|| Err::<(), _>("too\nbig"))?)).choice("n", 1);
+    let mut calls = 0;
+    let mut panics_behind_the_gate = || {
+        calls += 1;
+        assert!(calls < 3, "call {calls}");
+        Ok::<_, Infallible>(())
+    };
+    suite.case("g", |bench| Ok(bench.run(&mut panics_behind_the_gate)?)).choice("n", 2);
+    suite.case("g", spin(&rig, ms(2), 1)).choice("n", 3);
+    let (code, text) = run(suite, &["--bench"]);
+    for words in [
+        "\n1   FAILED",
+        "\n2   FAILED",
+        "\n3  2.00 ms",
+        "[1] failed: too\\nbig\n[2] failed: panicked: call 3\n",
+        "failed: g/n=1\nfailed: g/n=2\n\nCases: 1 measured, 2 failed\n",
+    ] {
+        assert_says(&text, words);
+    }
+    assert_eq!(code, 1);
+    Ok(())
+}
+
+fn a_fault_leaves_the_rest_not_run() -> AnyResult {
+    let (rig, folder) = (steady_rig(), tempfile::tempdir()?);
+    let mut suite = Suite::new(&rig.stream);
+    suite.case("before", spin(&rig, us(10), 1));
+    // The fault comes after this case has returned its measurement.
+    suite.case("faults", |bench| spin(&rig, us(10), 1)(bench).inspect(|_| rig.trap_after(ms(1))));
+    suite.case("after", |_| unreachable!());
+    let path = folder.path().join("saved.json");
+    let (code, text) = run(suite, &["--save", path.to_str().unwrap()]);
+    assert_says(&text, "a kernel faulted");
+    assert_says(
+        &text,
+        "failed: faults\n\nnot run: after\n\nCases: 1 measured, 1 failed, 1 not run",
+    );
+    assert_says(std::fs::read_to_string(path)?, "\"error\": \"not run: ");
+    assert_eq!(code, 1);
+    Ok(())
+}
+
+fn names_stay_text_in_every_output() -> AnyResult {
+    const NAME: &str = "<b>a|*b*\"\n\u{1b}[2J&漢";
+    let (rig, folder) = (steady_rig(), tempfile::tempdir()?);
+    let suite = || {
+        let mut suite = Suite::new(&rig.stream);
+        suite.case(NAME, spin(&rig, us(10), 1000)).choice(NAME, NAME);
+        suite
+    };
+    let [json, svg] = ["a.json", "a.svg"].map(|name| format!("{}/{name}", folder.path().display()));
+    let (_, text) = run(suite(), &["--save", &json, "--plot", &svg]);
+    let (_, markdown) = run(suite(), &["--baseline", &json, "--markdown"]);
+    assert_says(&markdown, "1 unchanged");
+    for (text, escaped) in [
+        (text, r#"<b>a|*b*"\n\u{1b}[2J&漢"#),
+        (markdown, r#"\<b\>a\|\*b\*"\\n\\u{1b}\[2J\&漢"#),
+        (std::fs::read_to_string(svg)?, r"&lt;b&gt;a|*b*&quot;\n\u{1b}[2J&amp;漢"),
+    ] {
+        assert_eq!(text.matches(escaped).count(), 3, "{text}");
+    }
+    Ok(())
+}
+
+fn a_plot_has_a_line_for_each_choice_and_the_peak() -> AnyResult {
+    let (rig, folder) = (steady_rig(), tempfile::tempdir()?);
+    let path = format!("{}/plot.svg", folder.path().display());
+    assert_eq!(run(sweep(&rig), &["--plot", &path]).0, 0);
+    let svg = std::fs::read_to_string(&path)?;
+    for words in ["\nblock=64\n", "\nblock=256\n", "peak: 2.00 TB/s", "8 MiB", "stand-in, driver"] {
+        assert_says(&svg, words);
+    }
+    // Four points, and a dot in the legend for each line.
+    assert_eq!(svg.matches("<circle").count(), 6);
+
+    let mut sizeless = Suite::new(&rig.stream);
+    sizeless.case("a", |bench| Ok(bench.run(|| rig.gpu.spin(&rig.stream, ms(5)))?));
+    let (code, text) = run(sizeless, &["--plot", &path]);
+    assert!(code == 2 && text.contains("5.00 ms") && text.contains("nothing to plot"), "{text}");
+    assert_eq!(std::fs::read_to_string(&path)?, svg);
+    Ok(())
+}
+
+fn a_mistake_is_named_before_anything_runs() -> AnyResult {
+    let (rig, folder) = (steady_rig(), tempfile::tempdir()?);
+    std::env::set_current_dir(&folder)?;
+    std::fs::write("short.json", &baseline::FORMAT_1[..200])?;
+    std::fs::write("later.json", baseline::FORMAT_1.replace("version\": 1", "version\": 2"))?;
+    std::fs::write("profile.json", baseline::FORMAT_1.replace("\"suite\"", "\"profile\""))?;
+    std::fs::write("twice.json", baseline::FORMAT_1.replace("\"256\"", "\"64\""))?;
+    let refused = |suite: Suite<'_>, args: &[&str], words: &str| {
+        let calls = stand_in::calls(|| {
+            let (code, text) = run(suite, args);
+            assert!(code == 2 && text.contains(words), "{args:?}: {text}");
+        });
+        assert!(!calls.contains(&"cuLaunchKernel"));
+    };
+    for (args, words) in [
+        (&["--baseline", "missing.json"][..], "missing.json`: No such file"),
+        (&["--baseline", "short.json"], "short.json`: it is empty or cut short"),
+        (&["--baseline", "later.json"], "later.json`: it has format version 2"),
+        (&["--baseline", "profile.json"], "profile.json`: it is a saved profile"),
+        (&["--baseline", "twice.json"], "twice.json`: it has the case `sum/MB=8/block=64` twice"),
+        (&["--baseline", "a.json", "--threshold", "5"], "give a percentage"),
+        (&["--save", "missing/a.json"], "missing/a.json`"),
+        (&["--save", "a.json", "--plot", "a.json"], "a file of its own"),
+        (&["--save", "a.json", "nothing"], "no case matches"),
+        (&["--safe"], "--save"),
+    ] {
+        refused(sweep(&rig), args, words);
+    }
+    let [mut same_name, mut same_axis] = [sweep(&rig), sweep(&rig)];
+    same_name.case("sum", |_| unreachable!()).choice("block", 64).input("MB", 8);
+    refused(same_name, &[], "two cases are named `sum/block=64/MB=8`");
+    same_axis.case("sum", |_| unreachable!()).input("n", 1).choice("n", 2);
+    refused(same_axis, &[], "two axes of one name");
+    assert_eq!(folder.path().read_dir()?.count(), 4);
+    Ok(())
+}

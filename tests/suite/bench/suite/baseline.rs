@@ -1,0 +1,132 @@
+//! Saving results, and comparing with them.
+
+use serde_json::Value;
+
+use super::*;
+
+/// A file that release 0.1.1 wrote. Every later release must read it, so it never changes.
+pub const FORMAT_1: &str = include_str!("format-1.json");
+
+on_both!(a_slower_kernel_fails_the_run_and_an_unchanged_one_passes);
+on_stand_in!(exact:
+    what_is_saved_has_every_field_of_format_1,
+    a_baseline_shows_changes_and_the_cases_that_came_and_went,
+    a_change_must_pass_both_parts_of_the_threshold,
+    a_change_must_hold_when_measured_again,
+);
+
+/// A suite of one case, which takes each of these times in turn, and then keeps to the last.
+fn changing<'a>(rig: &'a Rig, nanos: &'a [u64]) -> Suite<'a> {
+    let (mut suite, mut turn) = (Suite::new(&rig.stream), 0);
+    suite.case("spin", move |bench| {
+        turn += 1;
+        spin(rig, Duration::from_nanos(nanos[turn.min(nanos.len()) - 1]), 1)(bench)
+    });
+    suite
+}
+
+/// Saves a case that takes `before`, and runs one that takes `now` against it.
+fn against(rig: &Rig, before: u64, now: &[u64], args: &[&str]) -> (u8, String) {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let path = file.path().to_str().unwrap();
+    assert_eq!(run(changing(rig, &[before]), &["--save", path]).0, 0);
+    run(changing(rig, now), &[args, &["--baseline", path]].concat())
+}
+
+fn a_slower_kernel_fails_the_run_and_an_unchanged_one_passes() -> AnyResult {
+    let rig = steady_rig();
+    let (code, text) = against(&rig, 100_000, &[105_000], &[]);
+    assert!(code == 1 && text.contains("SLOWER +") && text.contains("slower: spin"), "{text}");
+    let (code, text) = against(&rig, 100_000, &[100_000], &[]);
+    assert!(code == 0 && text.contains("1 unchanged") && !text.contains("differs"), "{text}");
+    Ok(())
+}
+
+fn a_change_must_pass_both_parts_of_the_threshold() -> AnyResult {
+    let rig = steady_rig();
+    for (before, now, args, code, words) in [
+        (100_000, 102_900, &[][..], 0, "  +2.9%"),
+        (100_000, 103_100, &[], 1, "SLOWER +3.1%"),
+        (100_000, 90_000, &[], 0, "faster -10.0%"),
+        (2_000, 2_280, &[], 0, "  +14.0%"),
+        (2_000, 2_320, &[], 1, "SLOWER +16.0%"),
+        (100_000, 104_000, &["--threshold", "5%"], 0, "  +4.0%"),
+        (2_000, 2_200, &["--threshold=5%,0.1us"], 1, "SLOWER +10.0%"),
+        (0, 5_000, &[], 1, "too short  SLOWER +5.00 µs"),
+    ] {
+        let (found, text) = against(&rig, before, &[now], args);
+        assert!(found == code && text.contains(words), "{before} to {now}: {text}");
+    }
+    Ok(())
+}
+
+fn a_change_must_hold_when_measured_again() -> AnyResult {
+    let rig = steady_rig();
+    for (now, code, words) in [
+        (&[120_000, 100_000, 120_000][..], 0, "  +0.0%"),
+        (&[120_000, 120_000, 101_000], 0, "  +1.0%"),
+        (&[80_000, 120_000], 0, "1 unchanged"),
+        (&[120_000, 130_000, 110_000, 100_000], 1, "SLOWER +10.0%"),
+    ] {
+        let (found, text) = against(&rig, 100_000, now, &[]);
+        assert!(found == code && text.contains(words), "{now:?}: {text}");
+    }
+    Ok(())
+}
+
+fn what_is_saved_has_every_field_of_format_1() -> AnyResult {
+    let (rig, file) = (steady_rig(), tempfile::NamedTempFile::new()?);
+    let mut suite = sweep(&rig);
+    suite.case("scan", |_| Err("out of memory".into()));
+    assert_eq!(run(suite, &["--save", file.path().to_str().unwrap()]).0, 1);
+    let saved: Value = serde_json::from_reader(std::fs::File::open(&file)?)?;
+    let fixed: Value = serde_json::from_str(FORMAT_1)?;
+    for field in ["/format_version", "/kind", "/result", "/machine/card/memory_bus_bits"] {
+        assert_eq!(saved.pointer(field).unwrap(), fixed.pointer(field).unwrap());
+    }
+    assert_eq!(saved["machine"]["crate_version"], env!("CARGO_PKG_VERSION"));
+    assert!(humantime::parse_rfc3339(saved["created"].as_str().unwrap())?.elapsed()? < ms(90_000));
+    Ok(())
+}
+
+fn a_baseline_shows_changes_and_the_cases_that_came_and_went() -> AnyResult {
+    let (rig, file) = (steady_rig(), tempfile::NamedTempFile::new()?);
+    // As an editor on Windows would save it.
+    std::fs::write(&file, format!("\u{feff}{}", FORMAT_1.replace('\n', "\r\n")))?;
+    let suite = || {
+        let mut suite = Suite::new(&rig.stream);
+        for (size, block, micros) in [(8, 64, 10), (8, 256, 9), (64, 128, 30)] {
+            let case = suite.case("sum", spin(&rig, us(micros), size * 1_000_000));
+            case.choice("block", block).input("MB", size);
+        }
+        let warm = |bench: Bench| spin(&rig, us(20), 64_000_000)(bench.warm());
+        suite.case("sum", warm).choice("block", 64).input("MB", 64);
+        suite.case("scan", spin(&rig, us(10), 1000));
+        suite
+    };
+    let (code, text) = run(suite(), &["--baseline", file.path().to_str().unwrap()]);
+    for words in [
+        "the card differs: NVIDIA H100 80GB HBM3 in the baseline, stand-in now",
+        "the driver differs: 570.86.10 (CUDA 12.8) in the baseline, ",
+        "
+block  MB      time      bytes/s  of peak  vs best  baseline         change  notes
+64     8   10.00 µs  800.00 GB/s    40.0%    1.11x  10.00 µs          +0.0%      -
+256    8    9.00 µs  888.89 GB/s    44.4%     best   8.00 µs  SLOWER +12.5%      -
+128    64  30.00 µs    2.13 TB/s   106.7%    1.50x       new              -      -
+64     64  20.00 µs    3.20 TB/s   160.0%     best  40.00 µs  faster -50.0%    [1]
+
+[1] the conditions differ: cold L2 in the baseline, warm L2 now
+",
+        "no time\n",
+        "\nnew: sum/block=128/MB=64\n\ngone: sum/MB=64/block=256\n",
+        "Cases: 5 measured, 1 unchanged, 1 new, 1 gone, 1 faster, 1 slower\n",
+    ] {
+        assert_says(&text, words);
+    }
+    assert_eq!(code, 1);
+
+    // A case that a filter leaves out is not gone.
+    let (code, text) = run(suite(), &["--baseline", file.path().to_str().unwrap(), "block=64"]);
+    assert!(code == 0 && !text.contains("gone"), "{text}");
+    Ok(())
+}
