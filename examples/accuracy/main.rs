@@ -1,27 +1,59 @@
-//! How near the benchmark comes to known answers: `cargo run --release --example accuracy`.
+//! How near the benchmark comes to known answers:
+//! `cargo run --release --features suite --example accuracy -- [PART]...`.
 //!
-//! `peers.py` measures the same kernels with other tools.
+//! With no part named, it runs them all. `peers.py` measures the same kernels with other tools.
 
 #[path = "../common/mod.rs"]
 mod common;
+#[path = "../common/sums.rs"]
+mod sums;
 
+mod cache;
+mod known;
+mod product;
+mod regressions;
+mod warnings;
+
+use std::process::ExitCode;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use common::{AnyResult, Gpu, median, ms, us};
-use cudarc::driver::{CudaStream, LaunchConfig, PushKernelArg};
-use cudarc::nvrtc::Ptx;
-use gpu_timer::bench::{Bench, Case, Measurement};
-use gpu_timer::{GpuTimer, display};
+use common::{AnyResult, Gpu};
+use cudarc::driver::CudaStream;
+use gpu_timer::bench::Measurement;
 
-fn main() -> AnyResult {
+type Part = fn(&Gpu, &Arc<CudaStream>) -> AnyResult;
+
+const PARTS: [(&str, Part); 7] = [
+    ("known", known::lengths),
+    ("verdicts", known::verdicts),
+    ("cache", cache::flushes),
+    ("product", product::rested_and_hot),
+    ("warnings", warnings::provoke),
+    ("unchanged", regressions::unchanged),
+    ("slower", regressions::slower),
+];
+
+fn main() -> AnyResult<ExitCode> {
     let gpu = Gpu::required()?;
     let stream = gpu.context.new_stream()?;
+    let mut names: Vec<_> = std::env::args().skip(1).collect();
+    // Some parts start this program again, for work that needs a process of its own.
+    match names.split_first() {
+        Some((role, args)) if role == "as-suite" => return regressions::suite(&stream, args),
+        Some((role, _)) if role == "as-neighbour" => return warnings::neighbour(&stream),
+        Some((role, _)) if role == "as-blocking" => return warnings::blocking(&gpu, &stream),
+        Some(_) => {}
+        None => names.extend(PARTS.map(|(name, _)| name.into())),
+    }
     println!("{}", gpu.context.name()?);
-    known_lengths(&gpu, &stream)?;
-    saxpy(&gpu, &stream)?;
-    tracking(&gpu, &stream)?;
-    verdicts(&gpu, &stream)
+    for name in names {
+        let known = || format!("the parts are {:?}", PARTS.map(|(name, _)| name));
+        let (_, part) = PARTS.iter().find(|(part, _)| *part == name).ok_or_else(known)?;
+        println!();
+        part(&gpu, &stream)?;
+    }
+    Ok(ExitCode::SUCCESS)
 }
 
 fn micros(time: Duration) -> f64 {
@@ -32,90 +64,9 @@ fn corrected(measured: &Measurement) -> AnyResult<f64> {
     Ok(micros(measured.median().ok_or_else(|| measured.to_string())?))
 }
 
-fn known_lengths(gpu: &Gpu, s: &Arc<CudaStream>) -> AnyResult {
-    let bench = Bench::new(s);
-    println!("the first run: {}", bench.run(|| gpu.spin(s, us(5)))?);
-    println!("\nkernel µs  plain pair      Bench  wall time  after a 1 ms sleep");
-    for length in [1, 2, 5, 10, 100, 1000] {
-        let launch = || gpu.spin(s, us(length));
-        let pair = |_| -> AnyResult<f64> {
-            let timer = GpuTimer::start(s);
-            launch()?;
-            Ok(micros(timer.elapsed()?))
-        };
-        let plain = median((0..201).map(pair).collect::<AnyResult<_>>()?);
-        let began = Instant::now();
-        let (prompt, wall) = (corrected(&bench.run(launch)?)?, display(began.elapsed()));
-        let late = corrected(&bench.run(|| {
-            std::thread::sleep(ms(1));
-            launch()
-        })?)?;
-        println!("{length:9}  {plain:10.2}  {prompt:9.2}  {wall:>9}  {late:18.2}");
-    }
-    Ok(())
-}
-
-/// The truth is from the very launches that are measured, each of which has stamps of its own.
-fn saxpy(gpu: &Gpu, s: &Arc<CudaStream>) -> AnyResult {
-    const SAMPLES: usize = 101;
-    let module = gpu.context.load_module(Ptx::from_src(include_str!("stamped_saxpy.ptx")))?;
-    let kernel = module.load_function("stamped_saxpy")?;
-    println!("\nsaxpy MiB  cache  first start to last end      Bench");
-    for mib in [1, 8, 256] {
-        // Half of the bytes are x, and half y.
-        let floats = (mib << 20) / 8;
-        let config = LaunchConfig::for_num_elems(floats as u32);
-        let words = 2 * config.grid_dim.0 as usize;
-        let (x, y) = (s.alloc_zeros::<f32>(floats)?, s.alloc_zeros::<f32>(floats)?);
-        let stamps = s.alloc_zeros::<u64>(words * SAMPLES)?;
-        for (cache, bench) in [("warm", Bench::new(s).warm()), ("cold", Bench::new(s))] {
-            let mut turns = (0..SAMPLES).cycle();
-            let measured = bench.samples(SAMPLES as u64).run(|| {
-                let own = stamps.slice(turns.next().unwrap_or(0) * words..);
-                // SAFETY: each thread has an element, and each block two stamps.
-                unsafe { s.launch_builder(&kernel).arg(&x).arg(&y).arg(&own).launch(config) }
-            })?;
-            let span = |launch: &[u64]| Some((launch.iter().max()? - launch.iter().min()?) as f64);
-            let truth =
-                median(s.clone_dtoh(&stamps)?.chunks(words).filter_map(span).collect()) / 1e3;
-            println!("{mib:9}  {cache:5}  {truth:23.2}  {:9.2}", corrected(&measured)?);
-        }
-    }
-    Ok(())
-}
-
-/// What cudarc's own events around a launch add to a reading.
-fn tracking(gpu: &Gpu, s: &Arc<CudaStream>) -> AnyResult {
-    let saxpy = || {
-        let (x, mut y) = (s.alloc_zeros(1 << 20)?, s.alloc_zeros(1 << 20)?);
-        corrected(&Bench::new(s).run(|| gpu.saxpy(s, &x, &mut y))?)
-    };
-    let untracked = saxpy()?;
-    // SAFETY: no buffer here is used on two streams.
-    unsafe { gpu.context.enable_event_tracking() };
-    let tracked = saxpy()?;
-    // SAFETY: as above.
-    unsafe { gpu.context.disable_event_tracking() };
-    println!("\nsaxpy over 8 MiB: {untracked:.2} µs, and {tracked:.2} µs with event tracking");
-    Ok(())
-}
-
-fn verdicts(gpu: &Gpu, s: &Arc<CudaStream>) -> AnyResult {
-    println!();
-    let count = |name: &str, a: &dyn Fn() -> AnyResult, b: &dyn Fn() -> AnyResult| -> AnyResult {
-        let mut claimed = 0;
-        for _ in 0..100 {
-            let compared = Bench::new(s).compare([Case::new("a", a), Case::new("b", b)])?;
-            claimed += u32::from(compared.ratio(1).ok_or("too short")?.is_different());
-        }
-        println!("{name}: a difference was claimed {claimed} times of 100");
-        Ok(())
-    };
-    let spin = |nanos| move || Ok(gpu.spin(s, Duration::from_nanos(nanos))?);
-    count("5 µs against itself", &spin(5_000), &spin(5_000))?;
-    count("50 µs against itself", &spin(50_000), &spin(50_000))?;
-    let (x, y) = (s.alloc_zeros(1 << 20)?, std::cell::RefCell::new(s.alloc_zeros(1 << 20)?));
-    let saxpy = || Ok(gpu.saxpy(s, &x, &mut y.borrow_mut())?);
-    count("saxpy over 8 MiB against itself", &saxpy, &saxpy)?;
-    count("50 µs against 51.5 µs", &spin(50_000), &spin(51_500))
+/// This program, in another role.
+fn again(role: &str) -> AnyResult<std::process::Command> {
+    let mut command = std::process::Command::new(std::env::current_exe()?);
+    command.arg(role);
+    Ok(command)
 }

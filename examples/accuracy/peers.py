@@ -1,4 +1,4 @@
-"""What other tools read for the kernels of known length that `main.rs` measures.
+"""What other tools read for the kernels of known length and the sums that `main.rs` measures.
 
 Needs CuPy, PyTorch, Triton and cuda-bench. Every tool here launches through CuPy.
 """
@@ -19,35 +19,54 @@ import numpy
 warnings.simplefilter("ignore", DeprecationWarning)
 
 LENGTHS_US = [1, 5, 100]
-PTX = pathlib.Path(__file__).parents[1] / "common" / "kernels.ptx"
-SPIN = cupy.RawModule(path=str(PTX)).get_function("spin")
+SUMS_MIB = [1, 16, 128]
+COMMON = pathlib.Path(__file__).parents[1] / "common"
+SPIN = cupy.RawModule(path=str(COMMON / "kernels.ptx")).get_function("spin")
 
 
 def launch(micros, stream):
     SPIN((1,), (1,), (numpy.uint64(micros * 1000),), stream=cupy.cuda.ExternalStream(stream))
 
 
-def run_nvbench(micros, arguments):
+def summing(mib):
+    """A function that launches the suite example's `vector` variant, in blocks of 256."""
+    kernel = cupy.RawKernel((COMMON / "sums.cu").read_text(), "vector")
+    x, total = cupy.zeros(mib << 18, "float32"), cupy.zeros(1, "float32")
+    device = cupy.cuda.Device().attributes
+    resident = device["MultiProcessorCount"] * device["MaxThreadsPerMultiProcessor"]
+    grid, arguments = (min(x.size // 4, resident) // 256,), (x, numpy.uint64(x.size), total)
+    return lambda stream: kernel(grid, (256,), arguments, stream=cupy.cuda.ExternalStream(stream))
+
+
+def run_nvbench(kind, size, arguments):
     from cuda import bench
 
-    def spin(state):
-        state.exec(lambda run: launch(micros, run.get_stream().addressof()))
+    work = summing(size) if kind == "sum" else lambda stream: launch(size, stream)
 
-    bench.register(spin)
+    def case(state):
+        state.exec(lambda run: work(run.get_stream().addressof()))
+
+    bench.register(case)
     bench.run_all_benchmarks(["nvbench", *arguments])
 
 
-def nvbench(micros):
+def nvbench(size, kind="spin"):
     """The cold GPU time with default settings, in a process of its own, as nvbench expects."""
     with tempfile.NamedTemporaryFile(suffix=".json") as out:
-        command = [sys.executable, __file__, str(micros), "--json", out.name]
+        command = [sys.executable, __file__, kind, str(size), "--json", out.name]
         subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
         state = json.load(out)["benchmarks"][0]["states"][0]
     found = {s["tag"]: s["data"][0]["value"] for s in state["summaries"] if s.get("data")}
     return float(found["nv/cold/time/gpu/median"]) * 1e6, float(found["nv/cold/walltime"])
 
 
-def main():
+def sums():
+    for mib in SUMS_MIB:
+        micros, seconds = nvbench(mib, "sum")
+        print(f"nvbench, a sum of {mib} MiB: {micros:.2f} µs in {seconds:.2f} s", flush=True)
+
+
+def spins():
     import torch
     from triton import testing
 
@@ -83,6 +102,7 @@ def main():
 
 if __name__ == "__main__":
     if len(sys.argv) > 1:
-        run_nvbench(int(sys.argv[1]), sys.argv[2:])
+        run_nvbench(sys.argv[1], int(sys.argv[2]), sys.argv[3:])
     else:
-        main()
+        sums()
+        spins()
