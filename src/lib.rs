@@ -48,7 +48,7 @@
 //! | `cupti` | The profiler's kernel mode, which times every kernel and copy |
 //! | `tracing` | A layer that gives `tracing` spans their GPU time |
 //! | `nvtx` | Scopes as named ranges in NVIDIA's Nsight tools; needs libclang to build |
-//! | `suite` | A runner for a set of benchmarks, with saved baselines and plots |
+//! | `suite` | A [runner](manual::suite) for a set of benchmarks, with saved baselines and plots |
 //! | `opencl` | Timing on [OpenCL queues](manual::opencl) |
 //! | `detect-cuda-version` (default) | Builds cudarc for `nvcc`'s version, or its latest without `nvcc` |
 //!
