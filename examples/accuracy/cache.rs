@@ -1,13 +1,14 @@
 //! Both flushes, beside the truth: no flush, and buffers that rotate through far more than L2.
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use cudarc::driver::{CudaSlice, CudaStream};
 use gpu_timer::bench::Bench;
 
 use crate::common::{AnyResult, Gpu};
-use crate::corrected;
 use crate::sums::Sums;
+use crate::{corrected, micros};
 
 const ROTATION: usize = 1 << 30;
 
@@ -33,11 +34,24 @@ pub fn flushes(gpu: &Gpu, s: &Arc<CudaStream>) -> AnyResult {
             let truth = measure(Bench::new(s).warm(), x.len())?;
             let read = measure(Bench::new(s), 1)?;
             let written = measure(Bench::new(s).flush_by_writing(), 1)?;
-            let [a, b] = [read, written].map(|micros| 100.0 * (micros / truth - 1.0));
+            let [a, b] = [read, written].map(|time| 100.0 * (time / truth - 1.0));
             println!(
                 "{work:5}  {mib:8}  {truth:9.2}  {read:10.2}  {a:+8.1}%  {written:13.2}  {b:+8.1}%"
             );
         }
+    }
+    beside_nvbench(&sums, s)
+}
+
+/// The sums that `peers.py` gives to nvbench, measured as it measures them.
+fn beside_nvbench(sums: &Sums, s: &Arc<CudaStream>) -> AnyResult {
+    println!();
+    for mib in [1, 16, 128] {
+        let (x, began) = (s.alloc_zeros::<f32>(mib << 18)?, Instant::now());
+        let measured =
+            Bench::new(s).flush_by_writing().run(|| sums.sum("vector", 256, &x.as_view()))?;
+        let (raw, seconds) = (micros(measured.raw()), began.elapsed().as_secs_f64());
+        println!("a sum of {mib} MiB, written flush: {raw:.2} µs raw in {seconds:.2} s");
     }
     Ok(())
 }

@@ -40,7 +40,8 @@ pub struct Measurement {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Stop {
-    /// The median was known to 0.25%, or to a fiftieth of the floor.
+    /// The median was known to 0.25%, or to a fiftieth of the floor, or after 500 samples to a
+    /// tenth of the floor.
     Precise,
     /// The [budget](Bench::budget) ran out first.
     Budget,

@@ -17,6 +17,9 @@ const WARM_UP: Duration = Duration::from_millis(20);
 const FEWEST_PRECISE: usize = 20;
 /// With fewer, a ratio has no 99% interval, and even a wide gap would be no difference.
 const FEWEST_TO_COMPARE: usize = 9;
+/// Readings fall on steps of about 0.2 µs. Where they split evenly between two, no number of
+/// samples narrows the median's interval, so from this many on a wider one will do.
+const PLENTY: usize = 500;
 const MOST_SAMPLES: u64 = 1_000_000;
 /// Gating ends once this many gates, and over one in a hundred, have timed out. A busy host can
 /// miss a deadline now and then.
@@ -202,9 +205,10 @@ impl<E> Run<'_, '_, E> {
 
 fn is_precise(series: &[Series]) -> bool {
     let floor = Median::of(&series[0].nanos, Median::Z_95);
+    let least = floor.value / if series[0].nanos.len() < PLENTY { 50.0 } else { 10.0 };
     series[1..].iter().all(|case| {
         let corrected = Median::of(&case.nanos, Median::Z_95).less(floor);
-        let tolerance = (corrected.value * 0.0025).max(floor.value / 50.0);
+        let tolerance = (corrected.value * 0.0025).max(least);
         corrected.interval.is_some_and(|[low, high]| (high - low) / 2.0 <= tolerance)
     })
 }

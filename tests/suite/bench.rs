@@ -26,6 +26,7 @@ on_stand_in!(exact:
     a_result_prints_as_one_line,
     a_comparison_shows_each_cases_own_throughput,
     a_drifting_floor_is_reported,
+    readings_that_split_between_two_steps_do_not_use_up_the_budget,
     a_sure_but_tiny_gap_is_no_difference,
     cases_take_turns_and_warm_their_own_data,
     the_host_times_the_closure_and_not_its_drop,
@@ -214,6 +215,20 @@ fn a_drifting_floor_is_reported() -> AnyResult {
     assert_eq!(measured.warnings(), [Warning::FloorDrifted]);
     assert_says(&measured, "; the floor drifted");
     assert_true(&measured, us(200));
+    Ok(())
+}
+
+fn readings_that_split_between_two_steps_do_not_use_up_the_budget() -> AnyResult {
+    let rig = steady_rig();
+    for (step, stop) in [(200, Stop::Precise), (1000, Stop::Budget)] {
+        let mut lengths = [us(5), us(5) + Duration::from_nanos(step)].into_iter().cycle();
+        let bench = Bench::new(&rig.stream).budget(ms(100));
+        let measured = bench.run(|| rig.gpu.spin(&rig.stream, lengths.next().unwrap()))?;
+        assert!(
+            measured.stop_reason() == stop && measured.raw_samples().len() >= 500,
+            "{measured}"
+        );
+    }
     Ok(())
 }
 

@@ -35,7 +35,15 @@ macro_rules! tools_on {
 
 tools_on!(cuda_12_2, stand_in::load_cuda_12_2());
 tools_on!(batching, (stand_in::load(), stand_in::batch_work()));
-tools_on!(freeing_at_once, (stand_in::load(), stand_in::free_without_waiting()), timer, logged_scope, check, #[cfg(feature = "profile")] profiler);
+tools_on!(
+    freeing_at_once,
+    (stand_in::load(), stand_in::free_without_waiting()),
+    timer,
+    logged_scope,
+    check,
+    #[cfg(feature = "profile")]
+    profiler
+);
 
 fn timer(rig: &Rig) -> AnyResult {
     for timeline in [Timeline::new(&rig.stream), Timeline::new(&rig.stream).sleeping()] {
