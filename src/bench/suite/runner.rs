@@ -91,7 +91,7 @@ pub(super) fn measure<'a>(
     let verdict = |name: &Name, outcome: &Outcome| change(name, outcome).map(|c| c.verdict);
 
     let mut outcomes: Vec<_> = cases.iter_mut().map(&mut run).collect();
-    // A pass over all the cases comes between two tries, so a brief disturbance spoils only one.
+    // The second tries wait until every case has had its first, so a brief disturbance has passed.
     let mut suspects: Vec<_> = (0..cases.len()).collect();
     let mut unconfirmed = Vec::new();
     for _ in 0..CONFIRMATIONS {

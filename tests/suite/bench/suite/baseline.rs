@@ -13,6 +13,7 @@ on_stand_in!(exact:
     a_baseline_shows_changes_and_the_cases_that_came_and_went,
     a_change_must_pass_both_parts_of_the_threshold,
     a_change_must_hold_when_measured_again,
+    a_change_that_a_fault_leaves_unconfirmed_keeps_its_time_and_says_so,
 );
 
 /// A suite of one case, which takes each of these times in turn, and then keeps to the last.
@@ -71,6 +72,18 @@ fn a_change_must_hold_when_measured_again() -> AnyResult {
         let (found, text) = against(&rig, 100_000, now, &[]);
         assert!(found == code && text.contains(words), "{now:?}: {text}");
     }
+    Ok(())
+}
+
+fn a_change_that_a_fault_leaves_unconfirmed_keeps_its_time_and_says_so() -> AnyResult {
+    let (rig, file) = (steady_rig(), tempfile::NamedTempFile::new()?);
+    let path = file.path().to_str().unwrap();
+    assert_eq!(run(changing(&rig, &[100_000]), &["--save", path]).0, 0);
+    let mut suite = changing(&rig, &[120_000]);
+    suite.case("faults", |bench| spin(&rig, us(10), 1)(bench).inspect(|_| rig.trap_after(us(1))));
+    let (code, text) = run(suite, &["--baseline", path]);
+    assert_says(&text, "  +20.0%    [1]\n\n[1] the change could not be measured again");
+    assert!(code == 1 && !text.contains("slower"), "{text}");
     Ok(())
 }
 
