@@ -41,7 +41,7 @@ pub fn rested_and_hot(_: &Gpu, s: &Arc<CudaStream>) -> AnyResult {
     };
 
     println!("side 128: {}", Bench::new(s).run(|| product(128))?);
-    println!("side 8,192, rested: {}", Bench::new(s).run(|| product(SIDE))?);
+    println!("side 8,192, rested: {}", Bench::new(s).samples(20).run(|| product(SIDE))?);
     std::thread::sleep(SECOND);
     println!("500 samples: {}", Bench::new(s).samples(500).run(|| product(SIDE))?);
     std::thread::sleep(SECOND);

@@ -112,7 +112,7 @@ pub fn unchanged(_: &Gpu, _: &Arc<CudaStream>) -> AnyResult {
 }
 
 pub fn slower(_: &Gpu, _: &Arc<CudaStream>) -> AnyResult {
-    let (baseline, runs) = runs(3, 5)?;
+    let (baseline, runs) = runs(2, 5)?;
     let (mut flagged, mut changes) = (0, Vec::new());
     for run in &runs {
         let cases = run.cases.iter().zip(&baseline.cases);
