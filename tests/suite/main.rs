@@ -7,7 +7,7 @@
 
 #[path = "../../examples/common/mod.rs"]
 mod common;
-#[allow(dead_code, reason = "which helpers are used depends on the features")]
+#[cfg_attr(not(feature = "profile"), allow(dead_code, reason = "some helpers are the profiler's"))]
 #[macro_use]
 mod rig;
 

@@ -40,6 +40,7 @@ tools_on!(
     (stand_in::load(), stand_in::free_without_waiting()),
     timer,
     logged_scope,
+    bench,
     check,
     #[cfg(feature = "profile")]
     profiler

@@ -92,7 +92,10 @@ fn jobs_release_their_contexts(profilers: &[Profiler]) -> AnyResult {
             let _on = profiler.install();
             drop(Scope::enter(&stream, "job"));
             if job == 1 {
-                let scoped = || Ok(drop(Scope::enter(&stream, "replay")));
+                let scoped = || {
+                    scope!(&stream, "replay");
+                    Ok(())
+                };
                 capture(&stream, scoped)?.launch()?;
                 stream.synchronize()?;
             }
@@ -171,15 +174,11 @@ fn a_scope_in_a_pthread_keys_destructor_is_counted() -> AnyResult {
     }
     /// Puts itself off until the round in which the standard library has cleaned up the thread.
     unsafe extern "C" fn destructor(round: *mut c_void) {
-        match round.addr() {
-            // SAFETY: the key is alive, and its value is only a number.
-            1 | 2 => {
-                _ = unsafe {
-                    libc::pthread_setspecific(KEY.load(SeqCst), round.wrapping_byte_add(1))
-                }
-            }
-            _ => open_scopes(),
+        if round.addr() == 3 {
+            return open_scopes();
         }
+        // SAFETY: the key is alive, and its value is only a number.
+        unsafe { libc::pthread_setspecific(KEY.load(SeqCst), round.wrapping_byte_add(1)) };
     }
     let (rig, (profiler, _on)) = (Rig::new(), installed());
     STREAM.get_or_init(|| rig.stream.clone());
