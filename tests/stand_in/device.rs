@@ -175,6 +175,11 @@ pub fn drain(d: Locked, context: Handle) -> Answer<Locked> {
     wait(d, context, |d| d.streams.values().all(|s| s.context != context || s.queue.is_empty()))
 }
 
+/// No event or stream is made or destroyed while a thread is blocked on a queue of its context.
+pub fn after_blocked_threads(d: Locked, context: Handle) -> Answer<Locked> {
+    wait(d, context, |d| !d.blocked.contains(&context))
+}
+
 /// Waits for the kernels that may use what is about to be freed, unless told not to.
 pub fn before_freeing(d: Locked) -> Answer<Locked> {
     if d.controls.frees_at_once { Ok(d) } else { drain(d, current()?) }

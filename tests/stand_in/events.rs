@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering::Relaxed;
 
 use crate::captures::Position;
-use crate::device::{Locked, Reached, Work, submit, wait};
+use crate::device::{Locked, Reached, Work, after_blocked_threads, submit, wait};
 use crate::*;
 
 const DISABLE_TIMING: u32 = 2;
@@ -36,11 +36,6 @@ impl Driver {
         self.flush(stream);
         self.healthy(context).map(|()| context)
     }
-}
-
-/// No event of a context is made or destroyed while a thread is blocked on one of its streams.
-fn after_blocked_threads(d: Locked, context: Handle) -> Answer<Locked> {
-    wait(d, context, |d| !d.blocked.contains(&context))
 }
 
 fn record(mut d: Locked, event: Handle, stream: Handle) -> Answer {

@@ -1,6 +1,6 @@
 //! Entry points for streams.
 
-use crate::device::{Locked, Stream, wait};
+use crate::device::{Locked, Stream, after_blocked_threads, wait};
 use crate::*;
 
 const NON_BLOCKING: u32 = 1;
@@ -41,7 +41,7 @@ pub fn synchronize(mut d: Locked, stream: Handle) -> Answer<Locked> {
 
 unsafe fn create(mut d: Locked, stream: *mut Handle, flags: u32) -> Answer {
     let (context, blocking, id) = (current()?, flags & NON_BLOCKING == 0, d.handle());
-    d.healthy(context)?;
+    d = after_blocked_threads(d, context)?;
     // A real handle is an address, so a new stream often has that of one that was destroyed.
     *stream = d.free_stream_handles.pop().unwrap_or(id);
     d.stream_ids.insert(*stream, id);
@@ -59,7 +59,9 @@ entry_points! {
         let id = d.stream_ids.remove(&stream).ok_or(INVALID_HANDLE)?;
         d.free_stream_handles.push(stream);
         d.flush(id);
-        d.streams.get_mut(&id).unwrap().destroyed = true
+        d.streams.get_mut(&id).unwrap().destroyed = true;
+        let context = d.streams[&id].context;
+        drop(after_blocked_threads(d, context)?)
     }
     fn cuStreamGetId(d, stream: Handle, id: *mut Handle) {
         let stream = d.stream(stream)?;

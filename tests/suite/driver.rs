@@ -19,7 +19,7 @@ on_both!(
     a_call_is_found_for_each_version_up_to_the_drivers,
     handles_are_used_again_and_ids_are_not,
     a_stream_query_says_whether_work_is_left,
-    a_full_queue_blocks_making_and_destroying_events_but_not_using_them,
+    a_full_queue_blocks_making_and_destroying_but_not_using_events_and_streams,
 );
 
 fn code<T>(answer: Result<T, DriverError>) -> CUresult {
@@ -181,13 +181,17 @@ fn a_stream_query_says_whether_work_is_left() -> AnyResult {
     Ok(())
 }
 
-fn a_full_queue_blocks_making_and_destroying_events_but_not_using_them() -> AnyResult {
+fn a_full_queue_blocks_making_and_destroying_but_not_using_events_and_streams() -> AnyResult {
     let rig = Rig::new();
     let (other, timed) = (rig.new_stream(), Some(CU_EVENT_DEFAULT));
     let (event, mut made) = (other.record_event(timed)?, None);
     assert!(!rig.passes_a_full_queue(ms(200), || made = rig.gpu.context.new_event(timed).ok()));
     assert!(!rig.passes_a_full_queue(ms(200), || drop(made)));
+    let mut stream = None;
+    assert!(!rig.passes_a_full_queue(ms(200), || stream = Some(rig.new_stream())));
+    assert!(!rig.passes_a_full_queue(ms(200), || drop(stream)));
     assert!(rig.passes_a_full_queue(ms(3000), || {
+        rig.spin_on(&other, us(1));
         event.record(&other).unwrap();
         while !event.try_is_complete().unwrap() {}
         elapsed(&event, &event).unwrap();
