@@ -1,6 +1,8 @@
 //! `scope!` and its guard.
 
 mod log;
+#[cfg(feature = "nvtx")]
+mod nvtx;
 pub(crate) mod site;
 #[cfg(feature = "tracing")]
 pub(crate) mod tracing;
@@ -36,6 +38,9 @@ use site::Site;
 /// | An installed `Profiler` (feature `profile`) | Hands the span over, and never waits. |
 /// | Else `log`, enabled for the level and target | **Waits**, and logs `ntt 2^20: 1.23 ms`. |
 /// | Nobody | Nothing. No driver call is made, and neither the stream nor the label is evaluated. |
+///
+/// With the feature `nvtx`, a scope under Nsight Systems or Nsight Compute is also an NVTX range,
+/// whoever else listens.
 ///
 /// # The log
 /// A logged scope drains its stream, which is why the default level is Debug. The target is
@@ -102,6 +107,9 @@ macro_rules! scope {
 #[must_use = "a scope ends when its guard is dropped: bind it with `let _guard = ...`"]
 pub struct Scope {
     open: Option<Open>,
+    #[cfg(feature = "nvtx")]
+    #[expect(dead_code, reason = "it ends as it drops")]
+    range: Option<nvtx::Range>,
     not_send: PhantomData<*const ()>,
 }
 
@@ -128,7 +136,17 @@ impl Scope {
         };
         match site.listener(Level::Debug) {
             Some(listener) => listener.enter(&on, format_args!("{label}")),
-            None => Self { open: None, not_send: PhantomData },
+            None => Self::new(None),
+        }
+    }
+
+    #[inline]
+    fn new(open: Option<Open>) -> Self {
+        Self {
+            open,
+            #[cfg(feature = "nvtx")]
+            range: None,
+            not_send: PhantomData,
         }
     }
 }
@@ -146,6 +164,8 @@ enum Who<'a> {
     Log(&'a Site, Level),
     #[cfg(feature = "profile")]
     Profiler(std::sync::Arc<Recorder>),
+    #[cfg(feature = "nvtx")]
+    NvtxAlone,
 }
 
 impl Site {
@@ -156,21 +176,42 @@ impl Site {
         if let Some(recorder) = Recorder::current() {
             return Some(Listener(Who::Profiler(recorder)));
         }
-        if log::enabled(self, level) { Some(Listener(Who::Log(self, level))) } else { None }
+        if log::enabled(self, level) {
+            return Some(Listener(Who::Log(self, level)));
+        }
+        #[cfg(feature = "nvtx")]
+        if nvtx::is_attached() {
+            return Some(Listener(Who::NvtxAlone));
+        }
+        None
     }
 }
 
 impl Listener<'_> {
     /// Begins the scope.
     pub fn enter(self, on: &impl AsTimeline, label: fmt::Arguments<'_>) -> Scope {
-        let timeline = Timeline::new(on);
-        let open = match self.0 {
+        #[cfg(feature = "nvtx")]
+        if nvtx::is_attached() {
+            // Formatted once for both listeners.
+            let label = nvtx::text(label);
+            let range = nvtx::Range::push(&label);
+            return Scope { range, ..self.begin(on, format_args!("{label}")) };
+        }
+        self.begin(on, label)
+    }
+
+    #[inline]
+    fn begin(self, on: &impl AsTimeline, label: fmt::Arguments<'_>) -> Scope {
+        Scope::new(match self.0 {
             Who::Log(site, level) => {
-                Open::Logged(Box::new(Logged::begin(*site, level, timeline, label)))
+                Some(Open::Logged(Box::new(Logged::begin(*site, level, Timeline::new(on), label))))
             }
             #[cfg(feature = "profile")]
-            Who::Profiler(recorder) => Open::Profiled(Span::begin(recorder, timeline, label)),
-        };
-        Scope { open: Some(open), not_send: PhantomData }
+            Who::Profiler(recorder) => {
+                Some(Open::Profiled(Span::begin(recorder, Timeline::new(on), label)))
+            }
+            #[cfg(feature = "nvtx")]
+            Who::NvtxAlone => None,
+        })
     }
 }

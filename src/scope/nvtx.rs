@@ -1,0 +1,66 @@
+//! Scopes as NVTX ranges, for Nsight Systems and Nsight Compute.
+
+use std::cell::RefCell;
+use std::fmt;
+use std::sync::LazyLock;
+
+use nvtx::{LocalRange, Str};
+
+/// Whether a tool listens. NVTX finds its tool by this variable too, and only once.
+#[inline]
+pub(super) fn is_attached() -> bool {
+    static ATTACHED: LazyLock<bool> =
+        LazyLock::new(|| std::env::var_os("NVTX_INJECTION64_PATH").is_some());
+    *ATTACHED
+}
+
+/// What a failing `Display` wrote will do, where `to_string` would panic.
+pub(super) fn text(label: fmt::Arguments<'_>) -> String {
+    let mut text = String::new();
+    let _ = fmt::write(&mut text, label);
+    text
+}
+
+struct Pushed {
+    id: u64,
+    label: Str,
+    range: Option<LocalRange>,
+}
+
+thread_local! {
+    /// This thread's ranges, the outermost first.
+    static STACK: RefCell<Vec<Pushed>> = const { RefCell::new(Vec::new()) };
+}
+
+/// A push/pop range, which belongs to its thread as a scope does.
+pub(super) struct Range(u64);
+
+impl Range {
+    /// `None` while the thread's locals are being destroyed.
+    pub(super) fn push(label: &str) -> Option<Self> {
+        let label = Str::from_str_lossy(label);
+        let push = |stack: &RefCell<Vec<Pushed>>| {
+            let mut stack = stack.borrow_mut();
+            let id = stack.last().map_or(0, |outer| outer.id + 1);
+            stack.push(Pushed { id, range: Some(LocalRange::new(label.clone())), label });
+            Self(id)
+        };
+        STACK.try_with(push).ok()
+    }
+}
+
+impl Drop for Range {
+    /// NVTX can only pop the innermost range. Where guards drop out of order, the ranges inside
+    /// this one are popped with it and pushed again.
+    fn drop(&mut self) {
+        let _ = STACK.try_with(|stack| {
+            let mut stack = stack.borrow_mut();
+            let Some(at) = stack.iter().rposition(|pushed| pushed.id == self.0) else { return };
+            stack[at..].iter_mut().for_each(|pushed| pushed.range = None);
+            stack.remove(at);
+            for inner in &mut stack[at..] {
+                inner.range = Some(LocalRange::new(inner.label.clone()));
+            }
+        });
+    }
+}
