@@ -7,6 +7,8 @@
 pub(crate) mod bench;
 pub(crate) mod cuda;
 pub(crate) mod host;
+#[cfg(feature = "profile")]
+pub(crate) mod kernels;
 #[cfg(feature = "opencl")]
 pub(crate) mod opencl;
 #[cfg(feature = "profile")]
@@ -54,6 +56,10 @@ trait ProfiledBackend: Backend {
     fn id(&self) -> Option<(ClockId, usize)>;
     /// Sync points and, where the back end has them, graph stamps.
     fn open_device(&self) -> Result<Option<Box<dyn Device>>>;
+    /// Whether its work shows in [kernel records](kernels), so that its scopes can do without marks.
+    fn has_kernel_records(&self) -> bool {
+        false
+    }
     fn capture(&self) -> Result<Capture> {
         Ok(Capture::None)
     }
@@ -246,6 +252,11 @@ impl StreamRef<'_> {
 
     pub(crate) fn open_device(self) -> Result<Option<Box<dyn Device>>> {
         dispatch!(Self(stream) = self, => stream.open_device())
+    }
+
+    #[inline]
+    pub(crate) fn has_kernel_records(self) -> bool {
+        dispatch!(Self(stream) = self, => stream.has_kernel_records())
     }
 
     #[inline]

@@ -29,7 +29,8 @@
 // 1. `scope!` finds its thread's `Recorder` through `install`, and makes a `Span`.
 // 2. The span gets a `Node` for its label (`labels`), opens a frame (`frames`) and records a pooled
 //    mark. At its end it records another, and joins its stream's `Queue`. In a capture it adds two
-//    stamp kernels instead (`graphs`), and on the host it only reads the clock.
+//    stamp kernels instead (`graphs`), and on the host it only reads the clock. In kernel mode it
+//    records nothing, and its samples are made from the back end's records (`kernels`).
 // 3. Later scopes and readers poll the queues and the rings. What has finished becomes a `Sample`
 //    in a `Batch`, with its place on the device's `Clock`.
 // 4. Batches are merged into the `Totals`, and a report (`read`) is one snapshot of those.
@@ -39,7 +40,8 @@
 // it the collector. A thread-local holds only a weak reference.
 //
 // Locks are taken in this order: the list of recorders; one recorder, or one ring; then at most one
-// of the totals, the labels, a pool and a clock (with its map). The registry of streams is taken
+// of the totals, the labels, a pool and a clock (with its map). Kernel mode's attribution stands
+// where a recorder does. The registry of streams is taken
 // alone. None is held across a record on the program's stream, a wait, or a label's `Display`.
 
 mod clock;
@@ -50,14 +52,17 @@ pub(crate) mod env;
 mod frames;
 mod graphs;
 mod install;
+mod kernels;
 mod labels;
 mod limits;
 mod queue;
 mod read;
 mod recorder;
 mod report;
+mod row;
 mod settings;
 mod span;
+mod statistics;
 mod totals;
 mod trace;
 
@@ -67,7 +72,8 @@ use std::sync::Arc;
 pub use install::Installed;
 pub use limits::{LeftOut, Limit, Reason};
 pub(crate) use recorder::Recorder;
-pub use report::{Kind, Report, Row};
+pub use report::Report;
+pub use row::{Kind, Row};
 pub use settings::Builder;
 pub(crate) use span::Span;
 
@@ -98,16 +104,16 @@ struct Unload(bool);
 impl Profiler {
     /// A profiler that times every scope, with the default [limits](Limit). Touches no driver.
     pub fn new() -> Self {
-        Self::with(Settings::default())
+        Self::with(Owner { collector: Collector::new(Settings::default()), subscription: None })
     }
 
-    /// For sampling, or other limits.
+    /// For sampling, kernel mode, or other limits.
     pub fn builder() -> Builder {
         Builder::default()
     }
 
-    fn with(settings: Settings) -> Self {
-        Self { owner: Arc::new(Owner(Collector::new(settings))), unload: Unload(false) }
+    fn with(owner: Owner) -> Self {
+        Self { owner: Arc::new(owner), unload: Unload(false) }
     }
 
     /// Sends every scope of the process here until the guard drops. Does not wait.
@@ -121,7 +127,8 @@ impl Profiler {
     /// Loads the kernel that times scopes inside graphs, into the stream's context.
     ///
     /// This **waits** for all the work queued there, once for each context. Without it the first
-    /// scope in a capture does so, which is the one time that a profiled scope waits.
+    /// scope in a capture does so, which is the one time that a profiled scope waits. Kernel mode
+    /// needs no such kernel, so there this does nothing.
     ///
     /// ```
     /// # let stream = gpu_timer::Timeline::host();
@@ -133,9 +140,10 @@ impl Profiler {
     /// # Errors
     /// [`DriverTooOld`](crate::Error::DriverTooOld), or a failed [driver call](crate::Error::Driver).
     pub fn prepare(&self, on: impl AsTimeline) -> Result<()> {
-        let (timeline, collector) = (Timeline::new(on), &self.owner.0);
+        let (timeline, collector) = (Timeline::new(on), &self.owner.collector);
         let stream = timeline.as_ref().stream;
-        let Some(id) = stream.id() else { return Ok(()) };
+        let needs_marks = collector.kernels_for(stream).is_none();
+        let Some(id) = stream.id().filter(|_| needs_marks) else { return Ok(()) };
         let Some(device) = collector.device(id.clock, stream)? else { return Ok(()) };
         device.backend.seen_through(stream);
         device.load_graphs(&collector.settings, collector.host).map(drop)
@@ -148,11 +156,14 @@ impl Profiler {
     /// has opened a scope on that stream since. If the stream is gone, it waits up to a second for
     /// the graph's last replay. Where it cannot wait, the report says that replays may be missing.
     ///
+    /// In kernel mode it polls for the records of every launch so far, and gives up once none has
+    /// come for 5 s. [`Report::pending`] counts the rest.
+    ///
     /// # Errors
     /// A failure on a device is not an error here: it is the report's [`fault`](Report::fault), so
     /// that the samples from before it are not lost.
     pub fn report(&self) -> Result<Report> {
-        Ok(self.owner.0.report(Read::Wait))
+        Ok(self.owner.report(Read::Wait))
     }
 
     /// What the device has finished so far. Never waits, not even behind another thread's
@@ -161,7 +172,7 @@ impl Profiler {
     /// # Errors
     /// As for [`report`](Self::report).
     pub fn try_report(&self) -> Result<Report> {
-        Ok(self.owner.0.report(Read::Finished))
+        Ok(self.owner.report(Read::Finished))
     }
 
     /// [`report`](Self::report), and then a reset of the statistics, the trace and the counts.
@@ -179,7 +190,7 @@ impl Profiler {
     /// # Errors
     /// As for [`report`](Self::report).
     pub fn take_report(&self) -> Result<Report> {
-        Ok(self.owner.0.report(Read::WaitAndReset))
+        Ok(self.owner.report(Read::WaitAndReset))
     }
 }
 
@@ -191,7 +202,7 @@ impl Default for Profiler {
 
 impl fmt::Debug for Profiler {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Profiler").field(&self.owner.0.settings).finish()
+        f.debug_tuple("Profiler").field(&self.owner.collector.settings).finish()
     }
 }
 
@@ -199,7 +210,7 @@ impl Drop for Profiler {
     fn drop(&mut self) {
         // After a panic, the device may be waiting for something that will never come.
         self.unload.0 = !std::thread::panicking()
-            && self.owner.0.devices().iter().any(|device| device.graphs().is_some());
+            && self.owner.collector.devices().iter().any(|device| device.graphs().is_some());
     }
 }
 

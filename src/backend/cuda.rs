@@ -20,6 +20,8 @@ mod versioned;
 
 #[cfg(feature = "profile")]
 mod capture;
+#[cfg(feature = "cupti")]
+pub(super) mod cupti;
 #[cfg(feature = "profile")]
 mod device;
 #[cfg(feature = "profile")]

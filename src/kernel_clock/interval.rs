@@ -73,7 +73,7 @@ pub(super) fn slices(report: &super::Report) -> Vec<crate::output::trace::Slice>
                     let (start, end) = (start_nanos as i64, (start_nanos + nanos) as i64);
                     let device = Some(trace::Interval { track: track.clone(), start, end });
                     let label = report.rows[usize::from(region)].label.clone();
-                    Slice { label, nanos, host: None, device }
+                    Slice { label, nanos, host: None, device, detail: None }
                 },
             ));
         }

@@ -5,6 +5,7 @@ use std::io::{self, BufWriter, Write};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use serde::Serialize;
 use serde_json::{Value, json};
 
 /// Viewers group tracks by process.
@@ -33,7 +34,7 @@ pub(crate) struct Interval {
     pub end: i64,
 }
 
-/// One timed scope. A replay has no host interval, and a host scope no device one.
+/// One timed scope, kernel or copy. A replay has no host interval, and a host scope no device one.
 #[derive(Clone)]
 pub(crate) struct Slice {
     pub label: Arc<str>,
@@ -41,11 +42,26 @@ pub(crate) struct Slice {
     pub nanos: u64,
     pub host: Option<Interval>,
     pub device: Option<Interval>,
+    /// Of a kernel or a copy. Its `host` is then no slice, but the moment that its flow begins.
+    pub detail: Option<Arc<Detail>>,
+}
+
+/// Its fields are the slice's arguments.
+#[derive(Serialize)]
+#[serde(untagged)]
+pub(crate) enum Detail {
+    Kernel { grid: [u32; 3], block: [u32; 3], registers: u16, shared_bytes: u32 },
+    Copy { bytes: u64 },
 }
 
 /// The notes say what the slices lack.
 pub(crate) fn write(slices: &[Slice], notes: &[String], out: impl Write) -> io::Result<()> {
-    let mut events = Events { out: BufWriter::new(out), any: false, lanes: 0 };
+    let mut events = Events {
+        out: BufWriter::new(out),
+        any: false,
+        lanes: 0,
+        has_flow: vec![false; slices.len()],
+    };
     events.out.write_all(b"{\"displayTimeUnit\":\"ns\",\"traceEvents\":[")?;
     for (pid, name) in [(HOST, "Host"), (GPU, "GPU")] {
         events
@@ -68,6 +84,8 @@ struct Events<W> {
     out: W,
     any: bool,
     lanes: u64,
+    /// For each slice, whether its flow has begun on the host.
+    has_flow: Vec<bool>,
 }
 
 /// One row in a viewer, whose slices must nest.
@@ -104,6 +122,10 @@ impl<W: Write> Events<W> {
         for track in intervals.chunk_by(|a, b| a.1.track.id == b.1.track.id) {
             let mut lanes = Vec::new();
             for &(index, interval) in track {
+                if pid == HOST && slices[index].detail.is_some() {
+                    self.launch(&lanes, index, interval.start)?;
+                    continue;
+                }
                 let tid = self.fit(pid, &mut lanes, interval)?;
                 self.slice(pid, tid, index, &slices[index], interval)?;
             }
@@ -129,6 +151,22 @@ impl<W: Write> Events<W> {
         Ok(tid)
     }
 
+    /// Begins a kernel's flow in the scope that launched it, unless that is not in the trace.
+    fn launch(&mut self, lanes: &[Lane], id: usize, at: i64) -> io::Result<()> {
+        // Of two slices that half overlap, the one that began later has the later lane.
+        let around = lanes.iter().rfind(|lane| lane.open.iter().any(|end| *end >= at));
+        around.map_or(Ok(()), |lane| self.flow(HOST, lane.tid, id, micros(at)))
+    }
+
+    fn flow(&mut self, pid: u32, tid: u64, id: usize, ts: f64) -> io::Result<()> {
+        let mut flow = json!({"ph": "s", "cat": "flow", "name": "launch", "id": id, "pid": pid, "tid": tid, "ts": ts});
+        if pid == GPU {
+            (flow["ph"], flow["bp"]) = ("f".into(), "e".into());
+        }
+        self.has_flow[id] = true;
+        self.add(flow)
+    }
+
     fn slice(
         &mut self,
         pid: u32,
@@ -140,14 +178,14 @@ impl<W: Write> Events<W> {
         let (name, ts, dur) =
             (&*slice.label, micros(interval.start), micros(interval.end - interval.start));
         let mut event = json!({"ph": "X", "cat": "host", "name": name, "pid": pid, "tid": tid, "ts": ts, "dur": dur});
-        let mut flow = json!({"ph": "s", "cat": "flow", "name": "launch", "id": id, "pid": pid, "tid": tid, "ts": ts});
         if pid == GPU {
-            event["cat"] = "gpu".into();
-            event["args"] = json!({"device_us": micros(slice.nanos as i64)});
-            (flow["ph"], flow["bp"]) = ("f".into(), "e".into());
+            event["cat"] = if slice.detail.is_some() { "kernel" } else { "gpu" }.into();
+            event["args"] = json!(slice.detail.as_deref());
+            event["args"]["device_us"] = micros(slice.nanos as i64).into();
         }
         self.add(event)?;
-        if slice.host.is_some() && slice.device.is_some() { self.add(flow) } else { Ok(()) }
+        let has_flow = if pid == HOST { slice.device.is_some() } else { self.has_flow[id] };
+        if has_flow { self.flow(pid, tid, id, ts) } else { Ok(()) }
     }
 }
 

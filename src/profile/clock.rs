@@ -37,6 +37,11 @@ impl HostClock {
     pub(super) fn at(self, instant: Instant) -> i64 {
         (instant - self.0).as_nanos() as i64
     }
+
+    /// [`at`](Self::at), for a moment that may be before this clock's start.
+    pub(super) fn signed(self, instant: Instant) -> i64 {
+        self.at(instant) - (self.0 - instant).as_nanos() as i64
+    }
 }
 
 pub(super) struct Anchor {

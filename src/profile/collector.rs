@@ -8,6 +8,7 @@ use std::time::Instant;
 use super::Limit;
 use super::clock::HostClock;
 use super::device::{Device, Stream};
+use super::kernels::Kernels;
 use super::labels::Labels;
 use super::recorder::Recorder;
 use super::settings::Settings;
@@ -30,6 +31,8 @@ pub(super) struct Collector {
     pub settings: Settings,
     pub host: HostClock,
     pub labels: Labels,
+    /// In kernel mode.
+    pub kernels: Option<Arc<Kernels>>,
     /// Scopes that have closed and are not yet collected.
     pub pending: AtomicUsize,
     /// Whether the trace has room. While it has none, nothing is spent on placing slices.
@@ -54,6 +57,7 @@ impl Collector {
         let new = Arc::new(Self {
             host: HostClock(Instant::now()),
             labels: Labels::new(settings.limit(Limit::Labels)),
+            kernels: settings.is_kernel_mode.then(Arc::default),
             pending: 0.into(),
             is_tracing: trace.has_room().into(),
             next_sweep: 0.into(),
@@ -71,6 +75,12 @@ impl Collector {
     #[inline]
     pub(super) fn is_tracing(&self) -> bool {
         self.is_tracing.load(Relaxed)
+    }
+
+    /// Kernel mode, if it is what times the scopes on this stream. It times those on the host too.
+    #[inline]
+    pub(super) fn kernels_for(&self, stream: StreamRef<'_>) -> Option<&Kernels> {
+        self.kernels.as_deref().filter(|_| stream.has_kernel_records() || stream.id().is_none())
     }
 
     /// Whether another scope may be pending.
@@ -201,10 +211,19 @@ impl Collector {
         if let Some(mut totals) =
             if must { Some(lock(&self.totals)) } else { try_lock(&self.totals) }
         {
-            totals.merge(batch);
-            if !totals.trace.has_room() && self.is_tracing() {
-                self.is_tracing.store(false, Relaxed);
-            }
+            self.merge_into(&mut totals, batch);
+        }
+    }
+
+    /// Merges a batch into the totals, after any reader that is there.
+    pub(super) fn merge(&self, batch: &mut Batch) {
+        self.merge_into(&mut lock(&self.totals), batch);
+    }
+
+    fn merge_into(&self, totals: &mut Totals, batch: &mut Batch) {
+        totals.merge(batch);
+        if !totals.trace.has_room() && self.is_tracing() {
+            self.is_tracing.store(false, Relaxed);
         }
     }
 

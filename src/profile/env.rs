@@ -5,10 +5,12 @@ use std::fs::File;
 use std::io::{self, ErrorKind, Write};
 use std::path::{Path, PathBuf};
 
+use super::read::Read;
 use crate::profile::{Installed, Limit, Profiler};
 
 /// Installs a [`Profiler`] if the environment variable `GPU_TIMER` asks for one (feature
-/// `profile`). Call it once, early in `main`. It touches no driver and does not wait.
+/// `profile`). Call it once, early in `main`. It touches no driver and does not wait, except that
+/// kernel mode loads CUPTI and **waits** for all the work that is queued.
 ///
 /// | `GPU_TIMER` | When the guard drops |
 /// |---|---|
@@ -16,6 +18,7 @@ use crate::profile::{Installed, Limit, Profiler};
 /// | `report` | Prints the report to standard error. |
 /// | `trace=PATH` | Writes a Chrome trace to `PATH`, in which `{pid}` stands for the process id. |
 /// | `report,trace=PATH`, in either order | Both. |
+/// | `kernels`, alone or with those | Uses kernel mode (feature `cupti`). Alone, it prints the report. |
 ///
 /// ```
 /// # let stream = gpu_timer::Timeline::host();
@@ -29,24 +32,28 @@ use crate::profile::{Installed, Limit, Profiler};
 ///
 /// # Errors
 /// [`InvalidInput`](ErrorKind::InvalidInput) for any other value, or the error from creating the
-/// file. The message quotes the value, and nothing is installed.
+/// file. The message quotes the value, and nothing is installed. If kernel mode cannot start, the
+/// message is that of [`Builder::build`](super::Builder::build).
 pub fn init_from_env() -> io::Result<EnvGuard> {
     let Some(value) = std::env::var_os("GPU_TIMER").filter(|value| !is_off(value)) else {
         return Ok(EnvGuard(None));
     };
-    let (print, path) = parse(&value).ok_or_else(|| {
-        let forms = "`report`, `trace=PATH` or `report,trace=PATH`, in UTF-8";
+    let Wishes { print, kernels, trace } = parse(&value).ok_or_else(|| {
+        let forms =
+            "`report`, `trace=PATH` or `report,trace=PATH`, with `kernels` or not, in UTF-8";
         let value = value.to_string_lossy().escape_debug().to_string();
         let message = format!("`GPU_TIMER={value}` is not understood: unset it, or use {forms}");
         io::Error::new(ErrorKind::InvalidInput, message)
     })?;
-    let trace = path.map(TraceFile::create).transpose()?;
-    let profiler = match trace {
-        Some(_) => Profiler::new(),
-        None => {
-            Profiler::builder().limit(Limit::TraceEvents, 0).build().map_err(io::Error::other)?
-        }
-    };
+    let mut builder = Profiler::builder();
+    builder.0.is_kernel_mode = kernels;
+    if trace.is_none() {
+        builder = builder.limit(Limit::TraceEvents, 0);
+    }
+    // As text, since `main` prints an error with `Debug`, which would leave out the fix.
+    let refused = |error| io::Error::other(format!("GPU_TIMER: {error}"));
+    let profiler = builder.build().map_err(refused)?;
+    let trace = trace.map(TraceFile::create).transpose()?;
     Ok(EnvGuard(Some(Run { installed: profiler.install(), profiler, print, trace })))
 }
 
@@ -54,18 +61,36 @@ fn is_off(value: &OsStr) -> bool {
     ["", "0", "off"].iter().any(|off| value.eq_ignore_ascii_case(off))
 }
 
-/// Whether to print the report, and where the trace goes. A path may have commas in it.
-fn parse(value: &OsStr) -> Option<(bool, Option<&str>)> {
-    let value = value.to_str()?.trim();
-    let is_report = |word: &str| word.trim().eq_ignore_ascii_case("report");
-    let (print, trace) = match (value.split_once(','), value.rsplit_once(',')) {
-        _ if is_report(value) => return Some((true, None)),
-        (Some((word, rest)), _) if is_report(word) => (true, rest),
-        (_, Some((rest, word))) if is_report(word) => (true, rest),
-        _ => (false, value),
+#[derive(Default)]
+struct Wishes<'a> {
+    print: bool,
+    kernels: bool,
+    trace: Option<&'a str>,
+}
+
+/// A path may have commas in it, so known words are taken from both ends, and the rest is the trace.
+fn parse(value: &OsStr) -> Option<Wishes<'_>> {
+    let mut wishes = Wishes::default();
+    let mut take = |word: &str| {
+        let wish = match word.trim().to_ascii_lowercase().as_str() {
+            "report" => &mut wishes.print,
+            "kernels" => &mut wishes.kernels,
+            _ => return false,
+        };
+        !std::mem::replace(wish, true)
     };
-    let path = trace.trim().strip_prefix("trace=").filter(|path| !path.is_empty())?;
-    Some((print, Some(path)))
+    let mut rest = value.to_str()?;
+    while let Some((_, after)) = rest.split_once(',').filter(|(word, _)| take(word)) {
+        rest = after;
+    }
+    while let Some((before, _)) = rest.rsplit_once(',').filter(|(_, word)| take(word)) {
+        rest = before;
+    }
+    if take(rest) {
+        return Some(Wishes { print: true, ..wishes });
+    }
+    let path = rest.trim().strip_prefix("trace=").filter(|path| !path.is_empty())?;
+    Some(Wishes { trace: Some(path), ..wishes })
 }
 
 /// Keeps the profiler of [`init_from_env`] installed, and writes its output when dropped.
@@ -113,8 +138,8 @@ impl Run {
     fn finish(self) -> io::Result<()> {
         drop(self.installed);
         // After a panic, the device may be waiting for something that will never come.
-        let read = if std::thread::panicking() { Profiler::try_report } else { Profiler::report };
-        let report = read(&self.profiler).map_err(io::Error::other)?;
+        let read = if std::thread::panicking() { Read::Finished } else { Read::Last };
+        let report = self.profiler.owner.report(read);
         let printed = match (self.print, report.fault()) {
             (true, _) => writeln!(io::stderr(), "{report}"),
             (false, Some(fault)) => {

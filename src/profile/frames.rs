@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::kernels::Call;
 use super::labels::Node;
 use crate::backend::profile::StreamId;
 
@@ -19,6 +20,8 @@ pub(super) enum Nesting {
 pub(super) enum TimedOn {
     Host,
     Stream(StreamId),
+    /// The records of what it launches, in kernel mode.
+    Launches,
 }
 
 pub(super) struct Frame {
@@ -31,6 +34,8 @@ pub(super) struct Frame {
     pub timed_on: Option<TimedOn>,
     /// Its cell, if it has stamps in a graph.
     pub cell: Option<usize>,
+    /// In kernel mode, once something has been launched inside it.
+    pub call: Option<Arc<Call>>,
     /// How many closed scopes cover a part of it.
     covered_by: usize,
 }
@@ -56,6 +61,10 @@ impl Frames {
         self.open.iter()
     }
 
+    pub(super) fn as_mut_slice(&mut self) -> &mut [Frame] {
+        &mut self.open
+    }
+
     #[inline]
     pub(super) fn innermost(&self, is_captured: bool) -> Option<&Nesting> {
         self.iter().rfind(|frame| frame.is_captured == is_captured).map(|frame| &frame.nesting)
@@ -71,7 +80,15 @@ impl Frames {
     ) -> u64 {
         self.opened += 1;
         let number = self.opened;
-        self.open.push(Frame { number, is_captured, nesting, timed_on, cell: None, covered_by: 0 });
+        self.open.push(Frame {
+            number,
+            is_captured,
+            nesting,
+            timed_on,
+            cell: None,
+            call: None,
+            covered_by: 0,
+        });
         number
     }
 
@@ -85,9 +102,11 @@ impl Frames {
         self.open.last().is_some_and(|last| last.number != number)
     }
 
-    /// Removes a frame that gives no reading. It need not be the last.
-    pub(super) fn discard(&mut self, number: u64) {
-        self.open.retain(|frame| frame.number != number);
+    /// Removes a frame that covers no part of another. It need not be the last.
+    #[inline]
+    pub(super) fn remove(&mut self, number: u64) -> Option<Frame> {
+        let index = self.open.iter().rposition(|frame| frame.number == number)?;
+        Some(self.open.remove(index))
     }
 
     /// Removes a frame that was timed to its end. It need not be the last.

@@ -104,7 +104,7 @@ impl Graphs {
 
     /// Takes a scope that has both its stamps.
     pub(super) fn add(&self, stamped: Stamped, scope: Closed, stream: &Stream, thread: u64) {
-        let device = Some((stream.graph_track.clone(), self.clock.map.clone()));
+        let device = Some((stream.graph_track.clone(), Some(self.clock.map.clone())));
         let site = Site {
             stamped: Arc::new(stamped),
             scope,
@@ -284,11 +284,23 @@ impl Ring {
             self.batch.losses.count(OVERWRITTEN, 1);
         } else if is_sampled {
             let placement = match collector.is_tracing() {
-                true => Ok(Placement { tracks: site.tracks.clone(), host: [0; 2], device }),
+                true => Ok(Placement {
+                    tracks: site.tracks.clone(),
+                    host: [0; 2],
+                    device,
+                    detail: None,
+                }),
                 false => UNTRACED,
             };
             let (node, self_nanos) = (node.clone(), nanos.saturating_sub(children.nanos));
-            self.batch.samples.push(Sample { node, nanos, self_nanos, host_nanos: 0, placement });
+            self.batch.samples.push(Sample {
+                node,
+                nanos,
+                self_nanos,
+                host_nanos: 0,
+                launches: None,
+                placement,
+            });
         }
         if let Some(Site { children, .. }) =
             covers_cell.and_then(|outer| self.sites.get_mut(&outer))

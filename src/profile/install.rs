@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
 use super::collector::Collector;
+use super::kernels::Subscription;
 use crate::sync::lock;
 
 /// The living guards' numbers and profilers, oldest first.
@@ -13,11 +14,15 @@ static STACK: Mutex<Vec<(u64, Arc<Owner>)>> = Mutex::new(Vec::new());
 static GENERATION: AtomicU64 = AtomicU64::new(0);
 
 /// A profiler's and its guards' claim on its collector. After the last, no scope can begin there.
-pub(super) struct Owner(pub Arc<Collector>);
+pub(super) struct Owner {
+    pub collector: Arc<Collector>,
+    /// In kernel mode.
+    pub subscription: Option<Subscription>,
+}
 
 impl Drop for Owner {
     fn drop(&mut self) {
-        self.0.drop_recorders();
+        self.collector.drop_recorders();
     }
 }
 

@@ -76,10 +76,28 @@ pub(super) struct Labels {
 #[derive(Default)]
 struct Tree {
     index: Index,
+    /// Those of scopes.
     nodes: usize,
     made: u64,
     /// Where a new node's count of calls begins.
     first_call: u64,
+}
+
+impl Tree {
+    fn make(&mut self, parent: Option<&Arc<Node>>, kind: Kind, label: &str) -> Arc<Node> {
+        self.nodes += usize::from(kind.is_scope());
+        self.made += 1;
+        let node = Arc::new(Node {
+            id: self.made,
+            parent: parent.cloned(),
+            label: label.into(),
+            kind,
+            depth: parent.map_or(1, |parent| parent.depth + 1),
+            calls: self.first_call.into(),
+        });
+        self.index.insert(node.clone());
+        node
+    }
 }
 
 impl Labels {
@@ -96,20 +114,18 @@ impl Labels {
     ) -> Option<Arc<Node>> {
         let tree = &mut *lock(&self.tree);
         let known = tree.index.get(parent, kind, label);
-        if known.is_some() || tree.nodes >= self.limit {
-            return known;
-        }
-        (tree.nodes, tree.made) = (tree.nodes + 1, tree.made + 1);
-        let node = Arc::new(Node {
-            id: tree.made,
-            parent: parent.cloned(),
-            label: label.into(),
-            kind,
-            depth: parent.map_or(1, |parent| parent.depth + 1),
-            calls: tree.first_call.into(),
-        });
-        tree.index.insert(node.clone());
-        Some(node)
+        known.or_else(|| (tree.nodes < self.limit).then(|| tree.make(parent, kind, label)))
+    }
+
+    /// Finds or makes a node that is not a scope's. Kernel mode keeps those within its own limit.
+    pub(super) fn unlimited_node(
+        &self,
+        parent: Option<&Arc<Node>>,
+        kind: Kind,
+        label: &str,
+    ) -> Arc<Node> {
+        let tree = &mut *lock(&self.tree);
+        tree.index.get(parent, kind, label).unwrap_or_else(|| tree.make(parent, kind, label))
     }
 
     /// Forgets the nodes that nothing else holds.
@@ -117,11 +133,11 @@ impl Labels {
         let tree = &mut *lock(&self.tree);
         let all = std::mem::take(&mut tree.index).0.into_values().flat_map(BTreeMap::into_values);
         let all: Vec<_> = all.map(|node| Arc::downgrade(&node)).collect();
-        tree.nodes = all
-            .iter()
-            .filter_map(|node| node.upgrade())
-            .map(|node| tree.index.insert(node))
-            .count();
+        tree.nodes = 0;
+        for node in all.iter().filter_map(|node| node.upgrade()) {
+            tree.nodes += usize::from(node.kind.is_scope());
+            tree.index.insert(node);
+        }
         // If a forgotten label began with a timed call again, sampling would favour rare ones.
         tree.first_call = one_in.into();
     }

@@ -8,7 +8,8 @@ use std::fmt;
 #[non_exhaustive]
 pub enum Limit {
     /// Scopes on streams that have closed and are not yet collected. Default 65,536. Those that
-    /// are open when it is reached are still timed.
+    /// are open when it is reached are still timed. In kernel mode it counts the launches whose
+    /// records have not come, which are often a few thousand.
     Pending,
     /// Rows in the report. Default 4,096. A scope with no row takes its children with it.
     Labels,
@@ -27,11 +28,14 @@ pub enum Limit {
     /// Scopes in the trace, which keeps the first ones since the last reset. Default 200,000.
     /// Later ones are still in the statistics. At 0 there is no trace, and none counts as left out.
     TraceEvents,
+    /// Rows of kernels and copies in kernel mode, one for each name in each scope. Default 8,192.
+    /// Further ones are still timed, in a row of their scope's that is called `(other names)`.
+    KernelNames,
 }
 
 impl Limit {
     /// In the order of declaration.
-    pub(crate) const ALL: [Self; 8] = [
+    pub(crate) const ALL: [Self; 9] = [
         Self::Pending,
         Self::Labels,
         Self::LabelLength,
@@ -40,6 +44,7 @@ impl Limit {
         Self::GraphScopes,
         Self::RingSlots,
         Self::TraceEvents,
+        Self::KernelNames,
     ];
 }
 
@@ -59,6 +64,13 @@ pub enum Reason {
     Failed,
     /// The scope is in the statistics, but could not be placed on the trace's clock.
     Unplaced,
+    /// CUPTI had no room for these records of kernels and copies.
+    Dropped,
+    /// These kernels and copies were still running when their records had to be taken.
+    Unfinished,
+    /// In kernel mode, the call lost a record, so its times would be too short. Its other kernels
+    /// are still in their rows.
+    Incomplete,
 }
 
 /// How much was left out for one reason. It prints as a sentence.
@@ -75,7 +87,7 @@ impl LeftOut {
         self.reason
     }
 
-    /// How many scopes or replays.
+    /// How many scopes or replays, or in kernel mode launches or records.
     pub fn count(&self) -> u64 {
         self.count
     }
@@ -90,6 +102,8 @@ impl fmt::Display for LeftOut {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let what = match self.reason {
             Reason::Over(Limit::LabelLength) => "labels cut",
+            Reason::Over(Limit::KernelNames) => "launches under `(other names)`",
+            Reason::Dropped => "records dropped",
             Reason::Over(Limit::TraceEvents) | Reason::Unplaced => "left out of the trace",
             _ => "left out",
         };
@@ -104,6 +118,9 @@ impl fmt::Display for LeftOut {
             Reason::Overlapped => f.write_str("two copies of a graph ran at once"),
             Reason::NotExited => f.write_str("a span was not exited on the thread that entered it"),
             Reason::Failed => f.write_str("the device or the driver failed"),
+            Reason::Dropped => f.write_str("CUPTI had no room, so busy times may be too short"),
+            Reason::Unfinished => f.write_str("kernels or copies that had not ended"),
+            Reason::Incomplete => f.write_str("calls that lost a record of what they launched"),
             Reason::Unplaced => {
                 f.write_str("the device's clock could not be tied to the host's in time")
             }

@@ -58,7 +58,7 @@ pub(super) enum Look {
 
 impl Queue {
     pub(super) fn new(stream: Arc<Stream>, thread: Arc<Track>) -> Self {
-        let device = Some((stream.track.clone(), stream.device.clock.map.clone()));
+        let device = Some((stream.track.clone(), Some(stream.device.clock.map.clone())));
         let tracks = Arc::new(Tracks { thread: Some(thread), device });
         let (pending, finished) = (VecDeque::new(), Vec::new());
         Self { pending, anchor: None, since_collection: 0, finished, tracks, stream }
@@ -115,7 +115,14 @@ impl Queue {
                     let self_nanos = covered.settle(&next.scope, nanos);
                     let (node, host_nanos) =
                         (next.scope.node, (next.host[1] - next.host[0]) as u64);
-                    batch.samples.push(Sample { node, nanos, self_nanos, host_nanos, placement });
+                    batch.samples.push(Sample {
+                        node,
+                        nanos,
+                        self_nanos,
+                        host_nanos,
+                        launches: None,
+                        placement,
+                    });
                 }
                 Err(error) => {
                     covered.settle(&next.scope, 0);
@@ -144,6 +151,6 @@ impl Queue {
         });
         let start = start.ok_or(Reason::Unplaced)?;
         let device = [start, end.unwrap_or(start + nanos as i64)];
-        Ok(Placement { tracks: self.tracks.clone(), host: scope.host, device })
+        Ok(Placement { tracks: self.tracks.clone(), host: scope.host, device, detail: None })
     }
 }

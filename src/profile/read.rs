@@ -6,6 +6,7 @@ use std::time::Instant;
 use super::collector::Collector;
 use super::device::Device;
 use super::graphs::Graphs;
+use super::install::Owner;
 use super::labels::Index;
 use super::queue::Queue;
 use super::{LeftOut, Reason, Report, Row};
@@ -16,10 +17,24 @@ pub(super) enum Read {
     Finished,
     Wait,
     WaitAndReset,
+    /// Waits, and then gives up the work that is still running, as no read will follow.
+    Last,
+}
+
+impl Owner {
+    pub(super) fn report(&self, read: Read) -> Report {
+        if let Some(subscription) = &self.subscription {
+            subscription.catch_up(read != Read::Finished);
+            if read == Read::Last {
+                subscription.give_up_waiting();
+            }
+        }
+        self.collector.report(read)
+    }
 }
 
 impl Collector {
-    pub(super) fn report(&self, read: Read) -> Report {
+    fn report(&self, read: Read) -> Report {
         let (wait, reset) = (read != Read::Finished, read == Read::WaitAndReset);
         self.catch_up_with_streams(wait, |_| true);
         let mut may_miss_replays = false;
@@ -31,19 +46,26 @@ impl Collector {
             self.release_abandoned();
         }
 
-        let (mut rows, pages, mut losses, pending) = self.with_totals(reset, |totals| {
-            (
-                totals.rows(),
-                totals.trace.snapshot(),
-                totals.losses.clone(),
-                self.pending.load(Relaxed),
-            )
-        });
+        // Held across the snapshot, so that no record comes between the two.
+        let mut paused = self.kernels.as_ref().map(|kernels| kernels.pause(self));
+        let kernel_mode = paused.as_mut().map(|attribution| attribution.summary(reset));
+        let (mut rows, mut kernels, pages, mut losses, pending) =
+            self.with_totals(reset, |totals| {
+                (
+                    totals.rows(),
+                    totals.kernels(),
+                    totals.trace.snapshot(),
+                    totals.losses.clone(),
+                    self.pending.load(Relaxed),
+                )
+            });
+        drop(paused);
+        kernel_mode.iter().for_each(|summary| summary.fill(&mut rows));
         if reset {
             self.recorders().iter().for_each(|recorder| recorder.lock().labels = Index::default());
             self.labels.forget_unused(self.settings.one_in);
         }
-        Row::share_out(&mut rows);
+        Row::share_out(&mut rows, &mut kernels);
         let (slices, unplaced) = pages.slices();
         losses.count(Reason::Unplaced, unplaced);
         losses.counts.sort();
@@ -60,7 +82,9 @@ impl Collector {
             slices,
             left_out: left_out.collect(),
             fault: losses.fault,
-            pending,
+            pending: pending + kernel_mode.as_ref().map_or(0, |summary| summary.pending),
+            kernels,
+            kernel_mode,
             one_in: self.settings.one_in,
             out_of_order: losses.out_of_order,
             may_miss_replays,

@@ -7,11 +7,12 @@ use std::sync::{Arc, Mutex, MutexGuard, Weak};
 use super::collector::Collector;
 use super::device::Stream;
 use super::frames::{Covered, Frames, Nesting, TimedOn};
+use super::kernels::Captured;
 use super::labels::Index;
 use super::queue::{Look, Queue};
-use super::totals::{Batch, Miss};
-use super::trace::Tracks;
-use super::{Kind, Limit, install};
+use super::totals::{Batch, Miss, Sample, UNTRACED};
+use super::trace::{Placement, Tracks};
+use super::{Kind, Limit, Reason, install};
 use crate::backend::host::{thread_name, thread_number};
 use crate::backend::profile::StreamId;
 use crate::mute::is_muted;
@@ -24,13 +25,15 @@ pub(crate) struct Recorder {
     state: Mutex<State>,
     /// Those of a scope on the host.
     pub(super) tracks: Arc<Tracks>,
-    track: Arc<Track>,
+    pub(super) track: Arc<Track>,
     pub(super) collector: Arc<Collector>,
 }
 
 pub(super) struct State {
     pub frames: Frames,
     pub covered: Covered,
+    /// In kernel mode.
+    pub captured: Captured,
     pub queues: BTreeMap<StreamId, Queue>,
     /// How many scopes have ever been put in them.
     pub queued: u64,
@@ -70,7 +73,8 @@ impl Recorder {
     #[cold]
     fn look_up() -> Option<Arc<Self>> {
         let (generation, owner) = install::latest()?;
-        let recorder = owner.0.recorder(thread_number(), || Self::new(owner.0.clone()));
+        let recorder =
+            owner.collector.recorder(thread_number(), || Self::new(owner.collector.clone()));
         // This fails while the thread's locals are being destroyed, and each scope then looks again.
         let _ = LOCAL.try_with(|local| {
             let (recorder, track) = (Arc::downgrade(&recorder), Some(recorder.track.clone()));
@@ -85,15 +89,31 @@ impl Recorder {
         let track = known
             .unwrap_or_else(|| Track::new(thread_name().unwrap_or(format!("thread {thread}"))));
         let tracks = Arc::new(Tracks { thread: Some(track.clone()), device: None });
-        let (frames, covered, queues, labels) = Default::default();
-        let state =
-            Mutex::new(State { frames, covered, queues, queued: 0, batch: Batch::new(), labels });
+        let (frames, covered, captured, queues, labels) = Default::default();
+        let state = Mutex::new(State {
+            frames,
+            covered,
+            captured,
+            queues,
+            queued: 0,
+            batch: Batch::new(),
+            labels,
+        });
         Self { thread, state, tracks, track, collector }
     }
 
     #[inline]
     pub(super) fn lock(&self) -> MutexGuard<'_, State> {
         lock(&self.state)
+    }
+
+    /// Where a scope that has only a host slice lies in the trace.
+    #[inline]
+    pub(super) fn place_on_host(&self, host: [i64; 2]) -> Result<Placement, Reason> {
+        match self.collector.is_tracing() {
+            true => Ok(Placement::on_host(self.tracks.clone(), host)),
+            false => UNTRACED,
+        }
     }
 
     pub(super) fn add_queue(&self, id: StreamId, stream: Arc<Stream>) {
@@ -196,6 +216,15 @@ impl State {
             }
         };
         Some((self.frames.push(is_captured, nesting, None), false))
+    }
+
+    /// Takes a sample that is known as soon as its scope closes.
+    #[inline]
+    pub(super) fn add(&mut self, sample: Sample, collector: &Collector) {
+        self.batch.samples.push(sample);
+        if self.batch.samples.len() >= Batch::SIZE {
+            collector.offer(&mut self.batch);
+        }
     }
 
     fn leave_out<T>(&mut self, limit: Limit) -> Option<T> {

@@ -1,13 +1,13 @@
 //! What a profiler found, as plain data.
 
-use std::sync::Arc;
 use std::time::Duration;
 use std::{fmt, io};
 
+use super::kernels::{self, Summary};
 use super::limits::LeftOut;
+use super::{Kind, Row};
 use crate::error::Error;
 use crate::output::duration::display;
-use crate::output::summary::{Summary, from_nanos};
 use crate::output::table::Table;
 use crate::output::trace::{self, Slice};
 
@@ -33,6 +33,8 @@ const HEADINGS: [&str; 10] =
 #[derive(Clone)]
 pub struct Report {
     pub(crate) rows: Vec<Row>,
+    pub(super) kernels: Vec<Row>,
+    pub(super) kernel_mode: Option<Summary>,
     pub(crate) slices: Vec<Slice>,
     pub(crate) left_out: Vec<LeftOut>,
     pub(crate) fault: Option<Error>,
@@ -48,6 +50,12 @@ impl Report {
         &self.rows
     }
 
+    /// In kernel mode, a row for each kernel and each kind of copy, whatever its scope. The one that
+    /// took the most time is first. Empty outside kernel mode.
+    pub fn kernels(&self) -> &[Row] {
+        &self.kernels
+    }
+
     /// What the profiler did not keep, and why. Empty if it kept everything.
     pub fn left_out(&self) -> &[LeftOut] {
         &self.left_out
@@ -60,6 +68,8 @@ impl Report {
 
     /// How many closed scopes the device had yet to finish. They will be in a later report.
     /// A graph's replays are not known until they have run, and so are not counted.
+    ///
+    /// In kernel mode it also counts the unfinished launches that are in no closed scope.
     pub fn pending(&self) -> usize {
         self.pending
     }
@@ -87,6 +97,9 @@ impl Report {
                 "sampled 1 in {n} outermost scopes; calls and totals are of those alone"
             ));
         }
+        if self.one_in > 1 && self.rows.iter().any(|row| row.kind() == Kind::Unscoped) {
+            notes.push("launches in no scope are not sampled, so their share is too high".into());
+        }
         if self.pending > 0 {
             notes.push(format!("not finished yet: {}", self.pending));
         }
@@ -105,20 +118,29 @@ impl Report {
         }
         notes.extend(self.left_out.iter().map(LeftOut::to_string));
         notes.extend(self.fault.iter().map(|fault| format!("fault: {fault}")));
+        notes.extend(self.kernel_mode.iter().flat_map(Summary::notes));
         notes
     }
 }
 
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if self.rows.is_empty() {
-            f.write_str("no scope was timed")?;
-        } else {
+        let (mut tables, marked) =
+            (kernels::table::tables(&self.rows, &self.kernels), marked(&self.rows));
+        if !marked.is_empty() {
             let mut table = Table::new(HEADINGS);
-            self.rows.iter().for_each(|row| row.tabulate(&mut table, "", ""));
-            write!(f, "{table}")?;
+            marked.into_iter().for_each(|row| tabulate(row, &mut table, "", ""));
+            tables.push(table.to_string());
         }
-        self.notes().iter().try_for_each(|note| write!(f, "\n{note}"))
+        f.write_str(&if tables.is_empty() {
+            "no scope was timed".into()
+        } else {
+            tables.join("\n\n")
+        })?;
+        self.notes().iter().try_for_each(|note| match self.kernel_mode {
+            Some(_) => kernels::table::write_note(f, note),
+            None => write!(f, "\n{note}"),
+        })
     }
 }
 
@@ -129,159 +151,36 @@ impl fmt::Debug for Report {
     }
 }
 
-/// The calls of one label under one parent.
-#[derive(Clone, Debug)]
-pub struct Row {
-    label: Arc<str>,
-    kind: Kind,
-    share: f64,
-    pub(crate) calls: u64,
-    pub(crate) total: Duration,
-    pub(crate) self_time: Duration,
-    pub(crate) host_time: Duration,
-    /// In nanoseconds.
-    pub(crate) summary: Option<Summary>,
-    pub(crate) children: Vec<Row>,
+/// The outermost rows that kernel mode did not time: all the rows outside it, and OpenCL's in it.
+fn marked(rows: &[Row]) -> Vec<&Row> {
+    let within = |row| if Row::busy(row).is_some() { marked(&row.children) } else { vec![row] };
+    rows.iter().flat_map(within).collect()
 }
 
-/// What timed a [`Row`]. One label has a row for each kind that it was used with.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum Kind {
-    /// Events on a stream.
-    Device,
-    /// Stamps in a captured graph. Each replay is a call.
-    Graph,
-    /// The CPU's clock.
-    Host,
-}
-
-/// `device`, `graph` or `host`.
-impl fmt::Display for Kind {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::Device => "device",
-            Self::Graph => "graph",
-            Self::Host => "host",
-        })
-    }
-}
-
-impl Row {
-    pub(crate) fn new(label: Arc<str>, kind: Kind) -> Self {
-        let [total, self_time, host_time] = [Duration::ZERO; 3];
-        let (share, calls, summary, children) = (0.0, 0, None, Vec::new());
-        Self { label, kind, share, calls, total, self_time, host_time, summary, children }
-    }
-
-    /// Gives every row under these outermost ones its share.
-    pub(crate) fn share_out(roots: &mut [Row]) {
-        fn whole(rows: &[Row], kind: Kind) -> Duration {
-            let counts = |row: &Row| row.kind == kind && row.calls > 0;
-            rows.iter()
-                .map(|row| if counts(row) { row.total } else { whole(&row.children, kind) })
-                .sum()
-        }
-        fn share(rows: &mut [Row], kind: Kind, whole: Duration) {
-            for row in rows {
-                if row.kind == kind {
-                    row.share = row.total.div_duration_f64(whole.max(Duration::from_nanos(1)));
-                }
-                share(&mut row.children, kind, whole);
-            }
-        }
-        for kind in [Kind::Device, Kind::Graph, Kind::Host] {
-            share(roots, kind, whole(roots, kind));
-        }
-    }
-
-    /// The label as the scope gave it, not escaped.
-    pub fn label(&self) -> &str {
-        &self.label
-    }
-
-    /// What timed the calls.
-    pub fn kind(&self) -> Kind {
-        self.kind
-    }
-
-    /// The calls that were timed. Zero for a scope that so far has only finished children.
-    pub fn calls(&self) -> u64 {
-        self.calls
-    }
-
-    /// The time of all calls together.
-    pub fn total(&self) -> Duration {
-        self.total
-    }
-
-    /// The total, less the scopes inside it on the same stream (for a host row, on the host).
-    /// Those on other streams run beside it, and are not taken off.
-    pub fn self_time(&self) -> Duration {
-        self.self_time
-    }
-
-    /// The time that the CPU spent inside the calls. Near the total, either the device was waiting
-    /// for launches or the CPU was waiting for the device, as in a read-back. `None` in a graph, whose replays run no host code.
-    pub fn host_time(&self) -> Option<Duration> {
-        (self.kind != Kind::Graph).then_some(self.host_time)
-    }
-
-    /// The total as a fraction of that of all the outermost rows of its [kind](Self::kind). Work
-    /// that outlasts its parent on another stream can pass 1.
-    pub fn share(&self) -> f64 {
-        self.share
-    }
-
-    /// The shortest call, if there was any.
-    pub fn min(&self) -> Option<Duration> {
-        self.summary.map(|summary| from_nanos(summary.min))
-    }
-
-    /// The median call, within 0.4%.
-    pub fn median(&self) -> Option<Duration> {
-        self.summary.map(|summary| from_nanos(summary.median))
-    }
-
-    /// The 99th percentile, within 0.4%.
-    pub fn p99(&self) -> Option<Duration> {
-        self.summary.map(|summary| from_nanos(summary.p99))
-    }
-
-    /// The longest call.
-    pub fn max(&self) -> Option<Duration> {
-        self.summary.map(|summary| from_nanos(summary.max))
-    }
-
-    /// The scopes opened directly inside this one, in the order first seen.
-    pub fn children(&self) -> &[Row] {
-        &self.children
-    }
-
-    /// `branch` stands before this row's label, and `trunk` before its children's branches.
-    fn tabulate(&self, table: &mut Table, branch: &str, trunk: &str) {
-        let kind = match self.kind {
-            Kind::Device => String::new(),
-            other => format!(" ({other})"),
-        };
-        let cell = |text: Option<String>| text.filter(|_| self.calls > 0).unwrap_or("-".into());
-        let time = |time: Option<Duration>| cell(time.map(|time| display(time).to_string()));
-        table.push([
-            format!("{branch}{}{kind}", self.label),
-            self.calls.to_string(),
-            time(Some(self.total)),
-            time(Some(self.self_time)),
-            cell(Some(format!("{:.1}%", self.share * 100.0))),
-            time(self.host_time()),
-            time(self.min()),
-            time(self.median()),
-            time(self.p99()),
-            time(self.max()),
-        ]);
-        for (index, child) in self.children.iter().enumerate() {
-            let is_last = index + 1 == self.children.len();
-            let [branch, more] = if is_last { ["└─ ", "   "] } else { ["├─ ", "│  "] };
-            child.tabulate(table, &format!("{trunk}{branch}"), &format!("{trunk}{more}"));
-        }
+/// `branch` stands before the row's label, and `trunk` before its children's branches.
+fn tabulate(row: &Row, table: &mut Table, branch: &str, trunk: &str) {
+    let kind = match row.kind() {
+        Kind::Device => String::new(),
+        other => format!(" ({other})"),
+    };
+    let cell = |text: Option<String>| text.filter(|_| row.calls > 0).unwrap_or("-".into());
+    let time = |time: Option<Duration>| cell(time.map(|time| display(time).to_string()));
+    table.push([
+        format!("{branch}{}{kind}", row.label()),
+        row.calls.to_string(),
+        time(Some(row.total)),
+        time(Some(row.self_time)),
+        cell(Some(format!("{:.1}%", row.share() * 100.0))),
+        time(row.host_time()),
+        time(row.min()),
+        time(row.median()),
+        time(row.p99()),
+        time(row.max()),
+    ]);
+    let children: Vec<_> = row.children.iter().filter(|child| child.busy().is_none()).collect();
+    for (index, child) in children.iter().enumerate() {
+        let is_last = index + 1 == children.len();
+        let [branch, more] = if is_last { ["└─ ", "   "] } else { ["├─ ", "│  "] };
+        tabulate(child, table, &format!("{trunk}{branch}"), &format!("{trunk}{more}"));
     }
 }

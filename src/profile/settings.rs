@@ -1,11 +1,15 @@
 //! Sampling and limits.
 
+use super::collector::Collector;
+use super::install::Owner;
+use super::kernels::Subscription;
 use super::{Limit, Profiler};
 use crate::error::{Result, require};
 
 #[derive(Clone, Debug)]
 pub(super) struct Settings {
     pub one_in: u32,
+    pub is_kernel_mode: bool,
     limits: [usize; Limit::ALL.len()],
 }
 
@@ -25,12 +29,13 @@ impl Default for Settings {
             Limit::Streams => 1_024,
             Limit::RingSlots => 262_144,
             Limit::TraceEvents => 200_000,
+            Limit::KernelNames => 8_192,
         };
-        Self { one_in: 1, limits: Limit::ALL.map(default) }
+        Self { one_in: 1, is_kernel_mode: false, limits: Limit::ALL.map(default) }
     }
 }
 
-/// Sets up a [`Profiler`]. No method waits.
+/// Sets up a [`Profiler`]. Only [`build`](Self::build) can wait, and only for kernel mode.
 ///
 /// ```
 /// use gpu_timer::profile::{Limit, Profiler};
@@ -40,7 +45,7 @@ impl Default for Settings {
 /// ```
 #[derive(Clone, Debug, Default)]
 #[must_use = "a builder does nothing until `build`"]
-pub struct Builder(Settings);
+pub struct Builder(pub(super) Settings);
 
 impl Builder {
     /// Times one in `n` calls of each outermost scope, with its children: the first call, and
@@ -50,17 +55,37 @@ impl Builder {
         self
     }
 
+    /// Turns on kernel mode (feature `cupti`): scopes record no events, and the report shows which
+    /// kernels, copies and memsets each one launched, and how long the GPU stood idle between them.
+    ///
+    /// ```no_run
+    /// let profiler = gpu_timer::profile::Profiler::builder().kernels().build()?;
+    /// let _on = profiler.install();
+    /// // launch kernels, in scopes or not
+    /// for kernel in profiler.report()?.kernels() {
+    ///     println!("{}: {} launches, {:?}", kernel.label(), kernel.calls(), kernel.total());
+    /// }
+    /// # Ok::<(), gpu_timer::Error>(())
+    /// ```
+    #[cfg(feature = "cupti")]
+    pub fn kernels(mut self) -> Self {
+        self.0.is_kernel_mode = true;
+        self
+    }
+
     /// Changes one limit.
     pub fn limit(mut self, limit: Limit, value: usize) -> Self {
         self.0.limits[limit as usize] = value;
         self
     }
 
-    /// Makes the profiler. Touches no driver.
+    /// Makes the profiler. Touches no driver, except in kernel mode: that loads CUPTI, and
+    /// **waits** for all the work that is queued.
     ///
     /// # Errors
     /// [`InvalidSetting`](crate::Error::InvalidSetting) for sampling one in zero, or a limit
-    /// outside its stated range.
+    /// outside its stated range. In kernel mode, [`Unsupported`](crate::Error::Unsupported) where
+    /// there is no CUDA device, and `CuptiMissing`, `CuptiVersion`, `CuptiInUse` or `Cupti`.
     pub fn build(self) -> Result<Profiler> {
         let Self(mut settings) = self;
         let within = |limit, least, most| (least..=most).contains(&settings.limit(limit));
@@ -74,6 +99,7 @@ impl Builder {
         require(within(Limit::RingSlots, 1, 1 << 26), "`Limit::RingSlots` must be from 1 to 2^26")?;
         let slots = &mut settings.limits[Limit::RingSlots as usize];
         *slots = slots.next_power_of_two();
-        Ok(Profiler::with(settings))
+        let collector = Collector::new(settings);
+        Ok(Profiler::with(Owner { subscription: Subscription::new(&collector)?, collector }))
     }
 }

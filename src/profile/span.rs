@@ -8,11 +8,11 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::device::Stream;
 use super::frames::TimedOn;
+use super::kernels::OpenScope;
 use super::labels::with_text;
 use super::queue::{Look, Marks, Pending};
 use super::recorder::{Recorder, State};
-use super::totals::{Batch, Miss, Sample, UNTRACED};
-use super::trace::Placement;
+use super::totals::{Miss, Sample};
 use super::{Kind, Limit};
 use crate::backend::StreamRef;
 use crate::backend::profile::{Capture, Stamped, StreamId};
@@ -26,6 +26,8 @@ const LONG: i64 = 1_000_000_000;
 pub(crate) struct Span {
     frame: Option<u64>,
     timing: Option<Timing>,
+    /// In kernel mode, this takes the place of both.
+    launching: Option<OpenScope>,
     timeline: Timeline,
     recorder: Arc<Recorder>,
 }
@@ -43,7 +45,7 @@ impl Span {
         timeline: Timeline,
         label: fmt::Arguments<'_>,
     ) -> Self {
-        let mut span = Self { frame: None, timing: None, timeline, recorder };
+        let mut span = Self { frame: None, timing: None, launching: None, timeline, recorder };
         let limit = span.recorder.collector.settings.limit(Limit::LabelLength);
         match with_text(label, limit, |label, is_cut| span.open(label, is_cut)) {
             Ok(timing) => span.timing = timing,
@@ -55,6 +57,7 @@ impl Span {
     /// Ends the scope with no reading, where its true end is not known. Any thread may do so.
     #[cfg(feature = "tracing")]
     pub(crate) fn abandon(mut self) {
+        self.launching.take().inspect(|scope| scope.close(&self.recorder, None));
         if self.timing.take().is_some() {
             self.give_up(Miss::LeftOut(super::Reason::NotExited));
         }
@@ -72,6 +75,10 @@ impl Span {
     #[inline]
     fn open(&mut self, label: &str, is_cut: bool) -> Result<Option<Timing>, Miss> {
         let (stream, collector) = (self.timeline.as_ref().stream, &*self.recorder.collector);
+        if let Some(kernels) = collector.kernels_for(stream) {
+            self.launching = Some(OpenScope::new(kernels, &self.recorder, stream, (label, is_cut)));
+            return Ok(None);
+        }
         let (id, capture) = (stream.id(), stream.capture()?);
         let place = match id {
             None => (Kind::Host, TimedOn::Host),
@@ -163,25 +170,17 @@ impl Span {
             Timing::Host { start } => {
                 let state = &mut *self.recorder.lock();
                 let (scope, nanos) = (take_frame(state)?, (end - start) as u64);
-                let placement = match collector.is_tracing() {
-                    true => Ok(Placement {
-                        tracks: self.recorder.tracks.clone(),
-                        host: [start, end],
-                        device: [0; 2],
-                    }),
-                    false => UNTRACED,
-                };
+                let placement = self.recorder.place_on_host([start, end]);
                 let self_nanos = state.covered.settle(&scope, nanos);
-                state.batch.samples.push(Sample {
+                let sample = Sample {
                     node: scope.node,
                     nanos,
                     self_nanos,
                     host_nanos: nanos,
+                    launches: None,
                     placement,
-                });
-                if state.batch.samples.len() >= Batch::SIZE {
-                    collector.offer(&mut state.batch);
-                }
+                };
+                state.add(sample, collector);
             }
             Timing::Marks { start, id, mut marks } => {
                 if let Err(error) = on.record(&mut marks.pair[1]) {
@@ -222,14 +221,19 @@ impl Span {
 impl Drop for Span {
     #[inline]
     fn drop(&mut self) {
+        if let Some(scope) = &self.launching {
+            let now = self.recorder.collector.host.now();
+            scope.close(&self.recorder, Some(now));
+            return self.recorder.collector.sweep_if_due(now);
+        }
         let Some(frame) = self.frame else { return };
         let Some(timing) = self.timing.take() else {
-            return self.recorder.lock().frames.discard(frame);
+            return drop(self.recorder.lock().frames.remove(frame));
         };
         let now = self.recorder.collector.host.now();
         if let Err(miss) = self.close(frame, timing, now) {
             self.give_up(miss);
-            self.recorder.lock().frames.discard(frame);
+            self.recorder.lock().frames.remove(frame);
         }
         self.recorder.collector.sweep_if_due(now);
     }

@@ -1,26 +1,36 @@
 //! Finished scopes, and the totals that they are merged into.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::Duration;
-
-use hdrhistogram::Histogram;
 
 use super::labels::Node;
+use super::statistics::Statistics;
 use super::trace::{Entry, Placement, Trace};
 use super::{Limit, Reason, Row};
 use crate::error::Error;
-use crate::output::summary::Summary;
 
 /// One timed call, from any source. Times are in nanoseconds.
 pub(super) struct Sample {
     pub node: Arc<Node>,
+    /// In kernel mode, the busy time.
     pub nanos: u64,
     /// The part that no child on the same stream covers.
     pub self_nanos: u64,
     pub host_nanos: u64,
+    /// In kernel mode.
+    pub launches: Option<Launches>,
     /// Where it lies in the trace, or why it is not there.
     pub placement: Result<Placement, Reason>,
+}
+
+/// The kernels, copies and memsets of one call.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Launches {
+    pub count: u64,
+    /// From the first one's start to the last one's end.
+    pub total_nanos: u64,
+    pub bytes: u64,
 }
 
 /// The placement of a scope that began or ended while the trace had no room.
@@ -95,6 +105,8 @@ impl Losses {
 /// What one thread or one ring has finished since its last merge.
 pub(super) struct Batch {
     pub samples: Vec<Sample>,
+    /// Further slices of those samples, for a call that ran on several tracks.
+    pub entries: Vec<Entry>,
     pub losses: Losses,
 }
 
@@ -103,7 +115,11 @@ impl Batch {
     pub(super) const SIZE: usize = 256;
 
     pub(super) fn new() -> Self {
-        Self { samples: Vec::with_capacity(2 * Self::SIZE), losses: Losses::default() }
+        Self {
+            samples: Vec::with_capacity(2 * Self::SIZE),
+            entries: Vec::new(),
+            losses: Losses::default(),
+        }
     }
 
     pub(super) fn is_empty(&self) -> bool {
@@ -137,6 +153,9 @@ impl Totals {
                 }
             }
         }
+        for entry in batch.entries.drain(..) {
+            self.trace.push(entry).unwrap_or_else(|reason| self.losses.count(reason, 1));
+        }
     }
 
     #[inline]
@@ -162,6 +181,7 @@ impl Totals {
             statistics.iter().for_each(|statistics| statistics.fill(&mut row));
             row.children = by_parent.remove(&node.id).unwrap_or_default();
             row.children.reverse();
+            row.arrange_kernels();
             by_parent
                 .entry(node.parent.as_ref().map_or(0, |parent| parent.id))
                 .or_default()
@@ -169,52 +189,22 @@ impl Totals {
         }
         by_parent.into_values().flatten().rev().collect()
     }
-}
 
-/// In nanoseconds.
-struct Statistics {
-    histogram: Histogram<u64>,
-    total: u128,
-    self_time: u128,
-    host: u128,
-    min: u64,
-    max: u64,
-}
-
-impl Statistics {
-    fn new() -> Self {
-        // Two digits keep a percentile within 0.4%. Calls of up to a minute fit in 30 KiB.
-        let mut histogram = Histogram::new_with_max(1 << 36, 2).expect("the bounds are valid");
-        histogram.auto(true);
-        Self { histogram, total: 0, self_time: 0, host: 0, min: u64::MAX, max: 0 }
-    }
-
-    #[inline]
-    fn record(&mut self, sample: &Sample) {
-        // The histogram grows to fit any reading.
-        let _ = self.histogram.record(sample.nanos);
-        self.total += u128::from(sample.nanos);
-        self.self_time += u128::from(sample.self_nanos);
-        self.host += u128::from(sample.host_nanos);
-        (self.min, self.max) = (self.min.min(sample.nanos), self.max.max(sample.nanos));
-    }
-
-    fn fill(&self, row: &mut Row) {
-        let quantile = |fraction| match fraction {
-            0.0 => self.min,
-            1.0 => self.max,
-            _ => {
-                let bucket = self.histogram.value_at_quantile(fraction);
-                self.histogram.median_equivalent(bucket).clamp(self.min, self.max)
-            }
+    /// A row for each kernel and copy, whatever its scope, the longest first.
+    pub(super) fn kernels(&self) -> Vec<Row> {
+        let mut by_name = BTreeMap::<_, (&Node, Statistics)>::new();
+        for (node, statistics) in self.rows.values().filter(|(node, _)| node.kind.is_operation()) {
+            let key = (&node.label, node.kind as u8);
+            let (_, sum) = by_name.entry(key).or_insert_with(|| (node, Statistics::new()));
+            statistics.iter().for_each(|statistics| sum.add(statistics));
+        }
+        let to_row = |(node, statistics): (&Node, Statistics)| {
+            let mut row = Row::new(node.label.clone(), node.kind);
+            statistics.fill(&mut row);
+            row
         };
-        let sum = |nanos: u128| {
-            Duration::new((nanos / 1_000_000_000) as u64, (nanos % 1_000_000_000) as u32)
-        };
-        row.calls = self.histogram.len();
-        [row.total, row.self_time, row.host_time] =
-            [self.total, self.self_time, self.host].map(sum);
-        let mean = self.total as f64 / row.calls as f64;
-        row.summary = Some(Summary::new(mean, |fraction| quantile(fraction) as f64));
+        let mut rows: Vec<_> = by_name.into_values().map(to_row).collect();
+        rows.sort_by_key(|row| Reverse(row.total));
+        rows
     }
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::clock_map::ClockMap;
 use super::{Limit, Reason};
-use crate::output::trace::{Interval, Slice, Track};
+use crate::output::trace::{Detail, Interval, Slice, Track};
 
 /// Readers share whole pages, so that a snapshot copies next to nothing.
 const PAGE: usize = 1024;
@@ -15,7 +15,8 @@ const SPARE_PAGES: usize = 256;
 /// The tracks that a scope is drawn on. A replay has no thread, and a host scope no device.
 pub(super) struct Tracks {
     pub thread: Option<Arc<Track>>,
-    pub device: Option<(Arc<Track>, Arc<ClockMap>)>,
+    /// With no map, its times are on the host's clock already.
+    pub device: Option<(Arc<Track>, Option<Arc<ClockMap>>)>,
 }
 
 /// A scope's start and end on each of its tracks, by that track's clock.
@@ -24,6 +25,15 @@ pub(super) struct Placement {
     pub tracks: Arc<Tracks>,
     pub host: [i64; 2],
     pub device: [i64; 2],
+    /// Of a kernel or a copy, whose `host` is the moment of its launch.
+    pub detail: Option<Arc<Detail>>,
+}
+
+impl Placement {
+    #[inline]
+    pub(super) fn on_host(tracks: Arc<Tracks>, host: [i64; 2]) -> Self {
+        Self { tracks, host, device: [0; 2], detail: None }
+    }
 }
 
 #[derive(Clone)]
@@ -98,17 +108,24 @@ impl Pages {
 
 impl Entry {
     fn to_slice(&self) -> Option<Slice> {
-        let Placement { tracks, host, device } = &self.at;
+        let Placement { tracks, host, device, detail } = &self.at;
         let interval = |track: &Arc<Track>, [start, end]: [i64; 2]| Interval {
             track: track.clone(),
             start,
             end,
         };
         let device = match &tracks.device {
-            Some((track, map)) => Some(interval(track, map.to_host(*device)?)),
+            Some((track, Some(map))) => Some(interval(track, map.to_host(*device)?)),
+            Some((track, None)) => Some(interval(track, *device)),
             None => None,
         };
         let host = tracks.thread.as_ref().map(|track| interval(track, *host));
-        Some(Slice { label: self.label.clone(), nanos: self.nanos, host, device })
+        Some(Slice {
+            label: self.label.clone(),
+            nanos: self.nanos,
+            host,
+            device,
+            detail: detail.clone(),
+        })
     }
 }

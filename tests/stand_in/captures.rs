@@ -1,5 +1,6 @@
 //! Entry points for stream capture, which builds a graph from the work queued on streams.
 
+use crate::callbacks::{GRAPH_CREATED, GRAPH_DESTROYED, GraphData, NODE_CREATED, graph_event};
 use crate::device::{Locked, Work};
 use crate::graphs::{Graph, Node};
 use crate::*;
@@ -76,6 +77,7 @@ impl Driver {
             let dependencies =
                 std::mem::replace(&mut self.position(stream)?.dependencies, vec![handle]);
             self.graphs.get_mut(&graph).unwrap().nodes.push(Node { handle, work, dependencies });
+            graph_event(NODE_CREATED, GraphData { graph, node: handle, ..GraphData::default() });
         }
         Ok(())
     }
@@ -130,6 +132,7 @@ impl Driver {
             return Ok(graph);
         };
         self.graphs.remove(&graph);
+        graph_event(GRAPH_DESTROYED, GraphData { graph, ..GraphData::default() });
         Err(code)
     }
 }
@@ -185,6 +188,7 @@ entry_points! {
         stream.capture = Some(Position { graph, dependencies: Vec::new() });
         stream.captured_by = Some(thread());
         d.graphs.insert(graph, Graph::default());
+        graph_event(GRAPH_CREATED, GraphData { graph, ..GraphData::default() });
         d.captures.insert(graph, Capture { invalid: false, origin, mode, thread: thread(), excused: Vec::new() })
     }
     fn cuStreamEndCapture(d, stream: Handle, graph: *mut Handle) {

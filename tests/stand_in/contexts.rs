@@ -58,6 +58,7 @@ entry_points! {
         let context = if context == 0 { current()? } else { context };
         *id = *d.context_ids.get(&context).ok_or(INVALID_CONTEXT)?
     }
+    fn cuCtxGetCacheConfig(d, config: *mut u32) { *config = d.healthy(current()?).map(|()| 0)? }
     fn cuCtxGetCurrent(d, context: *mut Handle) { *context = current().unwrap_or(0) }
     fn cuCtxSetCurrent(d, context: Handle) {
         CONTEXTS.with_borrow_mut(|stack| {

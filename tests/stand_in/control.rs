@@ -1,8 +1,9 @@
 //! What tests ask of the stand-in itself: its log, its books, its clock and its failures.
 
 use std::ffi::{CStr, c_char};
+use std::sync::atomic::Ordering::Relaxed;
 
-use crate::{Answer, Code, Driver, Handle, driver};
+use crate::{Answer, Code, Driver, Handle, callbacks, driver};
 
 const LOG_LIMIT: usize = 100_000;
 
@@ -62,6 +63,8 @@ pub unsafe extern "C" fn stand_in_control(command: *const c_char, a: i64, b: i64
         "disarm" => return d.controls.failure.take().is_some().into(),
         "only stream" => d.controls.only_stream = d.stream(a as Handle).ok(),
         "version" => d.controls.version = Some(a as i32),
+        "cupti version" => callbacks::VERSION.store(a as u32, Relaxed),
+        "drop records" => d.activity.to_drop = a as usize,
         "reading" => d.controls.reading = (a != 0).then(|| f32::from_bits(b as u32)),
         "hide faults" => d.controls.elapsed_hides_faults = true,
         "batch" => d.controls.batches = true,

@@ -64,6 +64,13 @@ pub enum Work {
     Await(Reached),
     Busy(u64),
     Kernel(Launch),
+    /// The route is the direction and the kinds of memory at both ends.
+    Copy {
+        bytes: u64,
+        route: [u8; 3],
+    },
+    /// A graph node's work, on its way to a queue.
+    Node(Handle, Box<Work>),
     /// Keeps a launched graph's user object alive up to this point.
     Keep(#[allow(dead_code)] crate::graphs::UserObject),
 }
@@ -114,6 +121,8 @@ impl Driver {
             Work::Record(_) => start + OVERHEAD,
             Work::Await(reached) => start.max(Some(reached.load(Relaxed)).filter(|at| *at > 0)?),
             Work::Busy(nanos) => start + nanos,
+            Work::Copy { bytes, .. } => start + OVERHEAD + bytes / 25,
+            Work::Node(..) => unreachable!("`traced` unwraps it"),
             Work::Kernel(launch) => self.end_of(launch, start, now),
             Work::Signal(_) | Work::Keep(_) => start,
         };
@@ -204,6 +213,7 @@ pub fn submit(mut d: Locked, stream: Handle, work: impl IntoIterator<Item = Work
         d.blocked.swap_remove(own);
         waited?;
     }
+    let work = d.traced(context, stream, work);
     let sent = (!d.controls.batches).then(|| d.clock.host());
     let stream = d.streams.get_mut(&stream).expect("a stream was destroyed during a call on it");
     stream.queue.extend(work.into_iter().map(|work| (sent, work)));

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::mem::discriminant;
 use std::sync::Arc;
 
+use crate::callbacks::*;
 use crate::device::{Locked, Reached, Stream, Work, submit};
 use crate::*;
 
@@ -14,6 +15,12 @@ pub struct Node {
     pub handle: Handle,
     pub work: Work,
     pub dependencies: Vec<Handle>,
+}
+
+impl Node {
+    fn launched(&self) -> Work {
+        Work::Node(self.handle, Box::new(self.work.clone()))
+    }
 }
 
 /// A graph, or an executable graph made from one.
@@ -70,7 +77,7 @@ impl Graph {
         let edges = self.edges();
         let is_chain = edges.iter().enumerate().skip(1).all(|(index, from)| *from == [index - 1]);
         if is_chain {
-            return (self.nodes.iter().map(|node| node.work.clone()).collect(), Vec::new());
+            return (self.nodes.iter().map(Node::launched).collect(), Vec::new());
         }
         for (index, (node, from)) in self.nodes.iter().zip(edges).enumerate() {
             let follows = tails.iter().position(|tail| index == 0 || from.contains(tail));
@@ -81,7 +88,7 @@ impl Graph {
             });
             tails[branch] = index;
             branches[branch].extend(from.iter().map(|from| Work::Await(done[*from].clone())));
-            branches[branch].extend([node.work.clone(), Work::Signal(done[index].clone())]);
+            branches[branch].extend([node.launched(), Work::Signal(done[index].clone())]);
         }
         let mut own = branches.remove(0);
         own.extend(tails.iter().map(|tail| Work::Await(done[*tail].clone())));
@@ -100,11 +107,18 @@ impl Driver {
         let source = self.graph(original);
         let (mut nodes, edges, owns) = (source.nodes.clone(), source.edges(), source.owns.clone());
         let handles: Vec<Handle> = nodes.iter().map(|_| self.handle()).collect();
+        let copy = self.handle();
+        let about = || GraphData { graph: copy, original_graph: original, ..GraphData::default() };
+        graph_event(GRAPH_CREATED, about());
         for ((node, handle), from) in nodes.iter_mut().zip(&handles).zip(edges) {
+            graph_event(NODE_CREATED, GraphData { node: *handle, ..about() });
+            graph_event(
+                NODE_CLONED,
+                GraphData { node: *handle, original_node: node.handle, ..about() },
+            );
             node.handle = *handle;
             node.dependencies = from.iter().map(|index| handles[*index]).collect();
         }
-        let copy = self.handle();
         self.graphs.insert(copy, Graph { nodes, owns, last_launch: None });
         copy
     }
@@ -118,9 +132,32 @@ impl Driver {
         let source = self.graph(graph);
         let (nodes, owns) = (source.nodes.clone(), source.owns.clone());
         let target = self.graph(executable);
-        target.nodes.iter_mut().zip(nodes).for_each(|(old, new)| old.work = new.work);
+        for (old, new) in target.nodes.iter_mut().zip(nodes) {
+            if matches!(new.work, Work::Kernel(_)) {
+                let (node, original_node) = (new.handle, old.handle);
+                graph_event(
+                    NODE_UPDATED,
+                    GraphData { node, original_node, executable, ..GraphData::default() },
+                );
+            }
+            old.work = new.work;
+        }
         (target.owns, *result) = (owns, 0);
         Ok(())
+    }
+
+    /// Puts copies of the child's nodes after all the graph's own. CUPTI leads none of them back.
+    fn add_child(&mut self, graph: Handle, child: Handle) {
+        for mut node in self.graph(child).nodes.clone() {
+            (node.handle, node.dependencies) =
+                (self.handle(), self.graphs[&graph].leaves().collect());
+            self.graph(graph).nodes.push(node);
+        }
+    }
+
+    fn destroy_graph(&mut self, graph: Handle) -> Answer {
+        graph_event(GRAPH_DESTROYED, GraphData { graph, ..GraphData::default() });
+        self.graphs.remove(&graph).map(drop).ok_or(INVALID_VALUE)
     }
 }
 
@@ -133,7 +170,9 @@ fn launch(mut d: Locked, executable: Handle, stream: Handle) -> Answer {
     let before = graph.last_launch.replace(ended.clone()).map(Work::Await);
     let after: Vec<Work> = graph.owns.iter().cloned().map(Work::Keep).collect();
     for branch in others {
-        let (id, queue) = (d.handle(), branch.into_iter().map(|work| (Some(now), work)).collect());
+        let id = d.handle();
+        let queue =
+            d.traced(context, id, branch).into_iter().map(|work| (Some(now), work)).collect();
         d.streams.insert(id, Stream { context, queue, destroyed: true, ..Stream::default() });
     }
     submit(d, stream, before.into_iter().chain(own).chain(after).chain([Work::Signal(ended)]))
@@ -151,6 +190,12 @@ entry_points! {
     fn cuGraphExecUpdate_v2(d, executable: Handle, graph: Handle, result: *mut u32) {
         d.update_graph(executable, graph, &mut *result)?
     }
+    fn cuGraphAddChildGraphNode(
+        d, node: *mut Handle, graph: Handle, after: *const Handle, count: usize, child: Handle,
+    ) {
+        d.add_child(graph, child);
+        *node = d.handle()
+    }
     fn cuGraphGetNodes(d, graph: Handle, nodes: *mut Handle, count: *mut usize) {
         let found = &d.graph(graph).nodes;
         if nodes.is_null() {
@@ -161,8 +206,8 @@ entry_points! {
         }
     }
     fn cuGraphLaunch(d, executable: Handle, stream: Handle) { launch(d, executable, stream)? }
-    fn cuGraphDestroy(d, graph: Handle) { d.graphs.remove(&graph).ok_or(INVALID_VALUE)? }
-    fn cuGraphExecDestroy(d, graph: Handle) { d.graphs.remove(&graph).ok_or(INVALID_VALUE)? }
+    fn cuGraphDestroy(d, graph: Handle) { d.destroy_graph(graph)? }
+    fn cuGraphExecDestroy(d, graph: Handle) { d.destroy_graph(graph)? }
 
     fn cuUserObjectCreate(d, object: *mut Handle, data: usize, destroy: unsafe extern "C" fn(usize)) {
         *object = d.handle();

@@ -26,6 +26,8 @@ pub struct Launch {
     module: Handle,
     pub name: String,
     pub arguments: Vec<u64>,
+    pub grid_and_block: [u32; 6],
+    pub shared_bytes: u32,
 }
 
 /// The address that stands for a module's table.
@@ -125,7 +127,9 @@ entry_points! {
         }
         let arguments = (0..count).map(|index| **pointers.add(index)).collect();
         let blocks = d.card.launches_block;
-        submit(d, stream, [Work::Kernel(Launch { module, name, arguments })])?;
+        let grid_and_block = [gx, gy, gz, bx, by, bz];
+        let launch = Launch { module, name, arguments, grid_and_block, shared_bytes: shared };
+        submit(d, stream, [Work::Kernel(launch)])?;
         if blocks {
             drop(streams::synchronize(driver(), stream)?)
         }

@@ -1,14 +1,18 @@
-//! A stand-in `libcuda.so` with two devices, built and loaded by the test suite.
+//! A stand-in `libcuda.so` with two devices, built and loaded by the test suite. It has
+//! libcupti's functions too.
 //!
 //! Kernels do not run: each is known by name and takes a known time on a virtual device clock.
 //! `tests/suite/driver.rs` holds its answers to those of the real driver.
 
 #![allow(non_snake_case, unsafe_op_in_unsafe_fn, clippy::missing_safety_doc)]
 
+mod activity;
 mod bench;
+mod callbacks;
 mod captures;
 mod contexts;
 mod control;
+mod copies;
 mod device;
 mod events;
 mod graphs;
@@ -52,6 +56,7 @@ const UNKNOWN: Code = 999;
 
 #[derive(Default)]
 struct Driver {
+    activity: activity::Activity,
     card: bench::Card,
     clock: Clock,
     controls: control::Controls,
@@ -134,9 +139,12 @@ macro_rules! entry_points {
         #[unsafe(no_mangle)]
         #[allow(unused_mut, unused_variables, clippy::redundant_closure_call)]
         pub unsafe extern "C" fn $name($($argument: $type),*) -> u32 {
-            let mut $d = $crate::driver();
-            let entered = $d.enter(stringify!($name));
-            entered.and_then(move |()| -> $crate::Answer { $body; Ok(()) }).err().unwrap_or(0)
+            let arguments = [$($crate::callbacks::word(&$argument)),*];
+            $crate::callbacks::around(stringify!($name), &arguments, move || {
+                let mut $d = $crate::driver();
+                let entered = $d.enter(stringify!($name));
+                entered.and_then(move |()| -> $crate::Answer { $body; Ok(()) }).err().unwrap_or(0)
+            })
         }
     )*};
 }

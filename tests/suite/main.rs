@@ -19,6 +19,8 @@ mod driver;
 mod env;
 mod faults;
 mod kernel_clock;
+#[cfg(feature = "cupti")]
+mod kernels;
 #[cfg(feature = "tracing")]
 mod layer;
 mod model;

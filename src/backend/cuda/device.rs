@@ -26,6 +26,10 @@ impl ProfiledBackend for CudaStream {
         Ok(Some(Box::new(Device { private: OnceLock::new(), shared })))
     }
 
+    fn has_kernel_records(&self) -> bool {
+        true
+    }
+
     #[inline]
     fn capture(&self) -> Result<Capture> {
         capture_status(self).map(|status| match status {

@@ -2,7 +2,7 @@
 
 use std::ffi::{CStr, c_char};
 use std::fs::File;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::OnceLock;
 use std::time::Duration;
@@ -11,6 +11,7 @@ use cudarc::driver::{CudaStream, sys::CUresult};
 use libloading::Library;
 
 static LIBRARY: OnceLock<Library> = OnceLock::new();
+static PATH: OnceLock<PathBuf> = OnceLock::new();
 
 pub fn load() {
     build_and_load("stand-in", &[]);
@@ -43,6 +44,19 @@ fn build_and_load(folder: &str, options: &[&str]) {
     }
     // SAFETY: the library runs no code as it loads.
     LIBRARY.get_or_init(|| unsafe { Library::new(&built) }.unwrap());
+    PATH.get_or_init(|| built);
+}
+
+/// Loads an empty library under libcupti's name. It depends on the stand-in, so a search for
+/// CUPTI's functions in it finds the stand-in's, even on a machine that has the real ones.
+pub fn load_cupti(name: &str) {
+    let folder = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+    let built = folder.path().join(name);
+    let mut linker = Command::new("cc");
+    linker.args(["-shared", "-nostdlib", "-Wl,--no-as-needed", &format!("-Wl,-soname,{name}")]);
+    assert!(linker.arg(PATH.get().unwrap()).arg("-o").arg(&built).status().unwrap().success());
+    // SAFETY: the library has no code.
+    std::mem::forget(unsafe { Library::new(&built) }.unwrap());
 }
 
 pub fn is_loaded() -> bool {

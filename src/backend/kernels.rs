@@ -1,0 +1,111 @@
+//! What kernel mode needs of a back end: word of each launch, and later the records of what ran.
+//!
+//! A launch is one call of the driver that queues kernels, copies or memsets. Its records come in
+//! numbered batches, and a batch comes only once all the work in it and in earlier ones has ended.
+#![cfg_attr(not(feature = "cupti"), allow(dead_code, reason = "no back end gives records"))]
+
+use std::collections::HashMap;
+use std::ops::Range;
+use std::sync::{Arc, LazyLock};
+use std::time::Instant;
+
+use crate::error::{Error, Result};
+
+/// Records give their times in nanoseconds since this moment, on the host's clock.
+pub(crate) static EPOCH: LazyLock<Instant> = LazyLock::new(Instant::now);
+
+/// A back end's source of records. The listener hears from it until this drops.
+pub(crate) trait Tracer: Send + Sync {
+    /// Has the batches that are complete delivered before it returns, and looks for a fault. Does
+    /// not wait for the device.
+    fn flush(&self);
+    /// Has all batches delivered. Work that has not ended comes with no time, and never again.
+    fn force_flush(&self);
+}
+
+/// Starts tracing every launch of the process. **Waits** for all the work that is queued.
+pub(crate) fn subscribe(listener: Arc<dyn Listener>) -> Result<Box<dyn Tracer>> {
+    #[cfg(feature = "cupti")]
+    return Ok(Box::new(super::cuda::cupti::Subscription::new(listener)?));
+    #[cfg(not(feature = "cupti"))]
+    {
+        drop(listener);
+        Err(Error::Unsupported { what: "kernel mode needs gpu-timer's feature `cupti`" })
+    }
+}
+
+/// No method may call the driver, and none may wait for the device.
+pub(crate) trait Listener: Send + Sync {
+    /// This thread is about to launch. `replay` is set if the launch is of a graph.
+    fn launching(&self, launch: LaunchId, replay: Option<&Arc<Origins>>);
+    /// This thread's launch has been made, or has failed.
+    fn launched(&self, launch: LaunchId, receipt: Receipt);
+    /// This thread's launch is becoming a node of the graph whose capture has this number. `None`
+    /// if the listener does not know what scopes the thread is in.
+    fn capturing(&self, capture: u64) -> Option<Origin>;
+    /// This many captures have ever begun, and some are open or none is.
+    fn captures_changed(&self, begun: u64, any_open: bool);
+    /// A batch, on any thread. `dropped` more records were lost since the last.
+    fn receive(&self, operations: &[Operation<'_>], dropped: u64);
+    /// The first `batches` have now all been received.
+    fn delivered(&self, batches: u64);
+    /// A device has faulted, and its unfinished work will never end.
+    fn faulted(&self, error: Error);
+}
+
+/// Tells a launch from the four billion before it. A record has 0 if the device made the launch.
+pub(crate) type LaunchId = u32;
+
+/// What records to expect of a launch.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Receipt {
+    /// They are all within the first so many batches.
+    pub batches: u64,
+    /// There is at least one, unless it is dropped. A copy of no bytes, for one, has none.
+    pub has_record: bool,
+}
+
+/// One kernel, copy or memset that a device ran.
+pub(crate) struct Operation<'a> {
+    pub launch: LaunchId,
+    /// 0 outside a graph.
+    pub graph_node: u64,
+    pub device: u32,
+    pub stream: u32,
+    /// `None` if it did not end.
+    pub time: Option<Range<u64>>,
+    /// A kernel's symbol, or what kind of copy it is.
+    pub name: &'a [u8],
+    pub work: Work,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Work {
+    Kernel(Shape),
+    /// A copy or a memset.
+    Copy {
+        bytes: u64,
+    },
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Shape {
+    pub grid: [u32; 3],
+    pub block: [u32; 3],
+    /// For each thread.
+    pub registers: u16,
+    /// For each block, static and dynamic together.
+    pub shared_bytes: u32,
+}
+
+/// Where each node of a graph was captured, for the nodes of which that is known.
+pub(crate) type Origins = HashMap<u64, Origin>;
+
+/// The scopes that were opened during a capture and were open around one node, outermost first.
+pub(crate) type Origin = Arc<[Arc<CapturedScope>]>;
+
+/// One scope that was opened during a capture. It belongs to no profiler, so a graph may outlive
+/// the one that saw it captured.
+pub(crate) struct CapturedScope {
+    pub label: Box<str>,
+}

@@ -1,0 +1,71 @@
+//! One launch of a graph, in which each captured scope is a call.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use super::calls::Call;
+use crate::backend::kernels::{CapturedScope, Origins};
+use crate::profile::collector::Collector;
+use crate::profile::totals::Losses;
+use crate::profile::{Kind, Limit};
+
+pub(super) struct Replay {
+    origins: Arc<Origins>,
+    /// By the address of a captured scope, which `origins` keeps alive. `None` if not sampled.
+    owners: HashMap<usize, Option<Owner>>,
+    /// The calls that it has made, parents first.
+    pub calls: Vec<Arc<Call>>,
+}
+
+/// The call that an operation belongs to, or `None` in no scope.
+pub(super) type Owner = Option<Arc<Call>>;
+
+impl Replay {
+    pub(super) fn new(origins: Arc<Origins>) -> Self {
+        Self { origins, owners: HashMap::new(), calls: Vec::new() }
+    }
+
+    pub(super) fn knows(&self, node: u64) -> bool {
+        self.origins.contains_key(&node)
+    }
+
+    /// Whose operation a node's is, where `around` launched the graph. `None` if it is not sampled.
+    pub(super) fn owner(
+        &mut self,
+        collector: &Collector,
+        node: u64,
+        around: &Owner,
+        losses: &mut Losses,
+    ) -> Option<Owner> {
+        let mut owner = around.clone();
+        for scope in self.origins.get(&node).into_iter().flat_map(|origin| origin.iter()) {
+            let known =
+                self.owners.entry(Arc::as_ptr(scope).addr()).or_insert_with(|| {
+                    match open(collector, scope, &owner) {
+                        Ok(call) => call.inspect(|call| self.calls.push(call.clone())).map(Some),
+                        Err(limit) => {
+                            losses.miss(limit);
+                            Some(owner.clone())
+                        }
+                    }
+                });
+            owner = known.clone()?;
+        }
+        Some(owner)
+    }
+}
+
+/// `None` if this call is not sampled.
+fn open(
+    collector: &Collector,
+    scope: &CapturedScope,
+    parent: &Owner,
+) -> Result<Option<Arc<Call>>, Limit> {
+    let (settings, under) = (&collector.settings, parent.as_ref().map(|call| &call.node));
+    if under.is_some_and(|node| node.depth >= settings.limit(Limit::Depth)) {
+        return Err(Limit::Depth);
+    }
+    let node = collector.labels.node(under, Kind::Graph, &scope.label).ok_or(Limit::Labels)?;
+    let is_sampled = under.is_some() || node.sample_next(settings.one_in);
+    Ok(is_sampled.then(|| Call::new(node, parent.clone())))
+}

@@ -1,0 +1,153 @@
+//! Operations and finished calls, as samples and trace entries.
+
+use std::collections::HashMap;
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::calls::{Closing, Finished, Stream};
+use super::names::demangle;
+use crate::backend::kernels::{EPOCH, Operation, Work};
+use crate::output::trace::{Detail, Track};
+use crate::profile::collector::Collector;
+use crate::profile::labels::Node;
+use crate::profile::totals::{Batch, Launches, Sample, UNTRACED};
+use crate::profile::trace::{Entry, Placement, Tracks};
+use crate::profile::{Kind, Limit, Reason};
+
+/// A launch's thread, and its time on the host's clock.
+pub(super) type LaunchSite = (Arc<Track>, i64);
+
+pub(super) struct Rows {
+    pub batch: Batch,
+    /// Calls whose busy time is an estimate.
+    pub estimates: u64,
+    /// The rows of operations: by the id of their scope's node, and then by symbol.
+    nodes: HashMap<u64, HashMap<Box<[u8]>, Arc<Node>>>,
+    node_count: usize,
+    /// Of the streams in the trace, which has a limit.
+    tracks: HashMap<Stream, Arc<Track>>,
+}
+
+impl Default for Rows {
+    fn default() -> Self {
+        let (nodes, tracks) = Default::default();
+        Self { batch: Batch::new(), estimates: 0, nodes, node_count: 0, tracks }
+    }
+}
+
+impl Rows {
+    pub(super) fn reset(&mut self) {
+        *self = Self::default();
+    }
+
+    pub(super) fn add_operation(
+        &mut self,
+        collector: &Collector,
+        scope: &Arc<Node>,
+        operation: &Operation<'_>,
+        (stream, time): (Stream, &Range<u64>),
+        from: Option<LaunchSite>,
+    ) {
+        let (kind, bytes, detail) = match operation.work {
+            Work::Copy { bytes } => (Kind::Copy, bytes, Detail::Copy { bytes }),
+            Work::Kernel(shape) => {
+                let (grid, block) = (shape.grid, shape.block);
+                let (registers, shared_bytes) = (shape.registers, shape.shared_bytes);
+                (Kind::Kernel, 0, Detail::Kernel { grid, block, registers, shared_bytes })
+            }
+        };
+        let placement = self.place(collector, stream, time, from);
+        let nanos = time.end - time.start;
+        let sample = Sample {
+            node: self.node(collector, scope, kind, operation.name),
+            nanos,
+            self_nanos: nanos,
+            host_nanos: 0,
+            launches: Some(Launches { count: 1, total_nanos: nanos, bytes }),
+            placement: placement.map(|at| Placement { detail: Some(Arc::new(detail)), ..at }),
+        };
+        self.batch.samples.push(sample);
+    }
+
+    fn node(
+        &mut self,
+        collector: &Collector,
+        scope: &Arc<Node>,
+        kind: Kind,
+        name: &[u8],
+    ) -> Arc<Node> {
+        let siblings = self.nodes.entry(scope.id).or_default();
+        if let Some(known) = siblings.get(name) {
+            return known.clone();
+        }
+        if self.node_count >= collector.settings.limit(Limit::KernelNames) {
+            self.batch.losses.miss(Limit::KernelNames);
+            return collector.labels.unlimited_node(Some(scope), kind, "(other names)");
+        }
+        let label = demangle(&String::from_utf8_lossy(name));
+        let node = collector.labels.unlimited_node(Some(scope), kind, &label);
+        siblings.insert(name.into(), node.clone());
+        self.node_count += 1;
+        node
+    }
+
+    pub(super) fn add_call(&mut self, collector: &Collector, finished: Finished) {
+        let Finished { node, closing, mut work } = finished;
+        let on_host = match closing {
+            Closing::Abandoned => return,
+            _ if work.is_incomplete => return self.batch.losses.count(Reason::Incomplete, 1),
+            Closing::Scope { counts_if_empty: false, .. } if work.operations == 0 => return,
+            Closing::Scope { host, tracks, .. } => Some(Placement::on_host(tracks, host)),
+            Closing::Replay => None,
+        };
+        let host_nanos = on_host.as_ref().map_or(0, |at| (at.host[1] - at.host[0]) as u64);
+        let [all, own] = work.covers();
+        self.estimates += u64::from(all.is_estimate || own.is_estimate);
+
+        // The call is drawn on its thread, and around its operations on each stream.
+        let mut placements = Vec::new();
+        if collector.is_tracing() {
+            let streams = work.streams.iter();
+            placements
+                .extend(streams.flat_map(|(on, time)| self.place(collector, *on, time, None)));
+            placements.extend(on_host);
+        }
+        let placement = placements.pop().map_or(UNTRACED, Ok);
+        let entry = |at: Placement| Entry {
+            label: node.label.clone(),
+            nanos: (at.device[1] - at.device[0]) as u64,
+            at,
+        };
+        self.batch.entries.extend(placements.into_iter().map(entry));
+        self.batch.samples.push(Sample {
+            node,
+            nanos: all.busy,
+            self_nanos: own.busy,
+            host_nanos,
+            launches: Some(Launches { count: work.operations, total_nanos: all.total, bytes: 0 }),
+            placement,
+        });
+    }
+
+    fn place(
+        &mut self,
+        collector: &Collector,
+        stream: Stream,
+        time: &Range<u64>,
+        from: Option<LaunchSite>,
+    ) -> Result<Placement, Reason> {
+        if !collector.is_tracing() {
+            return UNTRACED;
+        }
+        let name = || Track::new(format!("GPU {} stream {}", stream.device, stream.id));
+        let track = self.tracks.entry(stream).or_insert_with(name).clone();
+        let (thread, launched) = from.unzip();
+        let epoch = collector.host.signed(*EPOCH);
+        Ok(Placement {
+            tracks: Arc::new(Tracks { thread, device: Some((track, None)) }),
+            host: [launched.unwrap_or(0); 2],
+            device: [time.start, time.end].map(|nanos| epoch + nanos as i64),
+            detail: None,
+        })
+    }
+}

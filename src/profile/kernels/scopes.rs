@@ -1,0 +1,139 @@
+//! A scope in kernel mode, on its own thread.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::Kernels;
+use super::attribution::Note;
+use super::calls::{Call, Closing};
+use crate::backend::StreamRef;
+use crate::backend::kernels::{CapturedScope, Origin};
+use crate::backend::profile::Capture;
+use crate::profile::frames::{Frame, Frames, Nesting, TimedOn};
+use crate::profile::recorder::Recorder;
+use crate::profile::totals::{Launches, Sample};
+use crate::profile::{Kind, Limit, Reason};
+
+/// What a scope keeps until it closes.
+pub(in crate::profile) struct OpenScope {
+    frame: Option<u64>,
+    /// `None` if it is not timed.
+    start: Option<i64>,
+    captured: Option<Arc<CapturedScope>>,
+    /// Its own stream is capturing, so it is its replays that are calls.
+    is_on_capturing_stream: bool,
+}
+
+impl OpenScope {
+    #[inline]
+    pub(in crate::profile) fn new(
+        kernels: &Kernels,
+        recorder: &Recorder,
+        stream: StreamRef<'_>,
+        (label, is_cut): (&str, bool),
+    ) -> Self {
+        let (collector, capture) = (&*recorder.collector, kernels.latest_capture.load(Relaxed));
+        let is_on_capturing_stream = capture > 0 && stream.capture() == Ok(Capture::Active);
+        let kind = if stream.id().is_some() { Kind::Device } else { Kind::Host };
+
+        let state = &mut *recorder.lock();
+        let opened = state.open(collector, (kind, TimedOn::Launches), label);
+        let is_timed = opened.is_some_and(|(_, is_timed)| is_timed);
+        if is_cut && is_timed {
+            state.batch.losses.miss(Limit::LabelLength);
+        }
+        // Even a scope that is not sampled, since the graph's replays may be.
+        let has_room =
+            capture > 0 && state.captured.0.len() < collector.settings.limit(Limit::Depth);
+        Self {
+            captured: has_room.then(|| state.captured.push(capture, label)),
+            frame: opened.map(|(frame, _)| frame),
+            start: is_timed.then(|| collector.host.now()),
+            is_on_capturing_stream,
+        }
+    }
+
+    /// Ends the scope at `end`, or with no reading where its end is not known.
+    #[inline]
+    pub(in crate::profile) fn close(&self, recorder: &Recorder, end: Option<i64>) {
+        let (collector, mut state) = (&*recorder.collector, recorder.lock());
+        if let Some(scope) = &self.captured {
+            state.captured.0.retain(|(_, open)| !Arc::ptr_eq(open, scope));
+        }
+        let Some(number) = self.frame else { return };
+        let is_buried = state.frames.is_buried(number);
+        let (Some(Frame { nesting: Nesting::Under(node), call, .. }), Some(start)) =
+            (state.frames.remove(number), self.start)
+        else {
+            return;
+        };
+        let host = end.map(|end| [start, end]);
+        match host {
+            Some(_) => state.batch.losses.out_of_order += u64::from(is_buried),
+            None => state.batch.losses.count(Reason::NotExited, 1),
+        }
+        match (call, &collector.kernels, host) {
+            (Some(call), Some(kernels), _) => {
+                drop(state);
+                let closing = host.map_or(Closing::Abandoned, |host| Closing::Scope {
+                    host,
+                    tracks: recorder.tracks.clone(),
+                    counts_if_empty: !self.is_on_capturing_stream,
+                });
+                kernels.note(collector, Note::Closed { call, closing });
+            }
+            (_, _, Some(host)) if !self.is_on_capturing_stream => {
+                let sample = Sample {
+                    node,
+                    nanos: 0,
+                    self_nanos: 0,
+                    host_nanos: (host[1] - start) as u64,
+                    launches: Some(Launches::default()),
+                    placement: recorder.place_on_host(host),
+                };
+                state.add(sample, collector);
+            }
+            _ => {}
+        }
+    }
+}
+
+impl Frames {
+    /// Whose launch it would be now: a call's, or `Some(None)` in no scope. `None` in a call that
+    /// is not sampled.
+    pub(in crate::profile) fn launching_call(&mut self) -> Option<Option<Arc<Call>>> {
+        let is_sampled = !matches!(self.innermost(false), Some(Nesting::NotSampled));
+        is_sampled.then(|| innermost_call(self.as_mut_slice()))
+    }
+}
+
+/// A frame gets its call only at its first launch, so a scope with none costs no more than a plain
+/// sample. A scope with no row, or with markers of its own, leaves its launches to its parent.
+fn innermost_call(frames: &mut [Frame]) -> Option<Arc<Call>> {
+    let (frame, outer) = frames.split_last_mut()?;
+    if let (None, Some(TimedOn::Launches), Nesting::Under(node)) =
+        (&frame.call, frame.timed_on, &frame.nesting)
+    {
+        frame.call = Some(Call::new(node.clone(), innermost_call(outer)));
+    }
+    frame.call.clone().or_else(|| innermost_call(outer))
+}
+
+/// A thread's open scopes that began during a capture, each with the number of the latest capture.
+#[derive(Default)]
+pub(in crate::profile) struct Captured(Vec<(u64, Arc<CapturedScope>)>);
+
+impl Captured {
+    #[cold]
+    fn push(&mut self, capture: u64, label: &str) -> Arc<CapturedScope> {
+        let scope = Arc::new(CapturedScope { label: label.into() });
+        self.0.push((capture, scope.clone()));
+        scope
+    }
+
+    /// Those that began after this capture did. The others are around it, and not in its replays.
+    pub(super) fn since(&self, capture: u64) -> Origin {
+        let inside = self.0.iter().filter(|(latest, _)| *latest >= capture);
+        inside.map(|(_, scope)| scope.clone()).collect()
+    }
+}

@@ -1,0 +1,73 @@
+//! Faults, and ends with work pending.
+
+use std::time::Instant;
+
+use gpu_timer::scope;
+
+use super::*;
+
+on_both!(
+    a_fault_that_the_program_has_not_seen_is_in_the_report,
+    a_fault_that_the_program_has_seen_is_known_on_any_thread,
+    dropping_the_profiler_does_not_wait,
+    a_process_may_exit_with_work_pending,
+);
+
+/// Leaves one call finished, and one cut off by a fault.
+fn fault(rig: &Rig, profiler: &Profiler) -> AnyResult {
+    {
+        scope!(&rig.stream, "before");
+        rig.spin(ms(1));
+    }
+    profiler.report()?;
+    scope!(&rig.stream, "faulty");
+    rig.trap_after(ms(1));
+    Ok(())
+}
+
+#[track_caller]
+fn assert_cut_off(report: &Report) {
+    assert_eq!(
+        (outline(report.rows()).as_str(), report.pending()),
+        ("before 1 [spin 1]", 0),
+        "{report}"
+    );
+    assert_eq!([Reason::Failed, Reason::Incomplete].map(|reason| lost(report, reason)), [1, 1]);
+    assert_fault(report.fault().unwrap());
+}
+
+fn a_fault_that_the_program_has_not_seen_is_in_the_report() -> AnyResult {
+    let (rig, (profiler, _on)) = (rig(), installed());
+    fault(&rig, &profiler)?;
+    assert_cut_off(&profiler.report()?);
+    Ok(())
+}
+
+fn a_fault_that_the_program_has_seen_is_known_on_any_thread() -> AnyResult {
+    let (rig, (profiler, _on)) = (rig(), installed());
+    fault(&rig, &profiler)?;
+    assert!(rig.stream.synchronize().is_err());
+    assert_cut_off(&on_new_thread(|| profiler.report())?);
+    Ok(())
+}
+
+fn dropping_the_profiler_does_not_wait() -> AnyResult {
+    let (rig, first) = (rig(), installed());
+    let began = Instant::now();
+    rig.held(|| drop(first));
+    assert!(began.elapsed() < ms(4_000));
+    let (second, _on) = installed();
+    rig.spin(ms(1));
+    assert_whole(&second.report()?, "(no scope) 1 [spin 1]");
+    Ok(())
+}
+
+/// The check is that of every test: its process must end well.
+fn a_process_may_exit_with_work_pending() -> AnyResult {
+    let (rig, profiler) = (rig(), installed());
+    std::mem::forget(gpu_timer::Scope::enter(&rig.stream, "open"));
+    (0..3_000).for_each(|_| rig.spin(us(100)));
+    assert!(profiler.0.try_report()?.rows().iter().all(|row| row.calls() == 0));
+    std::mem::forget((rig, profiler));
+    Ok(())
+}

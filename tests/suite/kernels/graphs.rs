@@ -1,0 +1,244 @@
+//! Replays, and the scopes that were opened during their capture.
+
+use cudarc::driver::{CudaGraph, sys};
+use gpu_timer::profile::Kind;
+use gpu_timer::{Timeline, scope};
+
+use super::*;
+use crate::rig::graphs::{Cloned, capture_locally, node_count, update};
+
+on_both!(
+    a_replay_is_a_call_of_each_captured_scope_under_the_scope_around_its_launch,
+    a_clone_is_followed_and_may_go_before_its_records_come,
+    a_forked_capture_keeps_each_threads_scopes,
+    an_earlier_graph_goes_to_the_scope_around_its_launch,
+    a_child_graph_goes_to_the_scope_around_the_launch,
+    an_update_of_kernels_moves_them_to_the_new_scopes,
+    an_update_that_cannot_be_followed_goes_to_no_captured_scope,
+    a_failed_update_changes_nothing,
+    a_launch_beside_a_capture_is_its_scopes_own,
+    a_read_during_a_capture_leaves_it_valid,
+    it_is_replays_that_are_sampled,
+    a_graph_outlives_its_profiler,
+);
+
+const UNKNOWN: &str = "graph nodes with no known capture";
+
+/// A graph of one scope around a kernel of 1 ms, for each label.
+fn graph_of(rig: &Rig, labels: &[&str]) -> AnyResult<CudaGraph> {
+    capture(&rig.stream, || {
+        for label in labels {
+            scope!(&rig.stream, label);
+            rig.spin(ms(1));
+        }
+        Ok(())
+    })
+}
+
+fn launch_in(label: &str, graph: &CudaGraph) -> AnyResult {
+    scope!(Timeline::host(), label);
+    Ok(graph.launch()?)
+}
+
+fn a_replay_is_a_call_of_each_captured_scope_under_the_scope_around_its_launch() -> AnyResult {
+    let rig = rig();
+    let (from, mut to) = (rig.stream.alloc_zeros::<u8>(64)?, rig.stream.alloc_zeros(64)?);
+    let (profiler, _on) = installed();
+    let graph = {
+        scope!(&rig.stream, "set-up");
+        capture(&rig.stream, || {
+            rig.gpu.empty(&rig.stream)?;
+            for _ in 0..2 {
+                scope!(&rig.stream, "layer");
+                rig.stream.memcpy_dtod(&from, &mut to)?;
+                scope!(&rig.stream, "mlp");
+                rig.spin(ms(1));
+            }
+            Ok(())
+        })?
+    };
+    assert_eq!(node_count(&graph), 5);
+    (0..3).try_for_each(|_| launch_in("step", &graph))?;
+    let report = profiler.take_report()?;
+    assert_whole(&report, "set-up 1, step 3 [layer 6 [mlp 6 [spin 6], memcpy DtoD 6], empty 3]");
+    let mlp = row(&report, &["step", "layer", "mlp"]);
+    assert_eq!((mlp.kind(), mlp.host_time()), (Kind::Graph, None));
+    assert_busy(mlp, ms(6));
+    assert_eq!(row(&report, &["step"]).launches(), Some(15));
+    assert!(!report.to_string().contains(UNKNOWN), "{report}");
+
+    graph.launch()?;
+    let expected = "(no scope) 1 [empty 1], layer 2 [mlp 2 [spin 2], memcpy DtoD 2]";
+    assert_whole(&profiler.report()?, expected);
+    Ok(())
+}
+
+fn a_clone_is_followed_and_may_go_before_its_records_come() -> AnyResult {
+    let (rig, (profiler, _on)) = (rig(), installed());
+    let (clone, other) = (Cloned::new(&graph_of(&rig, &["a", "b"])?)?, rig.new_stream());
+    clone.launch(&other)?;
+    drop(clone);
+    assert_whole(&profiler.report()?, "a 1 [spin 1], b 1 [spin 1]");
+    Ok(())
+}
+
+fn a_forked_capture_keeps_each_threads_scopes() -> AnyResult {
+    let rig = rig();
+    let (fork, (profiler, _on)) = (rig.new_stream(), installed());
+    let graph = capture_locally(&rig.stream, || {
+        fork.join(&rig.stream)?;
+        scope!(&rig.stream, "main");
+        rig.spin(ms(2));
+        on_new_thread(|| {
+            scope!(&fork, "fork");
+            rig.spin_on(&fork, ms(3));
+        });
+        Ok(rig.stream.join(&fork)?)
+    })?;
+    launch_in("step", &graph)?;
+    let report = profiler.report()?;
+    assert_busy(row(&report, &["step", "main"]), ms(2));
+    assert_busy(row(&report, &["step", "fork"]), ms(3));
+    assert!(row(&report, &["step"]).busy().unwrap() < ms(4), "{report}");
+    Ok(())
+}
+
+fn an_earlier_graph_goes_to_the_scope_around_its_launch() -> AnyResult {
+    let rig = rig();
+    let graph = graph_of(&rig, &["a", "b"])?;
+    let (profiler, _on) = installed();
+    launch_in("step", &graph)?;
+    let report = profiler.report()?;
+    assert_whole(&report, "step 1 [spin 2]");
+    assert_says(&report, &format!("{UNKNOWN}: 2"));
+    Ok(())
+}
+
+fn a_child_graph_goes_to_the_scope_around_the_launch() -> AnyResult {
+    let (rig, (profiler, _on)) = (rig(), installed());
+    let (parent, child) = (graph_of(&rig, &["parent"])?, graph_of(&rig, &["a", "b"])?);
+    let (mut node, none) = (std::ptr::null_mut(), std::ptr::null());
+    // SAFETY: both graphs are alive, and the new node has no dependency.
+    unsafe {
+        sys::cuGraphAddChildGraphNode(&mut node, parent.cu_graph(), none, 0, child.cu_graph())
+    }
+    .result()?;
+    {
+        scope!(&rig.stream, "step");
+        Cloned::new(&parent)?.launch(&rig.stream)?;
+    }
+    let report = profiler.report()?;
+    assert_whole(&report, "step 1 [parent 1 [spin 1], spin 2]");
+    assert_says(&report, &format!("{UNKNOWN}: 2"));
+    Ok(())
+}
+
+/// This needs CUPTI 13.
+fn an_update_of_kernels_moves_them_to_the_new_scopes() -> AnyResult {
+    let (rig, (profiler, _on)) = (rig(), installed());
+    let graph = graph_of(&rig, &["old", "old"])?;
+    launch_in("before", &graph)?;
+    let source = capture(&rig.stream, || {
+        for (label, length) in [("a", ms(2)), ("b", ms(3))] {
+            scope!(&rig.stream, label);
+            rig.spin(length);
+        }
+        Ok(())
+    })?;
+    update(&graph, &source)?;
+    launch_in("after", &graph)?;
+    let report = profiler.report()?;
+    assert_whole(&report, "before 1 [old 2 [spin 2]], after 1 [a 1 [spin 1], b 1 [spin 1]]");
+    assert_busy(row(&report, &["after", "b"]), ms(3));
+    Ok(())
+}
+
+fn an_update_that_cannot_be_followed_goes_to_no_captured_scope() -> AnyResult {
+    let rig = rig();
+    let mut memory = rig.stream.alloc_zeros::<u8>(64)?;
+    let (profiler, _on) = installed();
+    let [old, new] = ["old", "new"].map(|label| {
+        capture(&rig.stream, || {
+            scope!(&rig.stream, label);
+            rig.spin(ms(1));
+            Ok(rig.stream.memset_zeros(&mut memory)?)
+        })
+    });
+    let graph = old?;
+    update(&graph, &new?)?;
+    launch_in("step", &graph)?;
+    let report = profiler.report()?;
+    assert_whole(&report, "step 1 [spin 1, memset 1]");
+    assert_says(&report, &format!("{UNKNOWN}: 2"));
+    Ok(())
+}
+
+fn a_failed_update_changes_nothing() -> AnyResult {
+    let (rig, (profiler, _on)) = (rig(), installed());
+    let graph = graph_of(&rig, &["old"])?;
+    assert!(update(&graph, &graph_of(&rig, &["a", "b"])?).is_err());
+    graph.launch()?;
+    assert_whole(&profiler.report()?, "old 1 [spin 1]");
+    Ok(())
+}
+
+fn a_launch_beside_a_capture_is_its_scopes_own() -> AnyResult {
+    let rig = rig();
+    let (other, (profiler, _on)) = (rig.new_stream(), installed());
+    let graph = capture(&rig.stream, || {
+        scope!(&rig.stream, "both");
+        rig.spin(ms(1));
+        Ok(rig.gpu.empty(&other)?)
+    })?;
+    launch_in("step", &graph)?;
+    assert_whole(&profiler.report()?, "both 1 [empty 1], step 1 [both 1 [spin 1]]");
+    Ok(())
+}
+
+fn a_read_during_a_capture_leaves_it_valid() -> AnyResult {
+    let (rig, (profiler, _on)) = (rig(), installed());
+    rig.spin(ms(1));
+    let graph = capture(&rig.stream, || {
+        scope!(&rig.stream, "inside");
+        rig.spin(ms(1));
+        assert_eq!(outline(profiler.take_report()?.kernels()), "spin 1");
+        Ok(())
+    })?;
+    graph.launch()?;
+    assert_whole(&profiler.report()?, "inside 1 [spin 1]");
+    Ok(())
+}
+
+fn it_is_replays_that_are_sampled() -> AnyResult {
+    let (rig, (profiler, _on)) = (rig(), install(Profiler::builder().sample_one_in(4)));
+    // Only the first of these calls is sampled.
+    let mut graphs = (0..2).map(|_| {
+        scope!(&rig.stream, "set-up");
+        graph_of(&rig, &["layer"])
+    });
+    let (_, graph) = (graphs.next(), graphs.next().unwrap()?);
+    (0..8).try_for_each(|_| launch_in("step", &graph))?;
+    (0..12).try_for_each(|_| graph.launch())?;
+    assert_whole(&profiler.report()?, "set-up 1, step 2 [layer 2 [spin 2]], layer 3 [spin 3]");
+    Ok(())
+}
+
+fn a_graph_outlives_its_profiler() -> AnyResult {
+    let (rig, first) = (rig(), installed());
+    let graph = graph_of(&rig, &["layer"])?;
+    graph.launch()?;
+    let second = installed();
+    drop(first);
+    graph.launch()?;
+    assert_whole(&second.0.report()?, "layer 1 [spin 1]");
+
+    graph.launch()?;
+    drop(second);
+    graph.launch()?;
+    rig.sync();
+    // With no profiler in between, the graph might have been updated unseen.
+    let (third, _on) = installed();
+    launch_in("step", &graph)?;
+    assert_whole(&third.report()?, "step 1 [spin 1]");
+    Ok(())
+}

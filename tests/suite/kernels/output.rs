@@ -1,0 +1,109 @@
+//! Kernel mode's tables and trace.
+
+use cudarc::driver::{CudaFunction, LaunchConfig};
+use cudarc::nvrtc::Ptx;
+use gpu_timer::{Timeline, scope};
+use serde_json::{Value, json};
+
+use super::*;
+use crate::common::{ONE_THREAD, PTX};
+
+on_both!(
+    the_table_names_the_top_kernels_and_fits_120_columns,
+    the_trace_has_each_kernel_with_its_shape_and_a_flow_from_its_scope,
+);
+
+/// The empty kernel, under another name.
+fn kernel_named(rig: &Rig, name: &str) -> AnyResult<CudaFunction> {
+    let ptx = PTX.replace(".entry empty(", &format!(".entry {name}("));
+    Ok(rig.gpu.context.load_module(Ptx::from_src(ptx))?.load_function(name)?)
+}
+
+fn launch(rig: &Rig, kernel: &CudaFunction, config: LaunchConfig) -> AnyResult {
+    // SAFETY: the kernel takes no argument.
+    Ok(unsafe { rig.stream.launch_builder(kernel).launch(config) }.map(drop)?)
+}
+
+fn the_table_names_the_top_kernels_and_fits_120_columns() -> AnyResult {
+    let rig = rig();
+    let long = format!("gemm_{}_tile64", "bf16_".repeat(60));
+    let names = ["_ZN3ntt4foldILi8EEEvv", &long, "a", "b"];
+    let kernels = names.map(|name| kernel_named(&rig, name).unwrap());
+    let (profiler, _on) = installed();
+    {
+        scope!(&rig.stream, "step\n{}", "é".repeat(100));
+        rig.spin(ms(1));
+        for (kernel, launches) in kernels.iter().zip([60, 20, 1, 1]) {
+            (0..launches).try_for_each(|_| launch(&rig, kernel, ONE_THREAD))?;
+        }
+    }
+    let report = profiler.report()?;
+    assert_eq!([1, 2].map(|rank| report.kernels()[rank].label()), ["ntt::fold<8>()", &long]);
+
+    let text = report.to_string();
+    assert!(text.lines().all(|line| line.chars().count() <= 120), "{text}");
+    let lines: Vec<Vec<&str>> =
+        text.lines().map(|line| line.split_whitespace().collect()).collect();
+    assert_eq!(lines[0][..6], ["scope", "busy", "share", "idle", "launches", "host"]);
+    assert!(lines[1][0].starts_with(r"step\né") && lines[1].contains(&"83"), "{text}");
+    assert_eq!([&lines[2][..2], &lines[3][..2]], [["·", "spin"], ["·", "fold<8>"]]);
+    assert!(lines[4][1].starts_with("gemm_") && lines[4][1].ends_with("_tile64"), "{text}");
+    assert_eq!(lines[5][..3], ["·", "2", "more"]);
+    assert_eq!((&lines[7][..2], lines[8][0]), (&["top", "kernels"][..], "spin"));
+    assert_says(&text, "CUPTI adds about 1 µs to each launch");
+    Ok(())
+}
+
+fn the_trace_has_each_kernel_with_its_shape_and_a_flow_from_its_scope() -> AnyResult {
+    let rig = rig();
+    let (shaped, other) = (kernel_named(&rig, "shaped")?, rig.new_stream());
+    let (profiler, _on) = installed();
+    rig.gpu.empty(&rig.stream)?;
+    {
+        scope!(Timeline::host(), "outer");
+        std::thread::sleep(ms(2));
+        launch(
+            &rig,
+            &shaped,
+            LaunchConfig { grid_dim: (5, 4, 3), block_dim: (32, 2, 1), shared_mem_bytes: 512 },
+        )?;
+        scope!(&rig.stream, "inner");
+        rig.spin_on(&other, ms(2));
+        other.synchronize()?;
+        std::thread::sleep(ms(2));
+    }
+    let mut file = Vec::new();
+    profiler.report()?.write_chrome_trace(&mut file)?;
+    let trace: Value = serde_json::from_slice(&file)?;
+    let events = trace["traceEvents"].as_array().unwrap();
+    let slice = |cat: &str, name: &str| {
+        events.iter().find(|e| e["cat"] == cat && e["name"] == name).unwrap()
+    };
+    let start = |event: &Value| event["ts"].as_f64().unwrap();
+    let holds = |slice: &Value, event: &Value| {
+        (start(slice)..=start(slice) + slice["dur"].as_f64().unwrap()).contains(&start(event))
+    };
+    let flow_to = |kernel: &Value| {
+        let is_there =
+            |e: &&Value| e["ph"] == "f" && e["tid"] == kernel["tid"] && e["ts"] == kernel["ts"];
+        let end = events.iter().find(is_there)?;
+        Some(events.iter().find(|e| e["ph"] == "s" && e["id"] == end["id"]).unwrap())
+    };
+
+    let (shaped, spin) = (slice("kernel", "shaped"), slice("kernel", "spin"));
+    let args = ["grid", "block", "shared_bytes"].map(|name| shaped["args"][name].clone());
+    assert_eq!(args, [json!([5, 4, 3]), json!([32, 2, 1]), json!(512)]);
+    assert!((1..=32).contains(&shaped["args"]["registers"].as_u64().unwrap()));
+    assert_ne!(shaped["tid"], spin["tid"]);
+    assert_eq!(slice("gpu", "inner")["tid"], spin["tid"]);
+    assert!(holds(slice("host", "outer"), spin), "the two clocks disagree");
+
+    let (outer, inner) = (slice("host", "outer"), slice("host", "inner"));
+    let (to_shaped, to_spin) = (flow_to(shaped).unwrap(), flow_to(spin).unwrap());
+    assert!(
+        to_shaped["tid"] == outer["tid"] && holds(outer, to_shaped) && !holds(inner, to_shaped)
+    );
+    assert!(to_spin["tid"] == inner["tid"] && holds(inner, to_spin));
+    assert_eq!(flow_to(slice("kernel", "empty")), None);
+    Ok(())
+}

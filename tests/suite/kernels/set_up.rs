@@ -1,0 +1,134 @@
+//! Finding CUPTI, and sharing it.
+
+use std::ffi::c_void;
+
+use gpu_timer::{Error, init_from_env, scope};
+use libloading::Library;
+
+use super::*;
+
+on_both!(
+    another_subscriber_is_an_error_that_names_the_tools,
+    the_latest_installed_profiler_gets_the_launches,
+    gpu_timer_can_ask_for_kernel_mode,
+    the_last_report_gets_what_a_running_kernel_held_back,
+);
+on_stand_in!(stand_in_only: an_unknown_version_is_refused, cupti_12_is_read_too);
+
+fn set_gpu_timer(value: &str) {
+    // SAFETY: no other thread of this process reads the environment.
+    unsafe { std::env::set_var("GPU_TIMER", value) };
+}
+
+fn another_subscriber_is_an_error_that_names_the_tools() -> AnyResult {
+    extern "C" fn ignore(_: *mut c_void, _: u32, _: u32, _: *const c_void) {}
+    let rig = rig();
+    drop(installed());
+    // SAFETY: the library is loaded already, and the types are those of its header.
+    unsafe {
+        let (cupti, mut other) = (Library::new("libcupti.so.13")?, 0_usize);
+        let subscribe =
+            cupti.get::<extern "C" fn(&mut usize, *const (), usize) -> u32>("cuptiSubscribe")?;
+        assert_eq!(subscribe(&mut other, ignore as *const (), 0), 0);
+        assert_eq!(Profiler::builder().kernels().build().unwrap_err(), Error::CuptiInUse);
+        set_gpu_timer("kernels");
+        assert_says(init_from_env().unwrap_err(), "nsys, ncu, compute-sanitizer");
+        assert_eq!(cupti.get::<extern "C" fn(usize) -> u32>("cuptiUnsubscribe")?(other), 0);
+    }
+    let (profiler, _on) = installed();
+    rig.spin(us(10));
+    assert_whole(&profiler.report()?, "(no scope) 1 [spin 1]");
+    Ok(())
+}
+
+fn the_latest_installed_profiler_gets_the_launches() -> AnyResult {
+    let (rig, (first, _on)) = (rig(), installed());
+    let work = |label: &str| {
+        scope!(&rig.stream, label);
+        rig.spin(us(10));
+    };
+    work("one");
+    let (second, second_on) = installed();
+    work("two");
+    let (events, events_on) = crate::profile::installed();
+    work("three");
+    drop((second_on, events_on));
+    work("four");
+    assert_whole(&first.report()?, "one 1 [spin 1], four 1 [spin 1]");
+    assert_whole(&second.report()?, "two 1 [spin 1]");
+    let events = events.report()?;
+    assert_whole(&events, "three 1");
+    let three = &events.rows()[0];
+    assert_eq!(
+        (three.busy(), three.idle(), three.launches(), events.kernels().len()),
+        (None, None, None, 0)
+    );
+    Ok(())
+}
+
+fn gpu_timer_can_ask_for_kernel_mode() -> AnyResult {
+    let (rig, folder) = (rig(), tempfile::tempdir()?);
+    let path = folder.path().join("a,b.json");
+    let trace = format!("trace={}", path.display());
+    for value in [
+        "kernels",
+        " Kernels , report",
+        &format!("kernels,{trace}"),
+        &format!("{trace},kernels,report"),
+    ] {
+        set_gpu_timer(value);
+        let guard = init_from_env()?;
+        rig.spin(us(10));
+        assert_eq!(outline(guard.profiler().unwrap().report()?.kernels()), "spin 1", "{value}");
+        guard.finish()?;
+        assert_eq!(path.exists(), value.contains("trace"), "{value}");
+    }
+    assert_says(std::fs::read_to_string(path)?, r#""cat":"kernel""#);
+    Ok(())
+}
+
+fn the_last_report_gets_what_a_running_kernel_held_back() -> AnyResult {
+    let (rig, file) = (rig(), tempfile::NamedTempFile::new()?);
+    set_gpu_timer(&format!("kernels,trace={}", file.path().display()));
+    let (other, guard) = (rig.new_stream(), init_from_env()?);
+    rig.held(|| {
+        rig.spin_on(&other, us(10));
+        guard.finish()
+    })?;
+    let trace = std::fs::read_to_string(file.path())?;
+    assert_says(&trace, r#""name":"spin""#);
+    assert_says(&trace, "left out: 1 (kernels or copies that had not ended)");
+    Ok(())
+}
+
+fn an_unknown_version_is_refused() -> AnyResult {
+    let _rig = rig();
+    for version in [17, 29, 130_600, 140_000] {
+        stand_in::control(c"cupti version", version, 0);
+        // A machine with a toolkit has a second library, which kernel mode would go on to.
+        if let Err(error) = Profiler::builder().kernels().build() {
+            assert_says(&error, &format!("API version {version}: put one from CUDA 12.0 to 13.5"));
+        } else {
+            assert!(std::fs::read_to_string("/proc/self/maps")?.contains("cuda/"), "{version}");
+        }
+    }
+    Ok(())
+}
+
+fn cupti_12_is_read_too() -> AnyResult {
+    let rig = rig();
+    stand_in::control(c"cupti version", 20, 0);
+    let (profiler, _on) = installed();
+    let [old, new] = ["old", "new"].map(|label| {
+        capture(&rig.stream, || {
+            scope!(&rig.stream, label);
+            Ok(rig.gpu.empty(&rig.stream)?)
+        })
+    });
+    let graph = old?;
+    graph.launch()?;
+    crate::rig::graphs::update(&graph, &new?)?;
+    graph.launch()?;
+    assert_whole(&profiler.report()?, "old 1 [empty 1], (no scope) 1 [empty 1]");
+    Ok(())
+}
