@@ -23,7 +23,7 @@ on_both!(every_scope_is_counted_once);
 const ROUNDS: u64 = 4;
 const WORKERS: usize = 4;
 const READERS: usize = 2;
-const STEPS: usize = 120;
+const STEPS: usize = 300;
 
 /// A number of scopes or replays for each label.
 type Counts = BTreeMap<String, u64>;

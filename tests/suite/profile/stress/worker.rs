@@ -50,7 +50,7 @@ impl<'a> Worker<'a> {
                 55..72 => self.replay()?,
                 72..77 => self.update_graph()?,
                 77..80 => drop(self.graphs.pop()),
-                80..85 => self.streams[self.random.usize(..2)] = self.gpu.context.new_stream()?,
+                80..85 => self.change_stream()?,
                 85..90 => self.install(),
                 90..95 => self.round.read(&mut self.random),
                 95..99 => self.scope_on_a_new_thread(),
@@ -121,6 +121,7 @@ impl<'a> Worker<'a> {
                 Scope::enter(stream, label)
             };
             let _outer = plan.bool().then(|| enter(&main, &mut self.random));
+            let mut last = &main;
             for _ in 0..plan.u8(1..4) {
                 let stream = if plan.bool() { side.join(&main).map(|()| &side)? } else { &main };
                 let scope = enter(stream, &mut self.random);
@@ -128,11 +129,12 @@ impl<'a> Worker<'a> {
                 // On a fork, the scope closes before the join or after it.
                 let _closes_late = plan.bool().then_some(scope);
                 main.join(stream)?;
+                last = stream;
             }
             match self.random.u8(..10) {
                 0 => self.round.read(&mut self.random),
                 1 => self.close_scope(),
-                2 => split = Some(Scope::enter(&main, "split")),
+                2 => split = Some(Scope::enter([&main, last][self.random.usize(..2)], "split")),
                 _ => {}
             }
             Ok(())
@@ -166,6 +168,15 @@ impl<'a> Worker<'a> {
             Err(error) => assert_eq!(error.0, CUDA_ERROR_GRAPH_EXEC_UPDATE_FAILURE),
         }
         self.graphs.push(graph);
+        Ok(())
+    }
+
+    /// Graphs seldom outlive a stream of theirs here, because a read then waits a second for them.
+    fn change_stream(&mut self) -> AnyResult {
+        if self.random.u8(..50) > 0 {
+            self.graphs.clear();
+        }
+        self.streams[self.random.usize(..2)] = self.gpu.context.new_stream()?;
         Ok(())
     }
 
