@@ -17,7 +17,9 @@ use crate::sync::lock;
 /// In nanoseconds. Clocks 400 ppm apart drift 10 µs in this time.
 const PERIOD: i64 = 25_000_000;
 /// Anchors are made this many at a time and used again, since making an event can block.
-const ANCHORS: usize = 8;
+const ANCHORS: usize = 32;
+/// While a backlog holds every anchor, the latest serves this long. Its step is then 2 µs.
+const LONGEST_SERVICE: i64 = 30_000_000_000;
 /// How often a waiting read looks for its last sync point, and how long it sleeps in between. A
 /// CPU device may be too busy to reach it at all.
 const LOOKS: usize = 20;
@@ -76,7 +78,13 @@ impl Clock {
     pub(super) fn anchor(&self, source: &dyn SyncSource) -> Result<Arc<Anchor>> {
         let chain = &mut *lock(&self.chain);
         self.read(chain, source)?;
-        let current = chain.read.as_ref().filter(|last| self.host.now() < last.expires);
+        let now = self.host.now();
+        let current = chain.read.as_ref().filter(|last| {
+            let mut all = chain.anchors.iter_mut();
+            now < last.expires
+                || now < last.expires + LONGEST_SERVICE
+                    && all.all(|one| Arc::get_mut(one).is_none())
+        });
         if let Some(anchor) = chain.unread.as_ref().map(|(anchor, _)| anchor).or(current) {
             return Ok(anchor.clone());
         }

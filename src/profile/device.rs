@@ -18,6 +18,9 @@ pub(super) type Pair = Box<[Mark; 2]>;
 
 /// The pool grows by this many pairs, which is more than a thread leaves uncollected.
 pub(super) const POOL_STEP: usize = 48;
+/// A stream with a backlog leaves this many pairs to the others, and grows the pool instead. Once
+/// its queue is full, they could not grow it without blocking.
+pub(super) const POOL_RESERVE: usize = 8;
 
 pub(super) struct Device {
     pub id: ClockId,
@@ -42,17 +45,24 @@ impl Device {
         self.clock.anchor(&*self.backend)
     }
 
-    pub(super) fn is_out_of_pairs(&self) -> bool {
-        lock(&self.pool).is_empty()
+    /// A pair from the pool, if that holds more than `reserve`.
+    #[inline]
+    pub(super) fn pooled_pair(&self, reserve: usize) -> Option<Pair> {
+        let mut pool = lock(&self.pool);
+        if pool.len() > reserve { pool.pop() } else { None }
+    }
+
+    pub(super) fn is_short_of_pairs(&self) -> bool {
+        lock(&self.pool).len() <= POOL_RESERVE
     }
 
     pub(super) fn take_back(&self, pair: Pair) {
         lock(&self.pool).extend(self.backend.shares_marks().then_some(pair));
     }
 
-    /// A pair from the pool, which grows if it is empty.
-    pub(super) fn pair(&self) -> Result<Pair> {
-        if let Some(pair) = lock(&self.pool).pop() {
+    /// A pair from the pool, which grows if it holds no more than `reserve`.
+    pub(super) fn pair(&self, reserve: usize) -> Result<Pair> {
+        if let Some(pair) = self.pooled_pair(reserve) {
             return Ok(pair);
         }
         let pair = || Ok(Box::new([self.backend.new_mark()?, self.backend.new_mark()?]));

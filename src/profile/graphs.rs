@@ -1,6 +1,6 @@
 //! Scopes inside graphs: which scope each of a ring's records belongs to.
 
-use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
@@ -127,7 +127,7 @@ impl Graphs {
     /// that races a capture can crash the process, so the stream must be this thread's own.
     pub(super) fn wait(&self, device: &Device) -> bool {
         let (mut own, mut orphans, mut others) = (BTreeMap::new(), Vec::new(), Vec::new());
-        let mut streams = Vec::new();
+        let (mut streams, mut own_captures) = (Vec::new(), BTreeSet::new());
         for site in lock(&self.ring).sites.values_mut().filter(|site| site.stamped.graph_lives()) {
             let (thread, user, then) = &site.owner;
             match site.stamped.stream() {
@@ -135,6 +135,7 @@ impl Graphs {
                     if *thread == thread_number() && user.is(*thread) && user.get() == *then =>
                 {
                     streams.extend(own.insert(stream.as_ref().id(), stream));
+                    own_captures.insert(site.stamped.capture);
                     continue;
                 }
                 None if !std::mem::replace(&mut site.was_waited_for, true) => {
@@ -145,6 +146,11 @@ impl Graphs {
             }
             others.push(site.stamped.clone());
         }
+        // A stream that was forked for the capture and then dropped is not where the graph runs.
+        let is_fork =
+            |scope: &Stamped| own_captures.contains(&scope.capture) && scope.stream().is_none();
+        orphans.retain(|scope| !is_fork(scope));
+        others.retain(|scope| !is_fork(scope));
         let mut waited_for_all = true;
         for stream in own.values() {
             match wait_for(stream.as_ref(), device) {
@@ -237,7 +243,7 @@ impl Graphs {
 }
 
 fn wait_for(stream: StreamRef<'_>, device: &Device) -> Result<()> {
-    let mut pair = device.pair()?;
+    let mut pair = device.pair(0)?;
     let [mark, _] = &mut *pair;
     let waited = stream.record(mark).and_then(|()| mark.since(mark, Wait::Sleep));
     device.take_back(pair);

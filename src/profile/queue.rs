@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::Reason;
 use super::clock::Anchor;
 use super::collector::Collector;
-use super::device::{POOL_STEP, Pair, Stream};
+use super::device::{POOL_RESERVE, POOL_STEP, Pair, Stream};
 use super::frames::{Closed, Covered};
 use super::totals::{Batch, Losses, Sample, UNTRACED};
 use super::trace::{Placement, Tracks};
@@ -73,8 +73,14 @@ impl Queue {
             true => Some(self.anchor.as_ref().filter(|anchor| now < anchor.expires)?.clone()),
             false => None,
         };
-        let pair = lock(&self.stream.device.pool).pop()?;
+        let pair = self.stream.device.pooled_pair(self.reserve())?;
         Some(Marks { pair, anchors: [anchor, None], is_traced })
+    }
+
+    /// How many pairs this stream must leave in the pool.
+    #[inline]
+    pub(super) fn reserve(&self) -> usize {
+        if self.pending.len() < POOL_RESERVE { 0 } else { POOL_RESERVE }
     }
 
     /// Says whether it is time to collect.

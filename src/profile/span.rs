@@ -10,7 +10,7 @@ use super::device::Stream;
 use super::frames::TimedOn;
 use super::kernels::OpenScope;
 use super::labels::with_text;
-use super::queue::{Look, Marks, Pending};
+use super::queue::{Look, Marks, Pending, Queue};
 use super::recorder::{Recorder, State};
 use super::totals::{Miss, Sample};
 use super::{Kind, Limit};
@@ -131,13 +131,15 @@ impl Span {
     fn fetch_marks(&self, id: StreamId, on: StreamRef<'_>) -> Result<Marks, Miss> {
         let (collector, device) = (&self.recorder.collector, &self.stream(id)?.device);
         let shares_marks = device.backend.shares_marks();
-        if !collector.has_room() || shares_marks && device.is_out_of_pairs() {
+        if !collector.has_room() || shares_marks && device.is_short_of_pairs() {
             collector.sweep();
         }
         if !collector.has_room() {
             return Err(Limit::Pending.into());
         }
-        let pair = if shares_marks { device.pair()? } else { Box::new(on.pair([None, None])?) };
+        let reserve = self.recorder.lock().queues.get(&id).map_or(0, Queue::reserve);
+        let pair =
+            if shares_marks { device.pair(reserve)? } else { Box::new(on.pair([None, None])?) };
         // Without an anchor the scope is still timed, and only its slice is lost.
         let anchor = collector.is_tracing().then(|| device.anchor());
         let (is_traced, state) = (anchor.is_some(), &mut *self.recorder.lock());

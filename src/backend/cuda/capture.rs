@@ -53,8 +53,8 @@ impl<'a> Capture<'a> {
 
     /// Lets the capture end with nothing waiting for the node that was just added.
     ///
-    /// A scope on a forked stream may end after that stream has joined. The driver refuses such a
-    /// graph as unjoined, except for a node that was once taken out of its stream's dependencies.
+    /// A scope on a forked stream may begin or end after that stream has joined. The driver refuses
+    /// such a graph as unjoined, unless the node was once taken out of its stream's dependencies.
     pub(super) fn excuse_last_node(context: &'a Context, stream: &'a CudaStream) -> Result<()> {
         const SET: u32 =
             sys::CUstreamUpdateCaptureDependencies_flags::CU_STREAM_SET_CAPTURE_DEPENDENCIES as u32;

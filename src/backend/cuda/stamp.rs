@@ -120,6 +120,7 @@ impl Stamps for Ring {
         let arguments = [cell as u64, self.table];
         // SAFETY: the cell is in the table, and the graph's lease keeps that and the module.
         unsafe { self.begin.launch(self.context(), stream.cu_stream(), arguments) }?;
+        Capture::excuse_last_node(self.context(), stream)?;
 
         let weak = Arc::downgrade(stream);
         let stream = Box::new(move || weak.upgrade().map(Retained::new).map(Stream::Cuda));

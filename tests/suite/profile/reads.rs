@@ -18,7 +18,7 @@ on_both!(
 const MISSING: &str = "replays may be missing";
 
 #[track_caller]
-fn assert_complete(report: &Report, rows: &str) {
+pub fn assert_complete(report: &Report, rows: &str) {
     assert_report(report, rows, &[]);
     assert!(!report.to_string().contains(MISSING), "{report}");
 }

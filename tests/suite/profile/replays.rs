@@ -10,6 +10,8 @@ use crate::rig::graphs::{Cloned, update};
 on_both!(
     a_scope_may_close_after_its_stream_has_joined,
     a_stream_may_fork_again_after_such_a_scope,
+    a_scope_may_open_after_its_stream_has_joined_and_outlive_the_capture,
+    a_fork_that_was_dropped_leaves_no_replay_in_doubt,
     clones_and_updates_keep_their_scopes,
     replays_count_while_no_profiler_is_installed,
     a_lapped_ring_adds_up_and_leaves_nothing_for_the_next_graph,
@@ -64,6 +66,37 @@ fn a_stream_may_fork_again_after_such_a_scope() -> AnyResult {
     assert_near(step.median().unwrap(), ms(8));
     assert_near(row(step.children(), "first").median().unwrap(), ms(3));
     assert_near(row(step.children(), "second").median().unwrap(), ms(5));
+    Ok(())
+}
+
+fn a_scope_may_open_after_its_stream_has_joined_and_outlive_the_capture() -> AnyResult {
+    let (rig, (profiler, _on)) = (Rig::new(), installed());
+    let mut open = None;
+    let graph = capture(&rig.stream, || {
+        let side = rig.stream.fork()?;
+        rig.spin_on(&side, us(1));
+        rig.stream.join(&side)?;
+        open = Some(Scope::enter(&side, "late"));
+        Ok(())
+    })?;
+    drop(open);
+    replay(&graph, 2);
+    rig.sync();
+    assert_report(&profiler.report()?, "", &[(Reason::SplitByCapture, 1)]);
+    Ok(())
+}
+
+fn a_fork_that_was_dropped_leaves_no_replay_in_doubt() -> AnyResult {
+    let (rig, (profiler, _on)) = (Rig::new(), installed());
+    let graph = capture(&rig.stream, || {
+        scope!(&rig.stream, "step");
+        let side = rig.stream.fork()?;
+        scope!(&side, "forked");
+        rig.spin_on(&side, ms(5));
+        Ok(rig.stream.join(&side)?)
+    })?;
+    replay(&graph, 3);
+    super::reads::assert_complete(&profiler.report()?, "step 3 [forked 3]");
     Ok(())
 }
 

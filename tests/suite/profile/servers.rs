@@ -20,6 +20,7 @@ on_both!(
 );
 on_stand_in!(counted:
     streams_that_come_and_go_share_their_events,
+    another_streams_backlog_leaves_a_warm_scope_its_events,
     threads_that_have_exited_cost_nothing,
     a_warm_scope_allocates_nothing,
 );
@@ -80,6 +81,28 @@ fn streams_that_come_and_go_share_their_events() -> AnyResult {
     assert!(!calls.contains(&"cuEventCreate") && !calls.contains(&"cuEventDestroy_v2"));
     assert!(stand_in::live(c"events") < 200);
     assert_report(&profiler.report()?, "request 800", &[]);
+    Ok(())
+}
+
+/// The backlog's thread may be blocked after any of its scopes, and no event can be made then.
+fn another_streams_backlog_leaves_a_warm_scope_its_events() -> AnyResult {
+    let (rig, (profiler, _on)) = (Rig::new(), installed());
+    let idle = rig.new_stream();
+    stand_in::freeze(0);
+    let request = || {
+        stand_in::skip(ms(30));
+        scope!(&idle, "request");
+        scope!(&idle, "kernel");
+    };
+    (0..100).for_each(|_| request());
+    rig.spin(ms(20_000));
+    for backlog in 1..=200 {
+        drop(Scope::enter(&rig.stream, "backlog"));
+        let calls = stand_in::calls(|| drop((request(), profiler.try_report())));
+        assert!(!calls.contains(&"cuEventCreate"), "behind {backlog} scopes");
+    }
+    rig.sync();
+    assert_report(&profiler.report()?, "request 300 [kernel 300], backlog 200", &[]);
     Ok(())
 }
 
