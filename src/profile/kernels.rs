@@ -19,6 +19,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
+use super::Limit;
 use super::collector::Collector;
 use super::recorder::Recorder;
 use crate::backend::kernels::{self, LaunchId, Operation, Origin, Origins, Receipt, Tracer};
@@ -42,6 +43,8 @@ pub(super) struct Kernels {
     attribution: Mutex<Attribution>,
     /// While a capture is open in the process: how many have ever begun. Else 0.
     latest_capture: AtomicU64,
+    /// Half as many launches are pending as may be.
+    is_behind: AtomicBool,
     /// Since the last read that waited.
     has_faulted: AtomicBool,
 }
@@ -52,6 +55,11 @@ impl Kernels {
         notes.push(note);
         let is_full = notes.len() >= MOST_NOTES;
         drop(notes);
+        // Where records are read more slowly than they are made, as in a debug build, this holds
+        // the thread back while a batch is read. That is better than losing its launches.
+        if self.is_behind.load(Relaxed) {
+            drop(lock(&self.attribution));
+        }
         if is_full && let Some(mut attribution) = try_lock(&self.attribution) {
             attribution.take_notes(collector, &self.notes);
             attribution.settle(collector);
@@ -165,6 +173,9 @@ impl kernels::Listener for Listener {
         let mut attribution = self.kernels.attribution(&self.collector);
         attribution.batches = attribution.batches.max(batches);
         attribution.settle(&self.collector);
+        let is_behind =
+            attribution.pending_launches() > self.collector.settings.limit(Limit::Pending) / 2;
+        self.kernels.is_behind.store(is_behind, Relaxed);
     }
 
     fn faulted(&self, error: Error) {

@@ -68,6 +68,10 @@ impl Attribution {
         self.notes_taken
     }
 
+    pub(super) fn pending_launches(&self) -> usize {
+        self.launches.len()
+    }
+
     /// How many launches among the first `notes` have been made, and may still get records.
     pub(super) fn unsettled_among(&self, notes: u64) -> usize {
         let awaited = |launch: &&Launch| launch.place <= notes && launch.receipt.is_some();
@@ -166,10 +170,10 @@ impl Attribution {
 
     /// Ends the launches whose batches have all come, and merges what is finished into the totals.
     pub(super) fn settle(&mut self, collector: &Collector) {
-        let has_come = |receipt: Receipt| receipt.batches <= self.batches;
-        let settled =
-            self.launches.iter().filter(|(_, launch)| launch.receipt.is_some_and(has_come));
-        for id in settled.map(|(id, _)| *id).collect::<Vec<_>>() {
+        let made = self.launches.iter().filter_map(|(id, launch)| Some((*id, launch.receipt?)));
+        let settled: Vec<_> =
+            made.take_while(|(_, receipt)| receipt.batches <= self.batches).collect();
+        for (id, _) in settled {
             self.end(collector, id);
         }
         collector.merge(&mut self.rows.batch);

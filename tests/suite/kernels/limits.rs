@@ -67,7 +67,11 @@ fn one_scope_around_many_launches_is_exact() -> AnyResult {
     let (rig, (profiler, _on)) = (rig(), with_limit(Limit::TraceEvents, 0));
     {
         scope!(&rig.stream, "all");
-        (0..100_000).try_for_each(|_| rig.gpu.empty(&rig.stream))?;
+        for _ in 0..4 {
+            (0..25_000).try_for_each(|_| rig.gpu.empty(&rig.stream))?;
+            // A loaded machine may not run CUPTI's own thread in time.
+            profiler.try_report()?;
+        }
     }
     let report = profiler.report()?;
     assert_whole(&report, "all 1 [empty 100000]");
