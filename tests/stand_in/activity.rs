@@ -34,6 +34,8 @@ pub struct Activity {
     dropped: usize,
     /// How many of the next records are dropped, as if there were no room.
     pub to_drop: usize,
+    /// How many of the next kernels have no launch's id, as those in a conditional node do not.
+    pub launched_by_device: usize,
 }
 
 struct Buffer {
@@ -122,7 +124,8 @@ impl Driver {
             put(record, 40, ids);
             put(record, 52, launch.grid_and_block);
             put(record, 80, launch.shared_bytes);
-            put(record, 92, CORRELATION.get());
+            put(record, 92, if activity.launched_by_device > 0 { 0 } else { CORRELATION.get() });
+            activity.launched_by_device = activity.launched_by_device.saturating_sub(1);
             put(
                 record,
                 104,

@@ -58,7 +58,9 @@ entry_points! {
         let context = if context == 0 { current()? } else { context };
         *id = *d.context_ids.get(&context).ok_or(INVALID_CONTEXT)?
     }
-    fn cuCtxGetCacheConfig(d, config: *mut u32) { *config = d.healthy(current()?).map(|()| 0)? }
+    fn cuCtxGetStreamPriorityRange(d, least: *mut i32, greatest: *mut i32) {
+        (*least, *greatest) = d.healthy(current()?).map(|()| (0, -5))?
+    }
     fn cuCtxGetCurrent(d, context: *mut Handle) { *context = current().unwrap_or(0) }
     fn cuCtxSetCurrent(d, context: Handle) {
         CONTEXTS.with_borrow_mut(|stack| {

@@ -18,6 +18,7 @@ mod events;
 mod graphs;
 mod kernels;
 mod memory;
+mod nvtx;
 mod streams;
 mod versions;
 

@@ -3,7 +3,11 @@
 mod attribution;
 mod faults;
 mod graphs;
+#[cfg(feature = "tracing")]
+mod layer;
 mod limits;
+#[cfg(feature = "opencl")]
+mod markers;
 mod output;
 mod reads;
 mod set_up;

@@ -25,6 +25,8 @@ mod kernels;
 mod layer;
 mod model;
 mod modes;
+#[cfg(feature = "nvtx")]
+mod nvtx;
 #[cfg(feature = "opencl")]
 mod opencl;
 #[cfg(feature = "profile")]

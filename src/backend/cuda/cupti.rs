@@ -14,8 +14,6 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr::null_mut;
 use std::sync::{Arc, LazyLock, Mutex};
 
-use cudarc::driver::sys::CUfunc_cache::CU_FUNC_CACHE_PREFER_NONE;
-
 use super::driver::call;
 use crate::backend::kernels::{EPOCH, Listener, Tracer};
 use crate::error::Result;
@@ -41,9 +39,9 @@ fn listeners() -> Listeners {
 }
 
 /// Runs the body of a callback. A panic that reached CUPTI would abort the program.
-fn guarded(body: impl FnOnce(&'static Cupti)) {
+fn guarded(body: impl FnOnce()) {
     let outer = IS_IN_CALLBACK.replace(true);
-    let _ = catch_unwind(AssertUnwindSafe(|| Cupti::get().map(body)));
+    let _ = catch_unwind(AssertUnwindSafe(body));
     IS_IN_CALLBACK.set(outer);
 }
 
@@ -74,10 +72,10 @@ impl Tracer for Subscription {
         if let Err(error) = flushed {
             self.listener.faulted(error);
         }
-        // A fault shows in no record. This asks the thread's context, if any, without waiting.
-        let mut unused = CU_FUNC_CACHE_PREFER_NONE;
-        // SAFETY: the pointer is to a local.
-        let asked = unsafe { call!(cuCtxGetCacheConfig(&mut unused)) };
+        // A fault shows in no record. This call tells of one in the thread's context, and unlike
+        // most it does not wait behind another thread's blocked launch.
+        // SAFETY: the pointers are to temporaries.
+        let asked = unsafe { call!(cuCtxGetStreamPriorityRange(&mut 0, &mut 0)) };
         if let Some(fault) = asked.err().filter(callbacks::is_fault) {
             self.listener.faulted(fault);
         }
@@ -141,4 +139,22 @@ fn stop(cupti: &Cupti, subscriber: Subscriber) {
         let _ = cupti!(cupti, cuptiUnsubscribe(subscriber));
     }
     graphs::forget_all();
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_panic_ends_at_its_callback() {
+        extern "C" fn callback(was_inside: &mut bool) {
+            guarded(|| {
+                *was_inside = IS_IN_CALLBACK.get();
+                panic!("in a callback");
+            });
+        }
+        let mut was_inside = false;
+        callback(&mut was_inside);
+        assert!(was_inside && !IS_IN_CALLBACK.get());
+    }
 }

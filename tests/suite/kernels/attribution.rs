@@ -221,7 +221,7 @@ fn a_scope_makes_no_driver_call() -> AnyResult {
     assert_eq!(calls, [""; 0]);
     rig.spin(ms(1));
     let calls = stand_in::calls(|| drop(profiler.report()));
-    assert!(calls.iter().all(|call| *call == "cuCtxGetCacheConfig"), "{calls:?}");
+    assert!(calls.iter().all(|call| *call == "cuCtxGetStreamPriorityRange"), "{calls:?}");
     Ok(())
 }
 

@@ -22,6 +22,8 @@ on_both!(
     a_graph_outlives_its_profiler,
 );
 
+on_stand_in!(stand_in_only: a_kernel_that_the_device_launched_is_in_no_scope);
+
 const UNKNOWN: &str = "graph nodes with no known capture";
 
 /// A graph of one scope around a kernel of 1 ms, for each label.
@@ -240,5 +242,16 @@ fn a_graph_outlives_its_profiler() -> AnyResult {
     let (third, _on) = installed();
     launch_in("step", &graph)?;
     assert_whole(&third.report()?, "step 1 [spin 1]");
+    Ok(())
+}
+
+fn a_kernel_that_the_device_launched_is_in_no_scope() -> AnyResult {
+    let (rig, (profiler, _on)) = (rig(), installed());
+    let graph = graph_of(&rig, &["a", "b"])?;
+    stand_in::control(c"launch from device", 1, 0);
+    launch_in("step", &graph)?;
+    let report = profiler.report()?;
+    assert_whole(&report, "step 1 [b 1 [spin 1]], (no scope) 1 [spin 1]");
+    assert_says(&report, &format!("{UNKNOWN}: 1"));
     Ok(())
 }

@@ -8,7 +8,7 @@ use std::ptr::{null, null_mut};
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use super::library::{SUCCESS, cupti};
+use super::library::{Cupti, SUCCESS, cupti};
 use super::{guarded, listeners, records};
 use crate::sync::lock;
 
@@ -42,7 +42,7 @@ pub(super) fn delivered() -> u64 {
 /// The pointers can be written.
 pub(super) unsafe extern "C" fn lend(buffer: *mut *mut u8, size: *mut usize, records: *mut usize) {
     let mut lent_out = (null_mut(), 0, 0);
-    guarded(|_| {
+    guarded(|| {
         let mut lent = lock(&LENT);
         if lent.len() < MOST {
             let mut memory = Vec::<u64>::with_capacity(BYTES / 8);
@@ -63,7 +63,8 @@ pub(super) unsafe extern "C" fn take_back(
     _size: usize,
     used: usize,
 ) {
-    guarded(|cupti| {
+    guarded(|| {
+        let Some(cupti) = Cupti::get() else { return };
         let (mut operations, mut record, mut dropped) = (Vec::new(), null(), 0);
         // SAFETY: the pointers are to locals, and the buffer outlives the operations.
         unsafe {
@@ -75,7 +76,7 @@ pub(super) unsafe extern "C" fn take_back(
         listeners().iter().for_each(|listener| listener.receive(&operations, dropped as u64));
     });
     // Apart from the reading, so that a panic there holds up no later batch.
-    guarded(|_| {
+    guarded(|| {
         lock(&LENT).retain(|lent| lent.memory.as_ptr().cast() != buffer.cast_const());
         let batches = delivered();
         listeners().iter().for_each(|listener| listener.delivered(batches));

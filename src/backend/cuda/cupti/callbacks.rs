@@ -109,10 +109,10 @@ fn role_of(cupti: &Cupti, id: u32) -> Option<(&'static str, Role)> {
 /// `data` is what CUPTI gives for the domain and the id.
 pub(super) unsafe extern "C" fn receive(_: *mut c_void, domain: u32, id: u32, data: *const c_void) {
     // SAFETY: the caller's promise.
-    guarded(|cupti| unsafe {
+    guarded(|| unsafe {
         let call = CALLS.get().and_then(|calls| *calls.get(id as usize)?);
         match (domain, call) {
-            (RESOURCE_DOMAIN, _) => graphs::receive(cupti, id, data),
+            (RESOURCE_DOMAIN, _) => graphs::receive(id, data),
             (DRIVER_DOMAIN, Some((name, role))) => match &*data.cast::<DriverCall>() {
                 call if call.is_exit == 0 => enter(role, call),
                 call => exit(name, role, call),

@@ -87,7 +87,8 @@ impl Graphs {
 
 /// # Safety
 /// `data` is what CUPTI gives for `event`, which is one of [`EVENTS`].
-pub(super) unsafe fn receive(cupti: &Cupti, event: u32, data: *const c_void) {
+pub(super) unsafe fn receive(event: u32, data: *const c_void) {
+    let Some(cupti) = Cupti::get() else { return };
     // SAFETY: the caller's promise.
     let about = unsafe { &*(*data.cast::<Resource>()).graph };
     let id_of = |node: Handle| {

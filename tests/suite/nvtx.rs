@@ -1,0 +1,52 @@
+//! Scopes as NVTX ranges, with the stand-in as the tool.
+
+use gpu_timer::{Scope, Timeline, scope};
+
+use crate::rig::*;
+
+on_stand_in!(
+    each_scope_is_a_range_and_makes_no_driver_call,
+    a_guard_that_drops_out_of_order_ends_its_own_range,
+    with_no_tool_nothing_is_evaluated,
+    a_range_goes_beside_another_listener,
+);
+
+fn attach() {
+    // SAFETY: no other thread of this process reads the environment.
+    unsafe { std::env::set_var("NVTX_INJECTION64_PATH", "libcuda.so") };
+}
+
+fn each_scope_is_a_range_and_makes_no_driver_call() -> AnyResult {
+    let rig = Rig::new();
+    attach();
+    let calls = stand_in::calls(|| {
+        scope!(&rig.stream, "fold 2^{}", 20);
+        scope!(&rig.stream, "µ\0s");
+    });
+    assert_eq!(calls, ["push fold 2^20", "push µs", "pop", "pop"]);
+    Ok(())
+}
+
+fn a_guard_that_drops_out_of_order_ends_its_own_range() -> AnyResult {
+    attach();
+    let [outer, inner] = ["outer", "inner"].map(|label| Scope::enter(Timeline::host(), label));
+    assert_eq!(stand_in::calls(|| drop(outer)), ["pop", "pop", "push inner"]);
+    assert_eq!(stand_in::calls(|| drop(inner)), ["pop"]);
+    Ok(())
+}
+
+fn with_no_tool_nothing_is_evaluated() -> AnyResult {
+    let evaluated = std::cell::Cell::new(0);
+    scope!(Timeline::host(), evaluated.replace(1));
+    assert_eq!(evaluated.get(), 0);
+    Ok(())
+}
+
+fn a_range_goes_beside_another_listener() -> AnyResult {
+    attach();
+    log::listen();
+    let calls = stand_in::calls(|| drop(Scope::enter(Timeline::host(), "both")));
+    assert_eq!(calls, ["push both", "pop"]);
+    assert_says(&log::take()[0].text, "both: ");
+    Ok(())
+}
