@@ -1,5 +1,7 @@
 //! Profiles a pipeline on two streams, with a captured graph:
 //! `cargo run --release --features profile --example profile [TRACE.json]`.
+//!
+//! With the feature `cupti`, `-- --kernels [TRACE.json]` profiles it in kernel mode.
 
 mod common;
 
@@ -14,9 +16,13 @@ const LAYERS: usize = 3;
 const FLOATS: usize = 1 << 22;
 
 fn main() -> AnyResult {
-    let path = std::env::args().nth(1);
+    let mut arguments: Vec<String> = std::env::args().skip(1).collect();
+    let kernels = arguments.extract_if(.., |argument| argument == "--kernels").count() > 0;
+    // As text, since `main` prints an error with `Debug`, which would leave out the fix.
+    let profiler =
+        if kernels { kernel_mode().map_err(|error| error.to_string())? } else { Profiler::new() };
+    let path = arguments.pop();
     let trace = path.as_ref().map(File::create).transpose()?;
-    let profiler = Profiler::new();
     let _on = profiler.install();
 
     if cuda_available() {
@@ -33,6 +39,13 @@ fn main() -> AnyResult {
         println!("Open {path} in https://ui.perfetto.dev.");
     }
     Ok(())
+}
+
+fn kernel_mode() -> AnyResult<Profiler> {
+    #[cfg(feature = "cupti")]
+    return Ok(Profiler::builder().kernels().build()?);
+    #[cfg(not(feature = "cupti"))]
+    Err("`--kernels` needs `--features cupti`".into())
 }
 
 /// One stream uploads the next batch while the other runs the model on this one.

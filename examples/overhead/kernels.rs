@@ -1,0 +1,128 @@
+//! Kernel mode. Part of CUPTI's cost stays in the process, so these sections run last.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use cudarc::driver::{CudaGraph, CudaStream};
+use gpu_timer::profile::{Limit, Profiler};
+use gpu_timer::{display, scope};
+
+use crate::common::{AnyResult, Gpu, capture, median, nanos_each, resident_mib, us};
+
+const NODES: u32 = 200;
+
+fn profiler(trace_events: usize) -> AnyResult<Profiler> {
+    Ok(Profiler::builder().kernels().limit(Limit::TraceEvents, trace_events).build()?)
+}
+
+fn median_of(rounds: usize, mut measure: impl FnMut() -> AnyResult<f64>) -> AnyResult<f64> {
+    Ok(median((0..rounds).map(|_| measure()).collect::<AnyResult<_>>()?))
+}
+
+/// A graph of kernels that each run for `micros`, in a scope for every ten.
+fn graph(gpu: &Gpu, stream: &Arc<CudaStream>, micros: u64) -> AnyResult<CudaGraph> {
+    capture(stream, || {
+        for _ in 0..NODES / 10 {
+            scope!(stream, "layer");
+            (0..10).try_for_each(|_| gpu.spin(stream, us(micros)))?;
+        }
+        Ok(())
+    })
+}
+
+/// What a scope, a launch and a replay cost: before CUPTI is on, while it is, and afterwards.
+pub fn costs(gpu: &Gpu) -> AnyResult {
+    let stream = gpu.context.new_stream()?;
+    let measure = |when: &str| -> AnyResult {
+        let graph = graph(gpu, &stream, 5)?;
+        // Each round is short, or it would measure the device's pace and not the host's.
+        let host = |calls, work: &dyn Fn() -> AnyResult| {
+            median_of(41, || {
+                stream.synchronize()?;
+                nanos_each(calls, work)
+            })
+        };
+        let launch = host(500, &|| {
+            scope!(&stream, "launch");
+            Ok(gpu.empty(&stream)?)
+        })?;
+        let replay = host(1, &|| Ok(graph.launch()?))?;
+        let replays = median_of(5, || {
+            nanos_each(1, || {
+                (0..20).try_for_each(|_| graph.launch())?;
+                Ok(stream.synchronize()?)
+            })
+        })?;
+        let [launch, replay, node] =
+            [launch, replay, replays / f64::from(20 * NODES)].map(|nanos| nanos / 1e3);
+        println!(
+            "  {when:6}  a launch in a scope {launch:4.2} µs   launching {NODES} nodes {replay:5.1} µs   \
+             a 5 µs node, start to start {node:4.2} µs"
+        );
+        Ok(())
+    };
+    measure("before")?;
+    {
+        let counting = profiler(0)?;
+        let _on = counting.install();
+        measure("on")?;
+        let report = counting.report()?;
+        println!(
+            "  a 5 µs kernel reads {}",
+            display(report.kernels()[0].median().ok_or("no launch")?)
+        );
+        for (way, profiler) in [("with none", counting), ("with a trace", profiler(usize::MAX)?)] {
+            let _on = profiler.install();
+            let scope = || {
+                scope!(&stream, "nothing");
+                Ok(())
+            };
+            let nanos = median_of(41, || nanos_each(5_000, scope))?;
+            println!("  a scope with no launch, {way:12} {nanos:4.0} ns");
+        }
+    }
+    measure("after")
+}
+
+/// How long a report takes, with every launch in a scope of its own and in the trace.
+pub fn report(gpu: &Gpu) -> AnyResult {
+    let (stream, profiler) = (gpu.context.new_stream()?, profiler(usize::MAX)?);
+    let _on = profiler.install();
+    let mut launched = 0;
+    for launches in [250_000, 500_000, 1_000_000] {
+        for _ in std::mem::replace(&mut launched, launches)..launches {
+            scope!(&stream, "launch");
+            gpu.empty(&stream)?;
+        }
+        timed_report(&profiler, &stream, launches)?;
+    }
+    Ok(())
+}
+
+/// Memory with one scope around all the kernels, which graphs launch for speed.
+pub fn memory(gpu: &Gpu) -> AnyResult {
+    let (stream, profiler) = (gpu.context.new_stream()?, Profiler::builder().kernels().build()?);
+    let _on = profiler.install();
+    let graph = graph(gpu, &stream, 0)?;
+    let (before, mut launched) = (resident_mib()?, 0);
+    scope!(&stream, "all");
+    for launches in [1_000_000, 10_000_000] {
+        let replays = (launches - std::mem::replace(&mut launched, launches)) / u64::from(NODES);
+        (0..replays).try_for_each(|_| graph.launch())?;
+        stream.synchronize()?;
+        println!("  {launches:>8} launches: {:.1} MiB more resident", resident_mib()? - before);
+    }
+    timed_report(&profiler, &stream, launched)
+}
+
+fn timed_report(profiler: &Profiler, stream: &CudaStream, launches: u64) -> AnyResult {
+    stream.synchronize()?;
+    let began = Instant::now();
+    let report = profiler.report()?;
+    let text = report.to_string();
+    println!("  {launches:>8} launches: the report takes {}", display(began.elapsed()));
+    match report.kernels()[0].calls() == launches {
+        true => Ok(()),
+        false => Err(format!("launches are missing:\n{text}").into()),
+    }
+}
