@@ -115,7 +115,9 @@ impl BenchDevice for Device<'_> {
     }
 
     fn stop_counting_cycles(&self) -> Result<()> {
-        self.counter.stop(&self.on)
+        self.counter.stop(&self.on)?;
+        // A capture may begin before this kernel has been waited for.
+        self.on.fence.advance()
     }
 
     fn cycles(&self) -> Result<Cycles> {

@@ -2,8 +2,8 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use cudarc::driver::sys::CUresult;
-use cudarc::driver::{DriverError, result};
+use cudarc::driver::sys::{CUgraphInstantiate_flags, CUresult, CUstreamCaptureMode};
+use cudarc::driver::{CudaStream, DriverError, result};
 use cudarc::nvrtc::Ptx;
 use gpu_timer::bench::RunError;
 use gpu_timer::{Error, GpuTimer};
@@ -16,6 +16,7 @@ on_both!(
     one_missed_deadline_costs_one_sample,
     an_error_or_a_panic_opens_the_gate_at_once,
     a_capturing_stream_is_refused_and_stays_valid,
+    a_capture_that_begins_during_a_sample_stays_valid,
     a_fault_is_an_error,
     the_current_context_and_a_parked_error_stay,
 );
@@ -141,6 +142,30 @@ fn a_capturing_stream_is_refused_and_stays_valid() -> AnyResult {
         assert_true(&Bench::new(&other).run(|| rig.gpu.spin(&other, us(10)))?, us(10));
         Ok(rig.gpu.empty(&rig.stream)?)
     })?;
+    Ok(())
+}
+
+fn a_capture_that_begins_during_a_sample_stays_valid() -> AnyResult {
+    /// It drops once the work has been waited for, and so plays another thread that began then.
+    struct BeginsCapture<'a>(&'a CudaStream);
+    impl Drop for BeginsCapture<'_> {
+        fn drop(&mut self) {
+            self.0.begin_capture(CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_GLOBAL).unwrap();
+        }
+    }
+    let rig = steady_rig();
+    // The null stream waits for every blocking stream, so it cannot be used during their captures.
+    let (null, blocking) = (rig.gpu.context.default_stream(), rig.blocking_stream());
+    for (timed, captured) in [(&rig.stream, &rig.stream), (&null, &blocking)] {
+        let mut calls = 0;
+        let refused = Bench::new(timed).run(|| {
+            calls += 1;
+            rig.gpu.spin(timed, us(10)).map(|()| (calls == 3).then(|| BeginsCapture(captured)))
+        });
+        assert_eq!(refused.unwrap_err(), RunError::Timer(Error::Capturing));
+        rig.gpu.empty(captured)?;
+        assert!(captured.end_capture(CUgraphInstantiate_flags(0))?.is_some());
+    }
     Ok(())
 }
 

@@ -12,6 +12,7 @@ use crate::backend::bench::Cycles;
 use crate::backend::cuda::card::attribute;
 use crate::backend::cuda::driver::call;
 use crate::backend::cuda::module::Kernel;
+use crate::backend::cuda::stream::refuse_capture;
 use crate::error::Result;
 
 /// A grid whose blocks all run at once, but only on a device that is nearly idle.
@@ -68,6 +69,8 @@ impl CycleCounter {
 
     /// Waits for the stream.
     pub(super) fn read(on: &Launcher<'_>) -> Result<Cycles> {
+        // Another thread may have begun a capture while the work ran, and a wait would break it.
+        refuse_capture(on.stream)?;
         // SAFETY: the stream is alive.
         on.context.relaxed(|| unsafe { call!(cuStreamSynchronize(on.stream.cu_stream())) })?;
         let reading = |first: usize| [0, 1, 2].map(|n| on.word(first + n).load(Ordering::Acquire));
