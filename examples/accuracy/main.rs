@@ -24,11 +24,12 @@ use gpu_timer::bench::Measurement;
 
 type Part = fn(&Gpu, &Arc<CudaStream>) -> AnyResult;
 
-const PARTS: [(&str, Part); 7] = [
+const PARTS: [(&str, Part); 8] = [
     ("known", known::lengths),
     ("verdicts", known::verdicts),
     ("cache", cache::flushes),
     ("product", product::rested_and_hot),
+    ("decode", product::decode_step),
     ("warnings", warnings::provoke),
     ("unchanged", regressions::unchanged),
     ("slower", regressions::slower),

@@ -1,10 +1,10 @@
-//! A bf16 matrix product in cuBLAS, which draws enough power to throttle a card.
+//! bf16 matrix products in cuBLAS: one that throttles a card, and many that outrun the host.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use cudarc::cublas::{CudaBlas, result, sys};
-use cudarc::driver::{CudaStream, DevicePtr};
+use cudarc::driver::{CudaSlice, CudaStream, DevicePtr};
 use gpu_timer::GpuTimer;
 use gpu_timer::bench::Bench;
 
@@ -14,32 +14,48 @@ use crate::micros;
 const SIDE: i32 = 8192;
 const SECOND: Duration = Duration::from_secs(1);
 
-pub fn rested_and_hot(_: &Gpu, s: &Arc<CudaStream>) -> AnyResult {
-    // SAFETY: this only opens the library, which cudarc would otherwise panic without.
-    if !unsafe { sys::is_culib_present() } {
-        return Err("this needs cuBLAS: put the folder of libcublas on the library path".into());
+struct Products {
+    blas: CudaBlas,
+    matrices: [CudaSlice<u16>; 3],
+}
+
+impl Products {
+    fn new(s: &Arc<CudaStream>) -> AnyResult<Self> {
+        // SAFETY: this only opens the library, which cudarc would otherwise panic without.
+        if !unsafe { sys::is_culib_present() } {
+            return Err("this needs cuBLAS: put the folder of libcublas on the library path".into());
+        }
+        // Zeros would draw far less power. These are from 0.5 to 2, with either sign.
+        let mut random = fastrand::Rng::with_seed(1);
+        let values = Vec::from_iter((0..SIDE * SIDE).map(|_| random.u16(..) & 0x80ff | 0x3f00));
+        let matrices = [s.clone_htod(&values)?, s.clone_htod(&values)?, s.clone_htod(&values)?];
+        Ok(Self { blas: CudaBlas::new(s.clone())?, matrices })
     }
-    // Zeros would draw far less power. These are from 0.5 to 2, with either sign.
-    let mut random = fastrand::Rng::with_seed(1);
-    let values = Vec::from_iter((0..SIDE * SIDE).map(|_| random.u16(..) & 0x80ff | 0x3f00));
-    let matrices = [s.clone_htod(&values)?, s.clone_htod(&values)?, s.clone_htod(&values)?];
-    let [a, b, c] = matrices.each_ref().map(|matrix| matrix.device_ptr(s).0);
-    let blas = CudaBlas::new(s.clone())?;
-    let product = |n: i32| {
+
+    /// Multiplies a square matrix by one of `columns` columns. Each `layer` has a square of its
+    /// own, until the buffer is used up.
+    fn multiply(&self, side: i32, columns: i32, layer: i32) -> AnyResult {
         use sys::cublasOperation_t::{CUBLAS_OP_N, CUBLAS_OP_T};
+        assert!(columns <= side && side <= SIDE);
+        let [a, b, c] = self.matrices.each_ref().map(|m| m.device_ptr(m.stream()).0);
+        let a = a + (2 * side * side * (layer % (SIDE / side).pow(2))) as u64;
         let (bf16, [one, zero]) =
             (sys::cudaDataType::CUDA_R_16BF, [&1f32, &0f32].map(std::ptr::from_ref));
-        // SAFETY: each matrix has at least `n` by `n` elements.
+        // SAFETY: each address has at least `side` by `side` elements after it.
         #[rustfmt::skip]
-        return unsafe {
+        return Ok(unsafe {
             result::gemm_ex(
-                *blas.handle(), CUBLAS_OP_T, CUBLAS_OP_N, n, n, n,
-                one.cast(), a as _, bf16, n, b as _, bf16, n, zero.cast(), c as _, bf16, n,
+                *self.blas.handle(), CUBLAS_OP_T, CUBLAS_OP_N, side, columns, side,
+                one.cast(), a as _, bf16, side, b as _, bf16, side, zero.cast(), c as _, bf16, side,
                 sys::cublasComputeType_t::CUBLAS_COMPUTE_32F, sys::cublasGemmAlgo_t::CUBLAS_GEMM_DEFAULT,
             )
-        };
-    };
+        }?);
+    }
+}
 
+pub fn rested_and_hot(_: &Gpu, s: &Arc<CudaStream>) -> AnyResult {
+    let products = Products::new(s)?;
+    let product = |side| products.multiply(side, side, 0);
     println!("side 128: {}", Bench::new(s).run(|| product(128))?);
     println!("side 8,192, rested: {}", Bench::new(s).samples(20).run(|| product(SIDE))?);
     std::thread::sleep(SECOND);
@@ -49,5 +65,19 @@ pub fn rested_and_hot(_: &Gpu, s: &Arc<CudaStream>) -> AnyResult {
     let timer = GpuTimer::start(s);
     (0..1000).try_for_each(|_| product(SIDE))?;
     println!("1,000 back to back, by one timer: {:.2} µs each", micros(timer.elapsed()?) / 1e3);
+    Ok(())
+}
+
+/// A language model's step for one token is hundreds of products of a matrix and a vector. The
+/// host cannot keep up with the small ones, and can with the large.
+pub fn decode_step(_: &Gpu, s: &Arc<CudaStream>) -> AnyResult {
+    let products = Products::new(s)?;
+    for side in [1024, 4096] {
+        let step = || (0..585).try_for_each(|layer| products.multiply(side, 1, layer));
+        println!("585 products of side {side}: {}", Bench::new(s).run(step)?);
+        let began = Instant::now();
+        (0..20).try_for_each(|_| step().and_then(|()| Ok(s.synchronize()?)))?;
+        println!("in a program's loop: {:.0} µs", micros(began.elapsed()) / 20.0);
+    }
     Ok(())
 }

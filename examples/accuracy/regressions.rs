@@ -1,33 +1,70 @@
 //! How often a suite flags a change that is not there, and how often it finds one that is.
 
-use std::path::Path;
 use std::process::ExitCode;
 use std::sync::Arc;
 use std::time::Instant;
 
 use cudarc::driver::CudaStream;
-use gpu_timer::bench::Suite;
+use gpu_timer::bench::{Bench, Measurement, Suite};
 use serde_json::Value;
+use tempfile::NamedTempFile;
 
-use crate::again;
-use crate::common::{AnyResult, Gpu, median};
+use crate::common::{AnyResult, Gpu};
 use crate::sums::{BLOCKS, SIZES, Sums, VARIANTS, size_name};
+use crate::{again, corrected};
 
-/// The cases of the suite example. The first argument is how many percent more data each sums.
+const CASES: usize = SIZES.len() * VARIANTS.len() * BLOCKS.len();
+
+/// One case of the suite example.
+#[derive(Clone, Copy)]
+struct Reduction {
+    bytes: usize,
+    variant: &'static str,
+    block: u32,
+}
+
+impl Reduction {
+    fn all() -> impl Iterator<Item = Self> {
+        let blocks = |bytes, variant| BLOCKS.map(|block| Self { bytes, variant, block });
+        SIZES.into_iter().flat_map(move |bytes| VARIANTS.map(|v| blocks(bytes, v))).flatten()
+    }
+
+    /// Sums `extra` percent more data than the case's name says.
+    fn measure(self, bench: Bench, sums: &Sums, extra: f64) -> AnyResult<Measurement> {
+        let fours = (self.bytes / 16) as f64 * (1.0 + extra / 100.0);
+        let x = sums.stream.alloc_zeros::<f32>(4 * fours as usize)?;
+        Ok(bench.run(|| sums.sum(self.variant, self.block, &x.as_view()))?)
+    }
+
+    /// How many percent more data make it 5% slower. Time does not follow size exactly, since a
+    /// grid runs in waves.
+    fn extra_for_five_percent(self, sums: &Sums) -> AnyResult<f64> {
+        let time = |extra| corrected(&self.measure(Bench::new(&sums.stream), sums, extra)?);
+        let (before, [mut low, mut extra, mut high]) = (time(0.0)?, [0.0, 5.0, 25.0]);
+        for _ in 0..8 {
+            match 100.0 * (time(extra)? / before - 1.0) {
+                ..4.75 => low = extra,
+                5.25.. => high = extra,
+                _ => break,
+            }
+            extra = (low + high) / 2.0;
+        }
+        Ok(extra)
+    }
+}
+
+/// The cases of the suite example. The first argument lists how many percent more data each sums.
 /// The last line printed is the suite's wall time.
 pub fn suite(s: &Arc<CudaStream>, args: &[String]) -> AnyResult<ExitCode> {
-    let (percent, args) = args.split_first().ok_or("no percentage")?;
-    let (sums, percent) = (&Sums::new(s)?, percent.parse::<usize>()?);
+    let (extras, args) = args.split_first().ok_or("no percentages")?;
+    let (sums, extras) = (&Sums::new(s)?, serde_json::from_str::<Vec<f64>>(extras)?);
     let mut suite = Suite::new(s);
-    let choices = VARIANTS.into_iter().flat_map(|variant| BLOCKS.map(|block| (variant, block)));
-    for (bytes, (variant, block)) in
-        SIZES.iter().flat_map(|n| choices.clone().map(move |c| (*n, c)))
-    {
-        let case = suite.case("sum", move |bench| {
-            let x = s.alloc_zeros::<f32>(bytes / 16 * (100 + percent) / 100 * 4)?;
-            Ok(bench.run(|| sums.sum(variant, block, &x.as_view()))?)
-        });
-        case.input("size", size_name(bytes)).choice("variant", variant).choice("block", block);
+    for (case, extra) in Reduction::all().zip(extras) {
+        suite
+            .case("sum", move |bench| case.measure(bench, sums, extra))
+            .input("size", size_name(case.bytes))
+            .choice("variant", case.variant)
+            .choice("block", case.block);
     }
     let began = Instant::now();
     let code = suite.run_with_args(args);
@@ -40,20 +77,27 @@ struct Run {
     /// Each case's name and time, in nanoseconds.
     cases: Vec<(String, f64)>,
     printed: String,
+    saved: NamedTempFile,
     /// The wall time of the suite, and of its whole process.
     seconds: [f64; 2],
 }
 
 impl Run {
-    fn new(percent: u32, save: &Path, baseline: Option<&Path>) -> AnyResult<Self> {
-        let mut command = again("as-suite")?;
-        command.arg(percent.to_string()).arg("--save").arg(save);
-        command.args(baseline.into_iter().flat_map(|path| ["--baseline".as_ref(), path]));
+    fn baseline() -> AnyResult<Self> {
+        Self::new(&[0.0; CASES], None)
+    }
+
+    fn new(extras: &[f64], baseline: Option<&Self>) -> AnyResult<Self> {
+        let (mut command, saved) = (again("as-suite")?, NamedTempFile::new()?);
+        command.arg(serde_json::to_string(extras)?).arg("--save").arg(saved.path());
+        if let Some(baseline) = baseline {
+            command.arg("--baseline").arg(baseline.saved.path());
+        }
         let began = Instant::now();
         let output = command.stderr(std::io::stderr()).output()?;
         let (seconds, printed) = (began.elapsed().as_secs_f64(), String::from_utf8(output.stdout)?);
         let seconds = [printed.lines().last().unwrap_or_default().parse()?, seconds];
-        let saved: Value = serde_json::from_slice(&std::fs::read(save)?)?;
+        let json: Value = serde_json::from_slice(&std::fs::read(&saved)?)?;
         let case = |case: &Value| {
             let [size, variant, block] =
                 ["size", "variant", "block"].map(|a| case["axes"][a].as_str());
@@ -61,10 +105,11 @@ impl Run {
             Some((name, case["timing"]["median_ns"].as_f64()?))
         };
         let cases =
-            saved["result"]["cases"].as_array().and_then(|all| all.iter().map(case).collect());
+            json["result"]["cases"].as_array().and_then(|all| all.iter().map(case).collect());
         Ok(Self {
             cases: cases.ok_or_else(|| format!("a case has no time:\n{printed}"))?,
             printed,
+            saved,
             seconds,
         })
     }
@@ -74,17 +119,10 @@ impl Run {
     }
 }
 
-/// A baseline, and then runs against it.
-fn runs(count: usize, percent: u32) -> AnyResult<(Run, Vec<Run>)> {
-    let folder = tempfile::tempdir()?;
-    let [baseline, latest] = ["baseline.json", "latest.json"].map(|name| folder.path().join(name));
-    let first = Run::new(0, &baseline, None)?;
-    let runs = (0..count).map(|_| Run::new(percent, &latest, Some(&baseline)));
-    Ok((first, runs.collect::<AnyResult<_>>()?))
-}
-
 pub fn unchanged(_: &Gpu, _: &Arc<CudaStream>) -> AnyResult {
-    let (baseline, runs) = runs(10, 0)?;
+    let baseline = Run::baseline()?;
+    let runs = (0..10).map(|_| Run::new(&[0.0; CASES], Some(&baseline)));
+    let runs = runs.collect::<AnyResult<Vec<_>>>()?;
     let times = || baseline.cases.iter().map(|(_, nanos)| nanos / 1e3);
     let (shortest, longest) = (times().fold(f64::MAX, f64::min), times().fold(0.0, f64::max));
     println!("{} cases from {shortest:.2} to {longest:.2} µs", baseline.cases.len());
@@ -111,12 +149,20 @@ pub fn unchanged(_: &Gpu, _: &Arc<CudaStream>) -> AnyResult {
     Ok(())
 }
 
-pub fn slower(_: &Gpu, _: &Arc<CudaStream>) -> AnyResult {
-    let (baseline, runs) = runs(2, 5)?;
+pub fn slower(_: &Gpu, s: &Arc<CudaStream>) -> AnyResult {
+    const SHORTEST_NANOS: f64 = 20_000.0;
+    let (sums, baseline) = (Sums::new(s)?, Run::baseline()?);
+    let mut extras = [0.0; CASES];
+    for (index, case) in Reduction::all().enumerate() {
+        if baseline.cases[index].1 >= SHORTEST_NANOS {
+            extras[index] = case.extra_for_five_percent(&sums)?;
+        }
+    }
     let (mut flagged, mut changes) = (0, Vec::new());
-    for run in &runs {
+    for _ in 0..2 {
+        let run = Run::new(&extras, Some(&baseline))?;
         let cases = run.cases.iter().zip(&baseline.cases);
-        for ((name, now), (_, before)) in cases.filter(|(_, (_, before))| *before >= 20_000.0) {
+        for ((name, now), (_, before)) in cases.filter(|(_, (_, ns))| *ns >= SHORTEST_NANOS) {
             changes.push(100.0 * (now / before - 1.0));
             match run.flags("slower", name) {
                 true => flagged += 1,
@@ -124,10 +170,8 @@ pub fn slower(_: &Gpu, _: &Arc<CudaStream>) -> AnyResult {
             }
         }
     }
-    let all = changes.len();
-    println!(
-        "5% more data, from 20 µs up: {flagged} of {all} flagged; median change {:+.1}%",
-        median(changes)
-    );
+    changes.sort_by(f64::total_cmp);
+    println!("made 5% slower, from 20 µs up: {flagged} of {} flagged", changes.len());
+    println!("the changes that the suite measured: {changes:.1?}%");
     Ok(())
 }

@@ -22,7 +22,7 @@ pub fn size_name(bytes: usize) -> String {
 }
 
 pub struct Sums {
-    stream: Arc<CudaStream>,
+    pub stream: Arc<CudaStream>,
     variants: Vec<(&'static str, CudaFunction)>,
     copy: CudaFunction,
     total: CudaSlice<f32>,
