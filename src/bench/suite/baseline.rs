@@ -70,6 +70,8 @@ pub(super) enum Verdict {
     Unchanged,
     Faster,
     Slower,
+    /// It passes the threshold, but did not in every measurement, or could not be measured again.
+    Unconfirmed,
 }
 
 /// One case's time against the baseline's.
@@ -122,6 +124,7 @@ impl fmt::Display for Change {
             Verdict::Unchanged => "",
             Verdict::Faster => "faster ",
             Verdict::Slower => "SLOWER ",
+            Verdict::Unconfirmed => "unconfirmed ",
         })?;
         match self.percent {
             Some(percent) => write!(f, "{percent:+.1}%"),

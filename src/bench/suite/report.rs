@@ -102,8 +102,8 @@ impl Report<'_> {
                 notes.push("the baseline has another number of bytes or items".into());
             }
         }
-        if row.is_unconfirmed {
-            notes.push("the change could not be measured again, so it does not count".into());
+        if row.verdict() == Some(Verdict::Unconfirmed) {
+            notes.push("the change did not show three times running, so it does not count".into());
         }
         notes
     }
@@ -117,6 +117,7 @@ impl Report<'_> {
         let kinds = [
             ("new", names(&is_new)),
             ("gone", self.gone.iter().collect()),
+            ("unconfirmed", names(&|row| row.verdict() == Some(Verdict::Unconfirmed))),
             ("faster", names(&|row| row.verdict() == Some(Verdict::Faster))),
             ("slower", names(&|row| row.verdict() == Some(Verdict::Slower))),
             ("failed", names(&|row| matches!(row.outcome, Outcome::Failed(_)))),

@@ -26,8 +26,6 @@ pub(super) struct Row<'a> {
     pub name: &'a Name,
     pub outcome: Outcome,
     pub change: Option<Change>,
-    /// It showed a change, but the stream was lost before that could be confirmed.
-    pub is_unconfirmed: bool,
 }
 
 struct Runner<'a> {
@@ -93,7 +91,6 @@ pub(super) fn measure<'a>(
     let mut outcomes: Vec<_> = cases.iter_mut().map(&mut run).collect();
     // The second tries wait until every case has had its first, so a brief disturbance has passed.
     let mut suspects: Vec<_> = (0..cases.len()).collect();
-    let mut unconfirmed = Vec::new();
     for _ in 0..CONFIRMATIONS {
         suspects.retain(|index| {
             let (case, outcome) = (&mut cases[*index], &mut outcomes[*index]);
@@ -103,20 +100,23 @@ pub(super) fn measure<'a>(
             }
             progress.inc_length(1);
             match run(case) {
-                Outcome::NotRun => unconfirmed.push(*index),
+                Outcome::NotRun => return false,
                 again => *outcome = again,
             }
-            verdict(&case.name, outcome) == before && unconfirmed.last() != Some(index)
+            verdict(&case.name, outcome) == before
         });
     }
     progress.finish_and_clear();
 
     let rows = cases.iter().zip(outcomes).enumerate().map(|(index, (case, outcome))| {
         let mut change = change(&case.name, &outcome);
-        if let Some(change) = change.as_mut().filter(|_| !suspects.contains(&index)) {
-            change.verdict = Verdict::Unchanged;
+        if let Some(change) = &mut change
+            && change.verdict != Verdict::Unchanged
+            && !suspects.contains(&index)
+        {
+            change.verdict = Verdict::Unconfirmed;
         }
-        Row { name: &case.name, outcome, change, is_unconfirmed: unconfirmed.contains(&index) }
+        Row { name: &case.name, outcome, change }
     });
     rows.collect()
 }

@@ -66,7 +66,8 @@ fn a_change_must_hold_when_measured_again() -> AnyResult {
     for (now, code, words) in [
         (&[120_000, 100_000, 120_000][..], 0, "  +0.0%"),
         (&[120_000, 120_000, 101_000], 0, "  +1.0%"),
-        (&[80_000, 120_000], 0, "1 unchanged"),
+        (&[80_000, 120_000], 0, "unconfirmed +20.0%"),
+        (&[120_000, 120_000, 80_000], 0, "Cases: 1 measured, 0 unchanged, 1 unconfirmed"),
         (&[120_000, 130_000, 110_000, 100_000], 1, "SLOWER +10.0%"),
     ] {
         let (found, text) = against(&rig, 100_000, now, &[]);
@@ -82,7 +83,7 @@ fn a_change_that_a_fault_leaves_unconfirmed_keeps_its_time_and_says_so() -> AnyR
     let mut suite = changing(&rig, &[120_000]);
     suite.case("faults", |bench| spin(&rig, us(10), 1)(bench).inspect(|_| rig.trap_after(us(1))));
     let (code, text) = run(suite, &["--baseline", path]);
-    assert_says(&text, "  +20.0%    [1]\n\n[1] the change could not be measured again");
+    assert_says(&text, "unconfirmed +20.0%    [1]\n\n[1] the change did not show three times");
     assert!(code == 1 && !text.contains("slower"), "{text}");
     Ok(())
 }
