@@ -101,6 +101,8 @@ impl Report<'_> {
             if (before.bytes, before.items) != (now.bytes, now.items) {
                 notes.push("the baseline has another number of bytes or items".into());
             }
+            let doubts = before.warnings.iter().filter(|warning| !now.warnings.contains(warning));
+            notes.extend(doubts.map(|warning| format!("in the baseline: {warning}")));
         }
         if row.verdict() == Some(Verdict::Unconfirmed) {
             notes.push("the change did not show three times running, so it does not count".into());
@@ -114,8 +116,13 @@ impl Report<'_> {
         let names = |is: &dyn Fn(&Row<'_>) -> bool| -> Vec<&Name> {
             self.rows.iter().filter(|row| is(row)).map(|row| row.name).collect()
         };
+        let has_no_time = |row: &Row<'_>| {
+            let saved = self.baseline.and_then(|old| old.case(row.name));
+            row.timing().is_some() && saved.is_some_and(|case| case.timing.is_none())
+        };
         let kinds = [
             ("new", names(&is_new)),
+            ("without a baseline time", names(&has_no_time)),
             ("gone", self.gone.iter().collect()),
             ("unconfirmed", names(&|row| row.verdict() == Some(Verdict::Unconfirmed))),
             ("faster", names(&|row| row.verdict() == Some(Verdict::Faster))),

@@ -13,6 +13,7 @@ on_stand_in!(exact:
     a_baseline_shows_changes_and_the_cases_that_came_and_went,
     a_change_must_pass_both_parts_of_the_threshold,
     a_change_must_hold_when_measured_again,
+    a_baseline_that_had_a_warning_says_so,
     a_change_that_a_fault_leaves_unconfirmed_keeps_its_time_and_says_so,
 );
 
@@ -76,6 +77,19 @@ fn a_change_must_hold_when_measured_again() -> AnyResult {
     Ok(())
 }
 
+fn a_baseline_that_had_a_warning_says_so() -> AnyResult {
+    let (rig, file) = (steady_rig(), tempfile::NamedTempFile::new()?);
+    let path = file.path().to_str().unwrap();
+    stand_in::control(c"other process", 2_000_000, 0);
+    assert_eq!(run(changing(&rig, &[100_000]), &["--save", path]).0, 0);
+    let (_, still_busy) = run(changing(&rig, &[100_000]), &["--baseline", path]);
+    assert_eq!(still_busy.matches("the device is busy").count(), 1, "{still_busy}");
+    stand_in::control(c"other process", 0, 0);
+    let (_, idle) = run(changing(&rig, &[100_000]), &["--baseline", path]);
+    assert_says(idle, "[1] in the baseline: the device is busy");
+    Ok(())
+}
+
 fn a_change_that_a_fault_leaves_unconfirmed_keeps_its_time_and_says_so() -> AnyResult {
     let (rig, file) = (steady_rig(), tempfile::NamedTempFile::new()?);
     let path = file.path().to_str().unwrap();
@@ -132,8 +146,9 @@ block  MB      time      bytes/s  of peak  vs best  baseline         change  not
 [1] the conditions differ: cold L2 in the baseline, warm L2 now
 ",
         "no time\n",
-        "\nnew: sum/block=128/MB=64\n\ngone: sum/MB=64/block=256\n",
-        "Cases: 5 measured, 1 unchanged, 1 new, 1 gone, 1 faster, 1 slower\n",
+        "\nnew: sum/block=128/MB=64\n\nwithout a baseline time: scan\n",
+        "\ngone: sum/MB=64/block=256\n",
+        "Cases: 5 measured, 1 unchanged, 1 new, 1 without a baseline time, 1 gone, 1 faster, 1 slower\n",
     ] {
         assert_says(&text, words);
     }
