@@ -1,7 +1,7 @@
 //! The suite's command line.
 
 use std::ffi::OsString;
-use std::path::{Path, PathBuf};
+use std::path::{Path, PathBuf, absolute};
 
 use clap::error::ErrorKind;
 use clap::{Arg, ArgAction, Command, value_parser};
@@ -90,10 +90,7 @@ impl Options {
             exact: given.get_flag("exact"),
             only_ignored: given.get_flag("ignored"),
         };
-        if new.plot.is_some() && [&new.save, &new.baseline].contains(&&new.plot) {
-            let message = "`--plot` would overwrite the saved results: give it a file of its own";
-            return Err(command().error(ErrorKind::ArgumentConflict, message));
-        }
+        new.check_plot().map_err(|message| command().error(ErrorKind::InvalidValue, message))?;
         let asks_for_times = given.get_flag("bench") || new.markdown || new.names_a_file();
         let is_test = std::env::current_exe().is_ok_and(|program| is_built_as_test(&program));
         if given.get_flag("list") {
@@ -104,6 +101,18 @@ impl Options {
             new.mode = Mode::Test;
         }
         Ok(new)
+    }
+
+    fn check_plot(&self) -> Result<(), &'static str> {
+        let Some(plot) = &self.plot else { return Ok(()) };
+        let is_same = |other: &PathBuf| absolute(other).ok() == absolute(plot).ok();
+        if self.save.iter().chain(&self.baseline).any(is_same) {
+            return Err("`--plot` would overwrite the saved results: give it a file of its own");
+        }
+        if plot.extension().is_some_and(|extension| !extension.eq_ignore_ascii_case("svg")) {
+            return Err("`--plot` writes SVG: end the file's name in `.svg`");
+        }
+        Ok(())
     }
 
     pub(super) fn names_a_file(&self) -> bool {

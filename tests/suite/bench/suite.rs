@@ -240,6 +240,8 @@ fn a_mistake_is_named_before_anything_runs() -> AnyResult {
         (&["--baseline", "a.json", "--threshold", "5"], "give a percentage"),
         (&["--save", "missing/a.json"], "missing/a.json`"),
         (&["--save", "a.json", "--plot", "a.json"], "a file of its own"),
+        (&["--baseline", "./a", "--plot", "a"], "a file of its own"),
+        (&["--plot", "a.png"], "writes SVG"),
         (&["--save", "a.json", "nothing"], "no case matches"),
         (&["--safe"], "--save"),
     ] {
