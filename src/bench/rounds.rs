@@ -95,6 +95,8 @@ impl<E> Run<'_, '_, E> {
         }
         loop {
             if let Some(stop) = self.attempt()? {
+                // A run of one long round has had only one probe, which proves nothing.
+                self.load.probe_if_due(&self.sampler)?;
                 return Ok(stop);
             }
             self.sampler.stop_gating();

@@ -200,6 +200,8 @@ fn another_process_is_reported() -> AnyResult {
     let compared = Bench::new(&rig.stream).compare(cases)?;
     assert!(compared.measurements().iter().all(|m| m.warnings() == [Warning::DeviceBusy]));
     assert_eq!(compared.to_string().matches("the device is busy").count(), 1, "{compared}");
+    let long = spin_for(&rig, || ms(1500))?;
+    assert_eq!((long.raw_samples().len(), long.warnings()), (1, &[Warning::DeviceBusy][..]));
     Ok(())
 }
 
