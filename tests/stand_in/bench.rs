@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use crate::kernels::Launch;
 use crate::*;
 
+const UNSUPPORTED_LIMIT: Code = 215;
 const RATED_MHZ: u64 = 2_000;
 /// How long the gate takes to read the host's word once.
 const POLL: u64 = 1_000;
@@ -31,6 +32,7 @@ pub struct Card {
     windows: BTreeMap<Handle, [u64; 4]>,
     /// The room for persisting lines, if the program has set it.
     set_aside: Option<usize>,
+    has_no_limit: bool,
     flushes_read: i64,
 }
 
@@ -91,6 +93,7 @@ impl Driver {
             "throttle" => card.throttled_below = RATED_MHZ - a,
             "crowd" => card.crowding = a,
             "other process" => card.other_process = a,
+            "no limit" => card.has_no_limit = true,
             "stop timer" => card.timer_stands_still = true,
             "block launches" => card.launches_block = true,
             "flushes read" => return std::mem::take(&mut card.flushes_read),
@@ -114,7 +117,12 @@ entry_points! {
         }
     }
     fn cuCtxSetLimit(d, limit: u32, value: usize) { d.card.set_aside = Some(value) }
-    fn cuCtxGetLimit(d, value: *mut usize, limit: u32) { *value = d.card.set_aside.unwrap_or(3 << 18) }
+    fn cuCtxGetLimit(d, value: *mut usize, limit: u32) {
+        if d.card.has_no_limit {
+            return Err(UNSUPPORTED_LIMIT);
+        }
+        *value = d.card.set_aside.unwrap_or(3 << 18)
+    }
     fn cuStreamSetAttribute(d, stream: Handle, id: u32, window: *const [u64; 4]) {
         let stream = d.stream(stream)?;
         d.card.windows.insert(stream, *window)

@@ -5,10 +5,12 @@
 
 use std::mem;
 
+use cudarc::driver::DriverError;
 use cudarc::driver::sys::CUdevice_attribute::{
     CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE, CU_DEVICE_ATTRIBUTE_MAX_PERSISTING_L2_CACHE_SIZE,
 };
 use cudarc::driver::sys::CUlimit::CU_LIMIT_PERSISTING_L2_CACHE_SIZE;
+use cudarc::driver::sys::CUresult::CUDA_ERROR_UNSUPPORTED_LIMIT;
 use cudarc::driver::sys::{CUaccessProperty, CUstreamAttrID, CUstreamAttrValue};
 
 use super::bench::Launcher;
@@ -17,7 +19,7 @@ use super::driver::call;
 use super::memory::Memory;
 use super::module::Kernel;
 use crate::backend::bench::FlushBy;
-use crate::error::Result;
+use crate::error::{Error, Result};
 
 const THREADS: u32 = 256;
 /// Each thread of the kernel reads 16 bytes.
@@ -62,9 +64,14 @@ pub(super) fn has_persisting_lines(on: &Launcher<'_>) -> Result<bool> {
     }
     let mut set_aside = 0;
     // SAFETY: the pointer is to a local.
-    on.context.relaxed(|| unsafe {
+    let asked = on.context.relaxed(|| unsafe {
         call!(cuCtxGetLimit(&mut set_aside, CU_LIMIT_PERSISTING_L2_CACHE_SIZE))
-    })?;
+    });
+    match asked {
+        // A context that has no such limit has set nothing aside.
+        Err(Error::Driver { source: DriverError(CUDA_ERROR_UNSUPPORTED_LIMIT), .. }) => {}
+        asked => asked?,
+    }
     // The driver sets aside three sixteenths by itself, and adds to that in sixteenths.
     if set_aside > attribute(device, CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE)? as usize / 5 {
         return Ok(true);

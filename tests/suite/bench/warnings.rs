@@ -21,6 +21,7 @@ on_stand_in!(exact:
     a_throttled_clock_is_reported_and_a_locked_one_is_not,
     heating_runs_the_work_back_to_back_before_the_budget,
     another_process_is_reported,
+    a_context_without_the_persisting_limit_is_measured,
     one_stall_of_the_machine_is_no_skew,
     blocking_launches_are_not_blamed_on_the_closure,
 );
@@ -171,6 +172,13 @@ fn room_set_aside_for_persisting_lines_is_reported() -> AnyResult {
     rig.gpu.context.set_limit(limit, rig.gpu.context.attribute(most)? as usize)?;
     assert_eq!(spin_for(&rig, || us(20))?.warnings(), [Warning::PersistingCache]);
     rig.gpu.context.set_limit(limit, 0)?;
+    assert_eq!(spin_for(&rig, || us(20))?.warnings(), []);
+    Ok(())
+}
+
+fn a_context_without_the_persisting_limit_is_measured() -> AnyResult {
+    let rig = steady_rig();
+    stand_in::control(c"no limit", 0, 0);
     assert_eq!(spin_for(&rig, || us(20))?.warnings(), []);
     Ok(())
 }
