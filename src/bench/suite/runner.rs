@@ -81,6 +81,8 @@ pub(super) fn measure<'a>(
     let mut runner = Runner { bench, is_lost: false };
     let mut run = |case: &mut SuiteCase<'_>| {
         progress.set_message(case.name.to_string());
+        // The bar skips draws that come quickly, and would name the case before a slow one.
+        progress.force_draw();
         let outcome = runner.run(case);
         progress.inc(1);
         outcome

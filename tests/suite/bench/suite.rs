@@ -3,9 +3,11 @@
 mod baseline;
 
 use std::cell::Cell;
+use std::fs::File;
 use std::io::{Read, Seek, Write};
-use std::os::fd::{AsFd, AsRawFd};
+use std::os::fd::{AsFd, AsRawFd, FromRawFd};
 use std::process::ExitCode;
+use std::ptr::{null, null_mut};
 
 use gpu_timer::bench::Suite;
 
@@ -16,6 +18,7 @@ on_stand_in!(exact:
     each_group_is_a_table_with_the_best_of_each_input_marked,
     filters_pick_cases_and_a_list_runs_none,
     under_cargo_test_each_case_runs_once,
+    a_terminal_shows_the_name_of_each_case_as_it_begins,
     names_stay_text_in_every_output,
     a_plot_has_a_line_for_each_choice_and_the_peak,
     a_mistake_is_named_before_anything_runs,
@@ -24,6 +27,13 @@ on_stand_in!(exact:
 /// Runs the suite, and gives its exit code and all that it printed.
 fn run(suite: Suite<'_>, args: &[&str]) -> (u8, String) {
     let mut file = tempfile::tempfile().unwrap();
+    let code = run_into(&file, suite, args);
+    let mut text = String::new();
+    file.rewind().and_then(|()| file.read_to_string(&mut text)).unwrap();
+    (code, text)
+}
+
+fn run_into(file: &File, suite: Suite<'_>, args: &[&str]) -> u8 {
     let redirect = |targets: [i32; 2]| {
         std::io::stdout().flush().unwrap();
         // SAFETY: the descriptors are open, and this test has the process to itself.
@@ -34,9 +44,7 @@ fn run(suite: Suite<'_>, args: &[&str]) -> (u8, String) {
     redirect([file.as_raw_fd(); 2]);
     let code = suite.run_with_args(args);
     redirect(before.each_ref().map(AsRawFd::as_raw_fd));
-    let mut text = String::new();
-    file.rewind().and_then(|()| file.read_to_string(&mut text)).unwrap();
-    ((0..=2).find(|n| ExitCode::from(*n) == code).unwrap(), text)
+    (0..=2).find(|n| ExitCode::from(*n) == code).unwrap()
 }
 
 /// A case that spins for `length` and claims to move `bytes`.
@@ -173,6 +181,31 @@ fn a_fault_leaves_the_rest_not_run() -> AnyResult {
     );
     assert_says(std::fs::read_to_string(path)?, "\"error\": \"not run: ");
     assert_eq!(code, 1);
+    Ok(())
+}
+
+fn a_terminal_shows_the_name_of_each_case_as_it_begins() -> AnyResult {
+    let (mut screen, mut terminal) = (0, 0);
+    // SAFETY: this test has the process to itself, and the two new descriptors have no other owner.
+    let [mut screen, terminal] = unsafe {
+        std::env::set_var("TERM", "xterm");
+        assert_eq!(libc::openpty(&mut screen, &mut terminal, null_mut(), null(), null()), 0);
+        [screen, terminal].map(|descriptor| File::from_raw_fd(descriptor))
+    };
+    let reader = std::thread::spawn(move || {
+        let mut shown = Vec::new();
+        // Linux ends the reading with an error once the terminal is closed.
+        let _ = screen.read_to_end(&mut shown);
+        String::from_utf8(shown).unwrap()
+    });
+    let mut suite = Suite::new(Timeline::host());
+    for n in 0..50 {
+        suite.case("g", |_| Err("quick".into())).input("n", n);
+    }
+    run_into(&terminal, suite, &["--bench"]);
+    drop(terminal);
+    let shown = reader.join().unwrap();
+    (0..50).for_each(|n| assert_says(&shown, &format!(" {n}/50 g/n={n} ")));
     Ok(())
 }
 
