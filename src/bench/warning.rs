@@ -141,7 +141,8 @@ impl Evidence<'_> {
         let (mhz, rated_mhz) = (self.case.cycles.mhz()?, card.sm_clock_mhz);
         // A clock that is locked low is no throttling, so the card must have been seen to go faster.
         let reachable = load::fastest_mhz(card)?.min(rated_mhz);
-        (f64::from(mhz) < 0.95 * f64::from(reachable))
+        // A run of small library kernels lowers the clock by a few percent on a cool card.
+        (f64::from(mhz) < 0.9 * f64::from(reachable))
             .then_some(Warning::Throttled { mhz, rated_mhz })
     }
 

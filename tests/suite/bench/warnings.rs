@@ -221,6 +221,9 @@ fn a_throttled_clock_is_reported_and_a_locked_one_is_not() -> AnyResult {
     assert_eq!((locked.sm_clock_mhz(), locked.warnings()), (Some(1200), &[][..]));
 
     set_clock(2000);
+    stand_in::control(c"throttle", 1880, 0);
+    let dipped = spin_for(&rig, || ms(10))?;
+    assert_eq!((dipped.sm_clock_mhz(), dipped.warnings()), (Some(1880), &[][..]));
     stand_in::control(c"throttle", 1500, 0);
     let heavy = spin_for(&rig, || ms(10))?;
     assert!(matches!(heavy.warnings(), [Warning::Throttled { mhz: 1500, rated_mhz: 2000, .. }]));
