@@ -36,8 +36,8 @@ impl Reduction {
         Ok(bench.run(|| sums.sum(self.variant, self.block, &x.as_view()))?)
     }
 
-    /// How many percent more data make it 5% slower. Time does not follow size exactly, since a
-    /// grid runs in waves.
+    /// How many percent more data make it about 5% slower. Time does not follow size exactly, so
+    /// the search can miss, and the real changes are printed.
     fn extra_for_five_percent(self, sums: &Sums) -> AnyResult<f64> {
         let time = |extra| corrected(&self.measure(Bench::new(&sums.stream), sums, extra)?);
         let (before, [mut low, mut extra, mut high]) = (time(0.0)?, [0.0, 5.0, 25.0]);
@@ -171,7 +171,7 @@ pub fn slower(_: &Gpu, s: &Arc<CudaStream>) -> AnyResult {
         }
     }
     changes.sort_by(f64::total_cmp);
-    println!("made 5% slower, from 20 µs up: {flagged} of {} flagged", changes.len());
+    println!("aimed at 5% slower, from 20 µs up: {flagged} of {} flagged", changes.len());
     println!("the changes that the suite measured: {changes:.1?}%");
     Ok(())
 }

@@ -19,6 +19,7 @@ on_stand_in!(exact:
     filters_pick_cases_and_a_list_runs_none,
     under_cargo_test_each_case_runs_once,
     a_terminal_shows_the_name_of_each_case_as_it_begins,
+    a_capture_left_open_leaves_the_rest_not_run,
     names_stay_text_in_every_output,
     a_plot_has_a_line_for_each_choice_and_the_peak,
     a_mistake_is_named_before_anything_runs,
@@ -181,6 +182,17 @@ fn a_fault_leaves_the_rest_not_run() -> AnyResult {
     );
     assert_says(std::fs::read_to_string(path)?, "\"error\": \"not run: ");
     assert_eq!(code, 1);
+    Ok(())
+}
+
+fn a_capture_left_open_leaves_the_rest_not_run() -> AnyResult {
+    let rig = steady_rig();
+    let mut suite = Suite::new(&rig.stream);
+    suite.case("graph", |_| capture(&rig.stream, || Err("no kernel".into())).map(|_| panic!()));
+    suite.case("after", |_| unreachable!());
+    let (code, text) = run(suite, &["--bench"]);
+    assert_says(&text, "[1] failed: no kernel");
+    assert!(code == 1 && text.contains("0 measured, 1 failed, 1 not run"), "{text}");
     Ok(())
 }
 
