@@ -228,7 +228,7 @@ impl<'a> StreamRef<'a> {
         dispatch!(Self(stream) = self, Mark(mark) = mark => stream.can_record(mark), else false)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn record(self, mark: &mut Mark) -> Result<()> {
         dispatch!(Self(stream) = self, Mark(mark) = mark => stream.record(mark), else MIXED.map(drop))
     }

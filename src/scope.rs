@@ -200,7 +200,7 @@ impl Listener<'_> {
         self.begin(on, label)
     }
 
-    #[inline]
+    #[inline(always)]
     fn begin(self, on: &impl AsTimeline, label: fmt::Arguments<'_>) -> Scope {
         Scope::new(match self.0 {
             Who::Log(site, level) => {

@@ -77,19 +77,51 @@ pub(crate) fn thread_number() -> u64 {
     NUMBER.with(|number| *number)
 }
 
+/// The clock that `Instant` reads, in nanoseconds. A profiled scope reads it twice, and this spares
+/// it `Instant`'s arithmetic, which costs as much as the read.
+#[cfg(all(feature = "profile", target_os = "linux"))]
+#[inline]
+pub(crate) fn nanos() -> i64 {
+    let mut time = std::mem::MaybeUninit::<libc::timespec>::zeroed();
+    // SAFETY: the pointer is to a local, for which zeros are valid too.
+    let time = unsafe {
+        libc::clock_gettime(libc::CLOCK_MONOTONIC, time.as_mut_ptr());
+        time.assume_init()
+    };
+    #[allow(clippy::unnecessary_cast, reason = "they are narrower on some targets")]
+    return time.tv_sec as i64 * 1_000_000_000 + time.tv_nsec as i64;
+}
+
+#[cfg(all(feature = "profile", not(target_os = "linux")))]
+pub(crate) fn nanos() -> i64 {
+    static START: LazyLock<Instant> = LazyLock::new(Instant::now);
+    START.elapsed().as_nanos() as i64
+}
+
 /// The calling thread's name, if it has one of its own.
 ///
-/// `thread::current` panics in the destructor of a pthread key, so on Linux the kernel is asked.
-/// That keeps 15 bytes of a name, and gives a thread with none the name of the one that made it.
-#[cfg(feature = "profile")]
+/// `thread::current` panics in the destructor of a pthread key, so the kernel is asked. It keeps 15
+/// bytes of a name, and gives a thread with none the name of the one that made it.
+#[cfg(all(feature = "profile", target_os = "linux"))]
 pub(crate) fn thread_name() -> Option<String> {
-    if cfg!(not(target_os = "linux")) {
-        return std::thread::current().name().map(str::to_owned);
+    static PROCESS: LazyLock<Vec<u8>> =
+        LazyLock::new(|| std::fs::read("/proc/self/comm").unwrap_or_default());
+    let mut name = [0u8; 16];
+    // SAFETY: the call writes at most 16 bytes, and the others take no argument.
+    let is_main = unsafe {
+        libc::prctl(libc::PR_GET_NAME, name.as_mut_ptr());
+        libc::syscall(libc::SYS_gettid) == libc::c_long::from(libc::getpid())
+    };
+    let name = std::ffi::CStr::from_bytes_until_nul(&name).ok()?;
+    match is_main {
+        true => Some("main".into()),
+        false => {
+            (name.to_bytes() != PROCESS.trim_ascii_end()).then(|| name.to_string_lossy().into())
+        }
     }
-    if std::fs::read_link("/proc/thread-self").ok()?.ends_with(std::process::id().to_string()) {
-        return Some("main".into());
-    }
-    let name = |of| std::fs::read(format!("/proc/{of}/comm")).ok();
-    let own = name("thread-self").filter(|own| Some(own) != name("self").as_ref())?;
-    Some(String::from_utf8_lossy(&own).trim_end().into())
+}
+
+#[cfg(all(feature = "profile", not(target_os = "linux")))]
+pub(crate) fn thread_name() -> Option<String> {
+    std::thread::current().name().map(str::to_owned)
 }

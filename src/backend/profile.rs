@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Instant;
 
 pub(crate) use super::cuda::retired::free_unused as free_unused_stamps;
 use super::{Mark, Stream, StreamRef};
@@ -49,7 +48,8 @@ pub(crate) trait SyncSource {
 /// The host's side of a sync point.
 #[derive(Clone, Copy)]
 pub(crate) struct SyncPoint {
-    pub at: Instant,
+    /// By [`host::nanos`](super::host::nanos).
+    pub at: i64,
     /// False if the device was slow to answer, and `at` is only when it was asked.
     pub is_precise: bool,
 }

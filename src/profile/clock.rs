@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 
 use super::clock_map::ClockMap;
 use crate::backend::Mark;
+use crate::backend::host::nanos;
 use crate::backend::profile::{SyncPoint, SyncSource};
 use crate::error::Result;
 use crate::sync::lock;
@@ -27,22 +28,29 @@ const NAP: Duration = Duration::from_micros(100);
 
 /// The host's clock, in nanoseconds since the profiler was made.
 #[derive(Clone, Copy)]
-pub(super) struct HostClock(pub Instant);
+pub(super) struct HostClock {
+    zero: i64,
+    start: Instant,
+}
 
 impl HostClock {
-    #[inline]
-    pub(super) fn now(self) -> i64 {
-        self.at(Instant::now())
+    pub(super) fn new() -> Self {
+        Self { zero: nanos(), start: Instant::now() }
     }
 
     #[inline]
-    pub(super) fn at(self, instant: Instant) -> i64 {
-        (instant - self.0).as_nanos() as i64
+    pub(super) fn now(self) -> i64 {
+        self.at(nanos())
+    }
+
+    #[inline]
+    pub(super) fn at(self, nanos: i64) -> i64 {
+        nanos - self.zero
     }
 
     /// [`at`](Self::at), for a moment that may be before this clock's start.
     pub(super) fn signed(self, instant: Instant) -> i64 {
-        self.at(instant) - (self.0 - instant).as_nanos() as i64
+        (instant - self.start).as_nanos() as i64 - (self.start - instant).as_nanos() as i64
     }
 }
 

@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, AtomicI64, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, Weak};
-use std::time::Instant;
 
 use super::Limit;
 use super::clock::HostClock;
@@ -47,7 +46,7 @@ pub(super) struct Collector {
 #[derive(Default)]
 struct Registry {
     streams: BTreeMap<StreamId, Arc<Stream>>,
-    streams_seen: usize,
+    streams_seen: u64,
     devices: Vec<Arc<Device>>,
 }
 
@@ -55,7 +54,7 @@ impl Collector {
     pub(super) fn new(settings: Settings) -> Arc<Self> {
         let trace = Trace::new(settings.limit(Limit::TraceEvents));
         let new = Arc::new(Self {
-            host: HostClock(Instant::now()),
+            host: HostClock::new(),
             labels: Labels::new(settings.limit(Limit::Labels)),
             kernels: settings.is_kernel_mode.then(Arc::default),
             pending: 0.into(),

@@ -7,14 +7,29 @@ use super::Limit;
 use super::clock::{Anchor, Clock, HostClock};
 use super::graphs::Graphs;
 use super::settings::Settings;
+use super::trace::Tracks;
 use crate::backend::Mark;
 use crate::backend::profile::{self, ClockId};
 use crate::error::Result;
 use crate::output::trace::Track;
 use crate::sync::lock;
 
-/// The marks at a scope's two ends.
-pub(super) type Pair = Box<[Mark; 2]>;
+/// The marks at a scope's two ends, with what places them in the trace. It is boxed and used again.
+pub(super) struct Marks {
+    pub ends: [Mark; 2],
+    /// `None` if the trace had no room as the scope began.
+    pub tracks: Option<Arc<Tracks>>,
+    /// What each end is placed from. With none for the end, the scope's length places it.
+    pub anchors: [Option<Arc<Anchor>>; 2],
+}
+
+pub(super) type Pair = Box<Marks>;
+
+impl Marks {
+    pub(super) fn new(ends: [Mark; 2]) -> Pair {
+        Box::new(Self { ends, tracks: None, anchors: [None, None] })
+    }
+}
 
 /// The pool grows by this many pairs, which is more than a thread leaves uncollected.
 pub(super) const POOL_STEP: usize = 48;
@@ -56,8 +71,20 @@ impl Device {
         lock(&self.pool).len() <= POOL_RESERVE
     }
 
-    pub(super) fn take_back(&self, pair: Pair) {
+    pub(super) fn take_back(&self, mut pair: Pair) {
+        (pair.tracks, pair.anchors) = (None, [None, None]);
         lock(&self.pool).extend(self.backend.shares_marks().then_some(pair));
+    }
+
+    /// Where a finished pair, `nanos` long, lies on the device's clock, if that can be told.
+    #[inline]
+    pub(super) fn locate(&self, pair: &Marks, nanos: u64) -> Result<Option<[i64; 2]>> {
+        let locate = |end: usize| match &pair.anchors[end] {
+            Some(anchor) => self.clock.locate(&*self.backend, &pair.ends[end], anchor),
+            None => Ok(None),
+        };
+        let Some(start) = locate(0)? else { return Ok(None) };
+        Ok(Some([start, locate(1)?.unwrap_or(start + nanos as i64)]))
     }
 
     /// A pair from the pool, which grows if it holds no more than `reserve`.
@@ -65,7 +92,7 @@ impl Device {
         if let Some(pair) = self.pooled_pair(reserve) {
             return Ok(pair);
         }
-        let pair = || Ok(Box::new([self.backend.new_mark()?, self.backend.new_mark()?]));
+        let pair = || Ok(Marks::new([self.backend.new_mark()?, self.backend.new_mark()?]));
         let new = (1..POOL_STEP).map(|_| pair()).collect::<Result<Vec<_>>>()?;
         let (made, mut pool) =
             (self.made.fetch_add(POOL_STEP, Relaxed) + POOL_STEP, lock(&self.pool));
@@ -99,6 +126,8 @@ impl Device {
 
 /// It does not keep the program's stream alive.
 pub(super) struct Stream {
+    /// From 1, in the order first seen.
+    pub number: u64,
     pub track: Arc<Track>,
     /// For the graphs captured on this stream, which may be launched on any.
     pub graph_track: Arc<Track>,
@@ -107,10 +136,10 @@ pub(super) struct Stream {
 }
 
 impl Stream {
-    pub(super) fn new(device: Arc<Device>, number: usize) -> Self {
+    pub(super) fn new(device: Arc<Device>, number: u64) -> Self {
         let name = format!("{} {number}", device.backend.stream_name());
         let (track, graph_track) = (Track::new(name.clone()), Track::new(name + " graphs"));
-        Self { track, graph_track, user: Arc::default(), device }
+        Self { number, track, graph_track, user: Arc::default(), device }
     }
 }
 

@@ -1,10 +1,13 @@
 //! The scopes that are open on one thread, and their self time.
 
+use std::num::NonZeroU64;
 use std::sync::Arc;
 
 use super::kernels::Call;
 use super::labels::Node;
-use crate::backend::profile::StreamId;
+
+/// Unique among a thread's frames.
+pub(super) type FrameId = NonZeroU64;
 
 /// What a scope is to those opened inside it.
 #[derive(Clone)]
@@ -18,36 +21,40 @@ pub(super) enum Nesting {
 /// What times a frame. Only a child that is timed in the same place covers part of its parent.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum TimedOn {
+    Nothing,
     Host,
-    Stream(StreamId),
+    /// Marks or stamps on the stream with this number, which is 0 until the stream is looked up.
+    Stream(u64),
     /// The records of what it launches, in kernel mode.
     Launches,
 }
 
 pub(super) struct Frame {
-    /// Unique on its thread.
-    pub number: u64,
+    pub id: FrameId,
+    pub nesting: Nesting,
+    pub timed_on: TimedOn,
+    /// By the host's clock, if it is timed.
+    pub start: i64,
     /// Captured scopes nest only among themselves: a replay does not run inside the scope that was
     /// open around its capture.
     pub is_captured: bool,
-    pub nesting: Nesting,
-    pub timed_on: Option<TimedOn>,
     /// Its cell, if it has stamps in a graph.
-    pub cell: Option<usize>,
+    pub cell: Option<u32>,
     /// In kernel mode, once something has been launched inside it.
     pub call: Option<Arc<Call>>,
     /// How many closed scopes cover a part of it.
-    covered_by: usize,
+    covered_by: u32,
 }
 
 /// A scope that was timed to its end.
 pub(super) struct Closed {
     pub node: Arc<Node>,
-    pub number: u64,
-    pub covered_by: usize,
-    /// The number of the nearest enclosing frame that is timed in the same place.
-    pub covers: Option<u64>,
-    pub covers_cell: Option<usize>,
+    pub id: FrameId,
+    /// Its start and end by the host's clock.
+    pub host: [i64; 2],
+    pub covered_by: u32,
+    /// The nearest enclosing frame that is timed in the same place.
+    pub covers: Option<FrameId>,
 }
 
 #[derive(Default)]
@@ -70,65 +77,74 @@ impl Frames {
         self.iter().rfind(|frame| frame.is_captured == is_captured).map(|frame| &frame.nesting)
     }
 
-    /// Gives the frame's number.
+    /// Opens a frame that is not timed.
     #[inline]
-    pub(super) fn push(
-        &mut self,
-        is_captured: bool,
-        nesting: Nesting,
-        timed_on: Option<TimedOn>,
-    ) -> u64 {
+    pub(super) fn push(&mut self, is_captured: bool, nesting: Nesting) -> &mut Frame {
+        let (id, index) = (FrameId::MIN.saturating_add(self.opened), self.open.len());
         self.opened += 1;
-        let number = self.opened;
+        let (timed_on, cell, call) = (TimedOn::Nothing, None, None);
         self.open.push(Frame {
-            number,
-            is_captured,
+            id,
             nesting,
             timed_on,
-            cell: None,
-            call: None,
+            start: 0,
+            is_captured,
+            cell,
+            call,
             covered_by: 0,
         });
-        number
+        &mut self.open[index]
     }
 
-    pub(super) fn get_mut(&mut self, number: u64) -> Option<&mut Frame> {
-        self.open.iter_mut().rfind(|frame| frame.number == number)
+    #[inline]
+    pub(super) fn get_mut(&mut self, id: FrameId) -> Option<&mut Frame> {
+        self.open.iter_mut().rfind(|frame| frame.id == id)
+    }
+
+    /// It need not be the last.
+    #[inline(always)]
+    pub(super) fn remove(&mut self, id: FrameId) {
+        if self.open.pop_if(|last| last.id == id).is_none() {
+            self.remove_buried(id);
+        }
+    }
+
+    #[cold]
+    fn remove_buried(&mut self, id: FrameId) {
+        self.open.retain(|frame| frame.id != id);
     }
 
     /// Whether a frame that was opened after this one is still open.
     #[inline]
-    pub(super) fn is_buried(&self, number: u64) -> bool {
-        self.open.last().is_some_and(|last| last.number != number)
+    pub(super) fn is_buried(&self, id: FrameId) -> bool {
+        self.open.last().is_some_and(|last| last.id != id)
     }
 
-    /// Removes a frame that covers no part of another. It need not be the last.
-    #[inline]
-    pub(super) fn remove(&mut self, number: u64) -> Option<Frame> {
-        let index = self.open.iter().rposition(|frame| frame.number == number)?;
-        Some(self.open.remove(index))
-    }
-
-    /// Removes a frame that was timed to its end. It need not be the last.
-    #[inline]
-    pub(super) fn close(&mut self, number: u64) -> Option<Closed> {
-        let index = self.open.iter().rposition(|frame| frame.number == number)?;
-        let Frame { is_captured, nesting, timed_on, covered_by, .. } = self.open.remove(index);
-        let Nesting::Under(node) = nesting else { return None };
-        let is_alike =
-            |outer: &&mut Frame| outer.is_captured == is_captured && outer.timed_on == timed_on;
-        let (covers, covers_cell) =
-            self.open[..index].iter_mut().rfind(is_alike).map_or((None, None), |outer| {
-                outer.covered_by += 1;
-                (Some(outer.number), outer.cell)
-            });
-        Some(Closed { node, number, covered_by, covers, covers_cell })
+    /// Removes a frame that was timed until `end`.
+    #[inline(always)]
+    pub(super) fn close(&mut self, id: FrameId, end: i64) -> Option<Closed> {
+        let index = self.open.iter().rposition(|frame| frame.id == id)?;
+        let (outer, [frame, ..]) = self.open.split_at_mut(index) else { return None };
+        let Nesting::Under(node) = std::mem::replace(&mut frame.nesting, Nesting::NotSampled)
+        else {
+            return None;
+        };
+        let is_alike = |outer: &&mut Frame| {
+            outer.is_captured == frame.is_captured && outer.timed_on == frame.timed_on
+        };
+        let covers = outer.iter_mut().rfind(is_alike).map(|outer| {
+            outer.covered_by = outer.covered_by.saturating_add(1);
+            outer.id
+        });
+        let (host, covered_by) = ([frame.start, end], frame.covered_by);
+        self.remove(id);
+        Some(Closed { node, id, host, covered_by, covers })
     }
 }
 
 /// For each frame, the time that its children took. They finish first, and add to it.
 #[derive(Default)]
-pub(super) struct Covered(Vec<(u64, u64)>);
+pub(super) struct Covered(Vec<(FrameId, u64)>);
 
 impl Covered {
     /// Passes a reading up to the enclosing frame, and gives the part that no child covers.
@@ -140,11 +156,11 @@ impl Covered {
                 None => self.0.push((outer, nanos)),
             }
         }
-        if scope.covered_by > 0 { nanos.saturating_sub(self.take(scope.number)) } else { nanos }
+        if scope.covered_by > 0 { nanos.saturating_sub(self.take(scope.id)) } else { nanos }
     }
 
-    pub(super) fn take(&mut self, frame: u64) -> u64 {
-        let index = self.0.iter().rposition(|(number, _)| *number == frame);
+    pub(super) fn take(&mut self, frame: FrameId) -> u64 {
+        let index = self.0.iter().rposition(|(id, _)| *id == frame);
         index.map_or(0, |index| self.0.remove(index).1)
     }
 }

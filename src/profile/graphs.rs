@@ -47,6 +47,8 @@ struct Ring {
 struct Site {
     stamped: Arc<Stamped>,
     scope: Closed,
+    /// The cell of the scope that it covers a part of.
+    covers: Option<usize>,
     tracks: Arc<Tracks>,
     replays: u64,
     children: Children,
@@ -58,7 +60,7 @@ struct Site {
 /// The children that have arrived for a site's next record.
 #[derive(Default)]
 struct Children {
-    count: usize,
+    count: u32,
     nanos: u64,
     /// [`Ring::lost`] as they arrived. After a loss they may be another replay's.
     lost: u64,
@@ -103,11 +105,18 @@ impl Graphs {
     }
 
     /// Takes a scope that has both its stamps.
-    pub(super) fn add(&self, stamped: Stamped, scope: Closed, stream: &Stream, thread: u64) {
+    pub(super) fn add(
+        &self,
+        stamped: Stamped,
+        (scope, covers): (Closed, Option<usize>),
+        stream: &Stream,
+        thread: u64,
+    ) {
         let device = Some((stream.graph_track.clone(), Some(self.clock.map.clone())));
         let site = Site {
             stamped: Arc::new(stamped),
             scope,
+            covers,
             tracks: Arc::new(Tracks { thread: None, device }),
             replays: 0,
             children: Children::default(),
@@ -244,7 +253,7 @@ impl Graphs {
 
 fn wait_for(stream: StreamRef<'_>, device: &Device) -> Result<()> {
     let mut pair = device.pair(0)?;
-    let [mark, _] = &mut *pair;
+    let [mark, _] = &mut pair.ends;
     let waited = stream.record(mark).and_then(|()| mark.since(mark, Wait::Sleep));
     device.take_back(pair);
     waited.map(drop)
@@ -270,7 +279,7 @@ impl Ring {
             Ok(interval) => interval,
             Err(reason) => return self.batch.losses.count(reason, 1),
         };
-        let (nanos, Closed { node, covered_by, covers_cell, .. }) =
+        let (nanos, Closed { node, covered_by, .. }) =
             ((device[1] - device[0]) as u64, &site.scope);
         let is_sampled = collector.settings.one_in == 1 || {
             let root = node.root();
@@ -309,7 +318,7 @@ impl Ring {
             });
         }
         if let Some(Site { children, .. }) =
-            covers_cell.and_then(|outer| self.sites.get_mut(&outer))
+            site.covers.and_then(|outer| self.sites.get_mut(&outer))
         {
             if children.lost != self.lost {
                 *children = Children { lost: self.lost, ..Children::default() };

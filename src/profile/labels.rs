@@ -1,10 +1,12 @@
 //! The tree of labels, and which calls of a label are timed.
 
 use std::cell::Cell;
-use std::collections::BTreeMap;
 use std::fmt::{self, Write};
+use std::hash::BuildHasher;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
+
+use hashbrown::{DefaultHashBuilder, HashTable};
 
 use super::Kind;
 use crate::sync::lock;
@@ -42,28 +44,41 @@ impl Node {
     }
 }
 
-/// Nodes by parent, kind and label. Among a parent's few labels, comparing is faster than hashing.
+/// Nodes by parent, kind and label.
 #[derive(Default)]
-pub(super) struct Index(BTreeMap<(u64, u8), BTreeMap<Arc<str>, Arc<Node>>>);
+pub(super) struct Index {
+    nodes: HashTable<Arc<Node>>,
+    hasher: DefaultHashBuilder,
+}
+
+type Key<'a> = (u64, Kind, &'a str);
+
+fn key<'a>(parent: Option<&Arc<Node>>, kind: Kind, label: &'a str) -> Key<'a> {
+    (parent.map_or(0, |parent| parent.id), kind, label)
+}
+
+impl Node {
+    #[inline]
+    fn key(&self) -> Key<'_> {
+        key(self.parent.as_ref(), self.kind, &self.label)
+    }
+}
 
 impl Index {
-    fn key(parent: Option<&Arc<Node>>, kind: Kind) -> (u64, u8) {
-        (parent.map_or(0, |parent| parent.id), kind as u8)
-    }
-
-    #[inline]
+    #[inline(always)]
     pub(super) fn get(
         &self,
         parent: Option<&Arc<Node>>,
         kind: Kind,
         label: &str,
     ) -> Option<Arc<Node>> {
-        self.0.get(&Self::key(parent, kind))?.get(label).cloned()
+        let key = key(parent, kind, label);
+        self.nodes.find(self.hasher.hash_one(key), |node| node.key() == key).cloned()
     }
 
     pub(super) fn insert(&mut self, node: Arc<Node>) {
-        let siblings = self.0.entry(Self::key(node.parent.as_ref(), node.kind)).or_default();
-        siblings.insert(node.label.clone(), node);
+        let hash = |node: &Arc<Node>| self.hasher.hash_one(node.key());
+        self.nodes.insert_unique(hash(&node), node, hash);
     }
 }
 
@@ -131,7 +146,7 @@ impl Labels {
     /// Forgets the nodes that nothing else holds.
     pub(super) fn forget_unused(&self, one_in: u32) {
         let tree = &mut *lock(&self.tree);
-        let all = std::mem::take(&mut tree.index).0.into_values().flat_map(BTreeMap::into_values);
+        let all = std::mem::take(&mut tree.index).nodes.into_iter();
         let all: Vec<_> = all.map(|node| Arc::downgrade(&node)).collect();
         tree.nodes = 0;
         for node in all.iter().filter_map(|node| node.upgrade()) {
@@ -143,33 +158,60 @@ impl Labels {
     }
 }
 
-/// Gives `read` the label's text, and whether that was cut to `limit` bytes.
-#[inline]
-pub(super) fn with_text<T>(
-    label: fmt::Arguments<'_>,
-    limit: usize,
-    read: impl FnOnce(&str, bool) -> T,
-) -> T {
-    thread_local!(static BUFFER: Cell<String> = const { Cell::new(String::new()) });
-    if let Some(constant) = label.as_str().filter(|text| text.len() <= limit) {
-        return read(constant, false);
+/// A scope's label, as text that is within the limit on its length.
+pub(super) enum Label {
+    Constant(&'static str),
+    Formatted(Bounded),
+}
+
+thread_local!(static BUFFER: Cell<String> = const { Cell::new(String::new()) });
+
+impl Label {
+    #[inline]
+    pub(super) fn new(label: fmt::Arguments<'_>, limit: usize) -> Self {
+        match label.as_str() {
+            Some(text) if text.len() <= limit => Self::Constant(text),
+            _ => Self::Formatted(Bounded::new(label, limit)),
+        }
     }
-    // The buffer is taken out, because a label's `Display` may open a scope of its own.
-    let mut bounded =
-        Bounded { text: BUFFER.try_with(Cell::take).unwrap_or_default(), limit, cut: false };
-    bounded.text.clear();
-    // What a failing `Display` wrote will do.
-    let _ = bounded.write_fmt(label);
-    let result = read(&bounded.text, bounded.cut);
-    let _ = BUFFER.try_with(|buffer| buffer.set(bounded.text));
-    result
+
+    #[inline]
+    pub(super) fn text(&self) -> &str {
+        match self {
+            Self::Constant(text) => text,
+            Self::Formatted(bounded) => &bounded.text,
+        }
+    }
+
+    #[inline]
+    pub(super) fn is_cut(&self) -> bool {
+        matches!(self, Self::Formatted(Bounded { cut: true, .. }))
+    }
 }
 
 /// Text that ends in an ellipsis where it would pass `limit` bytes.
-struct Bounded {
+pub(super) struct Bounded {
     text: String,
     limit: usize,
     cut: bool,
+}
+
+impl Bounded {
+    fn new(label: fmt::Arguments<'_>, limit: usize) -> Self {
+        // The buffer is taken out, because a label's `Display` may open a scope of its own.
+        let mut new =
+            Self { text: BUFFER.try_with(Cell::take).unwrap_or_default(), limit, cut: false };
+        new.text.clear();
+        // What a failing `Display` wrote will do.
+        let _ = new.write_fmt(label);
+        new
+    }
+}
+
+impl Drop for Bounded {
+    fn drop(&mut self) {
+        let _ = BUFFER.try_with(|buffer| buffer.set(std::mem::take(&mut self.text)));
+    }
 }
 
 impl Write for Bounded {

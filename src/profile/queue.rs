@@ -9,41 +9,52 @@ use super::clock::Anchor;
 use super::collector::Collector;
 use super::device::{POOL_RESERVE, POOL_STEP, Pair, Stream};
 use super::frames::{Closed, Covered};
-use super::totals::{Batch, Losses, Sample, UNTRACED};
+use super::totals::{Batch, Sample, UNTRACED};
 use super::trace::{Placement, Tracks};
 use crate::backend::StreamRef;
+use crate::backend::profile::StreamId;
 use crate::output::trace::Track;
 use crate::sync::lock;
 
 /// A stream is looked at after this many scopes, so that few polls find nothing.
 const EVERY: usize = 32;
 
-/// What times an open scope on a stream.
-pub(super) struct Marks {
-    pub pair: Pair,
-    /// What each end is placed from. With none for the end, the scope's length places it.
-    pub anchors: [Option<Arc<Anchor>>; 2],
-    /// Whether the trace had room as the scope began.
-    pub is_traced: bool,
-}
-
 pub(super) struct Pending {
     pub scope: Closed,
-    pub marks: Marks,
-    /// By the host's clock.
-    pub host: [i64; 2],
-    /// How many scopes the thread had queued before this one.
-    pub place: u64,
+    pub pair: Pair,
+}
+
+/// A thread's queues.
+#[derive(Default)]
+pub(super) struct Queues {
+    pub all: Vec<Queue>,
+    /// Where the last search ended. A thread mostly stays on a stream, or takes them in turn.
+    last: usize,
+}
+
+impl Queues {
+    #[inline]
+    pub(super) fn find(&mut self, is_it: impl Fn(&Queue) -> bool) -> Option<&mut Queue> {
+        if !self.all.get(self.last).is_some_and(&is_it) {
+            let from = self.last.min(self.all.len());
+            self.last =
+                (from..self.all.len()).chain(0..from).find(|index| is_it(&self.all[*index]))?;
+        }
+        self.all.get_mut(self.last)
+    }
 }
 
 pub(super) struct Queue {
+    pub id: StreamId,
+    /// Its stream's.
+    pub number: u64,
     pub pending: VecDeque<Pending>,
     /// A copy of the device's, so that threads seldom meet at its lock.
     pub anchor: Option<Arc<Anchor>>,
     since_collection: usize,
-    /// Pairs on their way back to the pool.
-    finished: Vec<Pair>,
-    tracks: Arc<Tracks>,
+    /// Pairs that have been read. The thread uses them again, unless a sweep pools them first.
+    spare: Vec<Pair>,
+    pub tracks: Arc<Tracks>,
     pub stream: Arc<Stream>,
 }
 
@@ -57,24 +68,41 @@ pub(super) enum Look {
 }
 
 impl Queue {
-    pub(super) fn new(stream: Arc<Stream>, thread: Arc<Track>) -> Self {
+    pub(super) fn new(id: StreamId, stream: Arc<Stream>, thread: Arc<Track>) -> Self {
         let device = Some((stream.track.clone(), Some(stream.device.clock.map.clone())));
         let tracks = Arc::new(Tracks { thread: Some(thread), device });
-        let (pending, finished) = (VecDeque::new(), Vec::new());
-        Self { pending, anchor: None, since_collection: 0, finished, tracks, stream }
+        let (pending, spare) = (VecDeque::new(), Vec::new());
+        Self {
+            id,
+            number: stream.number,
+            pending,
+            anchor: None,
+            since_collection: 0,
+            spare,
+            tracks,
+            stream,
+        }
     }
 
     /// Marks for a new scope, if they are at hand. That takes no driver call.
-    #[inline]
-    pub(super) fn lend(&self, on: StreamRef<'_>, now: i64, collector: &Collector) -> Option<Marks> {
+    #[inline(always)]
+    pub(super) fn lend(
+        &mut self,
+        on: StreamRef<'_>,
+        now: i64,
+        collector: &Collector,
+    ) -> Option<Pair> {
         self.stream.device.backend.seen_through(on);
         let is_traced = collector.has_room().then(|| collector.is_tracing())?;
-        let anchor = match is_traced {
-            true => Some(self.anchor.as_ref().filter(|anchor| now < anchor.expires)?.clone()),
-            false => None,
-        };
-        let pair = self.stream.device.pooled_pair(self.reserve())?;
-        Some(Marks { pair, anchors: [anchor, None], is_traced })
+        if is_traced && self.anchor.as_ref().is_none_or(|anchor| anchor.expires <= now) {
+            return None;
+        }
+        let mut pair =
+            self.spare.pop().or_else(|| self.stream.device.pooled_pair(self.reserve()))?;
+        if is_traced {
+            (pair.tracks, pair.anchors[0]) = (Some(self.tracks.clone()), self.anchor.clone());
+        }
+        Some(pair)
     }
 
     /// How many pairs this stream must leave in the pool.
@@ -83,16 +111,17 @@ impl Queue {
         if self.pending.len() < POOL_RESERVE { 0 } else { POOL_RESERVE }
     }
 
-    /// Says whether it is time to collect.
-    #[inline]
-    pub(super) fn push(&mut self, scope: Pending) -> bool {
-        if self.pending.len() == 1 {
-            // At once, so that a scope need not allocate later. A stream with a single scope, as
-            // for one request, is spared it.
-            self.pending.reserve(POOL_STEP);
-            self.finished.reserve(Batch::SIZE);
+    /// Lets other streams have the spare pairs.
+    pub(super) fn share_spares(&mut self) {
+        if !self.spare.is_empty() {
+            lock(&self.stream.device.pool).append(&mut self.spare);
         }
-        self.pending.push_back(scope);
+    }
+
+    /// Says whether it is time to collect.
+    #[inline(always)]
+    pub(super) fn push(&mut self, scope: Closed, pair: Pair) -> bool {
+        self.pending.push_back(Pending { scope, pair });
         self.since_collection += 1;
         self.since_collection >= EVERY
     }
@@ -105,58 +134,55 @@ impl Queue {
         batch: &mut Batch,
         collector: &Collector,
     ) -> bool {
-        let (before, shares_marks) =
-            (self.pending.len(), self.stream.device.backend.shares_marks());
-        self.since_collection = 0;
-        while before - self.pending.len() < Batch::SIZE
-            && let Some([begin, end]) = self.pending.front().map(|next| &*next.marks.pair)
+        if std::mem::take(&mut self.since_collection) >= EVERY {
+            // A busy stream gets its memory at once, so that its later scopes need not allocate.
+            self.pending.reserve((2 * POOL_STEP).saturating_sub(self.pending.len()));
+            self.spare.reserve(Batch::SIZE.saturating_sub(self.spare.len()));
+            batch.samples.reserve((2 * Batch::SIZE).saturating_sub(batch.samples.len()));
+        }
+        let (device, mut collected) = (&*self.stream.device, 0);
+        let shares_marks = device.backend.shares_marks();
+        while collected < Batch::SIZE
+            && let Some([begin, end]) = self.pending.front().map(|next| &next.pair.ends)
         {
             let reading = if look == Look::Sure { end.try_since(begin) } else { end.poll(begin) };
-            let Some(reading) = reading.transpose() else { break };
-            let Some(next) = self.pending.pop_front() else { break };
-            match reading {
-                Ok(duration) => {
-                    let nanos = duration.as_nanos() as u64;
-                    let placement = self.place(&next, nanos, &mut batch.losses);
-                    let self_nanos = covered.settle(&next.scope, nanos);
-                    let (node, host_nanos) =
-                        (next.scope.node, (next.host[1] - next.host[0]) as u64);
-                    batch.samples.push(Sample {
-                        node,
-                        nanos,
-                        self_nanos,
-                        host_nanos,
-                        launches: None,
-                        placement,
-                    });
-                }
+            let nanos = match reading {
+                Ok(Some(duration)) => Some(duration.as_nanos() as u64),
+                Ok(None) => break,
                 Err(error) => {
-                    covered.settle(&next.scope, 0);
                     batch.losses.miss(error);
+                    None
                 }
+            };
+            let Some(Pending { scope, mut pair }) = self.pending.pop_front() else { break };
+            let self_nanos = covered.settle(&scope, nanos.unwrap_or(0));
+            if let Some(nanos) = nanos {
+                let placement = match pair.tracks.take() {
+                    None => UNTRACED,
+                    Some(tracks) => match batch.losses.check(device.locate(&pair, nanos)) {
+                        Some(Some(device)) => {
+                            Ok(Placement { tracks, host: scope.host, device, detail: None })
+                        }
+                        _ => Err(Reason::Unplaced),
+                    },
+                };
+                batch.samples.push(Sample::new(scope, [nanos, self_nanos], placement));
             }
-            self.finished.extend(shares_marks.then_some(next.marks.pair));
+            pair.anchors = [None, None];
+            if shares_marks {
+                self.spare.push(pair);
+            }
+            collected += 1;
         }
-        let collected = before - self.pending.len();
         if collected > 0 {
-            lock(&self.stream.device.pool).append(&mut self.finished);
             collector.pending.fetch_sub(collected, Relaxed);
         }
         collected == Batch::SIZE
     }
+}
 
-    #[inline]
-    fn place(&self, scope: &Pending, nanos: u64, losses: &mut Losses) -> Result<Placement, Reason> {
-        let (Marks { pair, anchors, is_traced }, device) = (&scope.marks, &self.stream.device);
-        if !is_traced {
-            return UNTRACED;
-        }
-        let [start, end] = [0, 1].map(|end| {
-            let found = device.clock.locate(&*device.backend, &pair[end], anchors[end].as_ref()?);
-            losses.check(found)?
-        });
-        let start = start.ok_or(Reason::Unplaced)?;
-        let device = [start, end.unwrap_or(start + nanos as i64)];
-        Ok(Placement { tracks: self.tracks.clone(), host: scope.host, device, detail: None })
+impl Drop for Queue {
+    fn drop(&mut self) {
+        self.share_spares();
     }
 }

@@ -94,11 +94,9 @@ impl Collector {
     /// Collects the scopes that have closed by now on the chosen streams: all of them if it may
     /// `wait`, and else the finished ones.
     fn catch_up_with_streams(&self, wait: bool, chosen: impl Fn(&Queue) -> bool) {
-        let recorders = self.recorders();
-        let mut behind: Vec<_> = recorders.iter().map(|one| (one, one.lock().queued)).collect();
-        let began = Instant::now();
+        let (mut behind, until, began) = (self.recorders(), self.host.now(), Instant::now());
         loop {
-            behind.retain(|(recorder, queued)| recorder.catch_up(*queued, &chosen));
+            behind.retain(|recorder| recorder.catch_up(until, &chosen));
             if behind.is_empty() || !wait {
                 return;
             }

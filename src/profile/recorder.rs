@@ -1,20 +1,17 @@
 //! What a profiler keeps for one thread.
 
 use std::cell::RefCell;
-use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard, Weak};
 
 use super::collector::Collector;
-use super::device::Stream;
-use super::frames::{Covered, Frames, Nesting, TimedOn};
+use super::frames::{Closed, Covered, Frame, FrameId, Frames, Nesting, TimedOn};
 use super::kernels::Captured;
-use super::labels::Index;
-use super::queue::{Look, Queue};
+use super::labels::{Index, Label, Node};
+use super::queue::{Look, Queue, Queues};
 use super::totals::{Batch, Miss, Sample, UNTRACED};
 use super::trace::{Placement, Tracks};
 use super::{Kind, Limit, Reason, install};
 use crate::backend::host::{thread_name, thread_number};
-use crate::backend::profile::StreamId;
 use crate::mute::is_muted;
 use crate::output::trace::Track;
 use crate::sync::{lock, try_lock};
@@ -29,14 +26,13 @@ pub(crate) struct Recorder {
     pub(super) collector: Arc<Collector>,
 }
 
+#[derive(Default)]
 pub(super) struct State {
     pub frames: Frames,
     pub covered: Covered,
     /// In kernel mode.
     pub captured: Captured,
-    pub queues: BTreeMap<StreamId, Queue>,
-    /// How many scopes have ever been put in them.
-    pub queued: u64,
+    pub queues: Queues,
     pub batch: Batch,
     /// The labels that this thread has used since the last reset.
     pub labels: Index,
@@ -89,17 +85,7 @@ impl Recorder {
         let track = known
             .unwrap_or_else(|| Track::new(thread_name().unwrap_or(format!("thread {thread}"))));
         let tracks = Arc::new(Tracks { thread: Some(track.clone()), device: None });
-        let (frames, covered, captured, queues, labels) = Default::default();
-        let state = Mutex::new(State {
-            frames,
-            covered,
-            captured,
-            queues,
-            queued: 0,
-            batch: Batch::new(),
-            labels,
-        });
-        Self { thread, state, tracks, track, collector }
+        Self { thread, state: Mutex::default(), tracks, track, collector }
     }
 
     #[inline]
@@ -116,37 +102,34 @@ impl Recorder {
         }
     }
 
-    pub(super) fn add_queue(&self, id: StreamId, stream: Arc<Stream>) {
-        self.lock().queues.entry(id).or_insert_with(|| Queue::new(stream, self.track.clone()));
-    }
-
     /// Collects a batch from each stream, unless another thread is here.
     pub(super) fn sweep(&self, now: i64) {
         let Some(mut state) = try_lock(&self.state) else { return };
         let State { queues, covered, batch, .. } = &mut *state;
-        for queue in queues.values_mut() {
+        for queue in &mut queues.all {
             // An idle stream must not keep an old anchor from being used again.
             queue.anchor.take_if(|anchor| anchor.expires <= now);
             if !queue.pending.is_empty() {
                 queue.collect(Look::Quick, covered, batch, &self.collector);
                 self.collector.offer(batch);
             }
+            queue.share_spares();
         }
         self.collector.offer(batch);
     }
 
-    /// Collects all that has finished on the chosen streams, of the first `queued` scopes. Gives
-    /// whether any of those is left.
-    pub(super) fn catch_up(&self, queued: u64, chosen: impl Fn(&Queue) -> bool) -> bool {
+    /// Collects all that has finished on the chosen streams, of the scopes that had closed by the
+    /// host time `until`. Gives whether any of those is left.
+    pub(super) fn catch_up(&self, until: i64, chosen: impl Fn(&Queue) -> bool) -> bool {
         let is_behind = |queue: &Queue| {
-            queue.pending.front().is_some_and(|next| next.place < queued) && chosen(queue)
+            queue.pending.front().is_some_and(|next| next.scope.host[1] <= until) && chosen(queue)
         };
-        let behind = |(id, queue): (&StreamId, &Queue)| is_behind(queue).then_some(*id);
-        let streams: Vec<_> = self.lock().queues.iter().filter_map(behind).collect();
-        for id in &streams {
+        let behind = |queue: &Queue| is_behind(queue).then_some(queue.number);
+        let streams: Vec<_> = self.lock().queues.all.iter().filter_map(behind).collect();
+        for number in streams {
             let step = || {
                 let State { queues, covered, batch, .. } = &mut *self.lock();
-                let queue = queues.get_mut(id).filter(|queue| is_behind(queue));
+                let queue = queues.find(|queue| queue.number == number && is_behind(queue));
                 queue
                     .is_some_and(|queue| queue.collect(Look::Sure, covered, batch, &self.collector))
             };
@@ -155,7 +138,8 @@ impl Recorder {
             }
         }
         self.flush();
-        self.lock().queues.values().any(is_behind)
+        self.lock().queues.all.iter_mut().for_each(Queue::share_spares);
+        self.lock().queues.all.iter().any(is_behind)
     }
 
     fn flush(&self) {
@@ -165,29 +149,29 @@ impl Recorder {
     /// Drops the chosen queues, unless a scope is open or pending there.
     pub(super) fn drop_idle_queues(&self, chosen: impl Fn(&Queue) -> bool) {
         let State { queues, frames, .. } = &mut *self.lock();
-        queues.retain(|id, queue| {
+        queues.all.retain(|queue| {
             let is_open =
-                || frames.iter().any(|frame| frame.timed_on == Some(TimedOn::Stream(*id)));
+                || frames.iter().any(|frame| frame.timed_on == TimedOn::Stream(queue.number));
             !queue.pending.is_empty() || !chosen(queue) || is_open()
         });
     }
 
     pub(super) fn is_drained(&self) -> bool {
         let state = self.lock();
-        state.batch.is_empty() && state.queues.values().all(|queue| queue.pending.is_empty())
+        state.batch.is_empty() && state.queues.all.iter().all(|queue| queue.pending.is_empty())
     }
 }
 
 impl State {
-    /// Finds a scope's place in the tree, and opens a frame for it. Gives the frame's number, and
-    /// whether the scope is to be timed. A scope with no frame leaves its parent the innermost.
-    #[inline]
+    /// Finds a scope's place in the tree, and opens a frame for it, which is timed unless sampling
+    /// or a limit rules that out. A scope with no frame leaves its parent the innermost.
+    #[inline(always)]
     pub(super) fn open(
         &mut self,
         collector: &Collector,
         (kind, timed_on): (Kind, TimedOn),
-        label: &str,
-    ) -> Option<(u64, bool)> {
+        label: &Label,
+    ) -> Option<&mut Frame> {
         let (settings, is_captured) = (&collector.settings, kind == Kind::Graph);
         let parent = match self.frames.innermost(is_captured) {
             None => None,
@@ -196,30 +180,34 @@ impl State {
             Some(Nesting::Unlabelled) => return self.leave_out(Limit::Labels),
             Some(Nesting::NotSampled) => return None,
         };
-        let node = self.labels.get(parent, kind, label).or_else(|| {
-            let node = collector.labels.node(parent, kind, label)?;
-            self.labels.insert(node.clone());
-            Some(node)
-        });
-        let nesting = match node {
-            // A graph is captured once, so it is its replays that are sampled.
-            Some(node) if parent.is_some() || is_captured || node.sample_next(settings.one_in) => {
-                return Some((
-                    self.frames.push(is_captured, Nesting::Under(node), Some(timed_on)),
-                    true,
-                ));
-            }
-            Some(_) => Nesting::NotSampled,
-            None => {
-                self.batch.losses.miss(Limit::Labels);
-                Nesting::Unlabelled
-            }
+        let known = self.labels.get(parent, kind, label.text());
+        let Some(node) =
+            known.or_else(|| look_up(&mut self.labels, collector, parent, kind, label))
+        else {
+            self.batch.losses.miss(Limit::Labels);
+            return Some(self.frames.push(is_captured, Nesting::Unlabelled));
         };
-        Some((self.frames.push(is_captured, nesting, None), false))
+        // A graph is captured once, so it is its replays that are sampled.
+        if parent.is_none() && !is_captured && !node.sample_next(settings.one_in) {
+            return Some(self.frames.push(is_captured, Nesting::NotSampled));
+        }
+        if label.is_cut() {
+            self.batch.losses.miss(Limit::LabelLength);
+        }
+        let frame = self.frames.push(is_captured, Nesting::Under(node));
+        (frame.timed_on, frame.start) = (timed_on, collector.host.now());
+        Some(frame)
+    }
+
+    /// Takes out the frame of a scope that was timed until `end`.
+    #[inline(always)]
+    pub(super) fn close(&mut self, frame: FrameId, end: i64) -> Option<Closed> {
+        self.batch.losses.out_of_order += u64::from(self.frames.is_buried(frame));
+        self.frames.close(frame, end)
     }
 
     /// Takes a sample that is known as soon as its scope closes.
-    #[inline]
+    #[inline(always)]
     pub(super) fn add(&mut self, sample: Sample, collector: &Collector) {
         self.batch.samples.push(sample);
         if self.batch.samples.len() >= Batch::SIZE {
@@ -227,6 +215,7 @@ impl State {
         }
     }
 
+    #[cold]
     fn leave_out<T>(&mut self, limit: Limit) -> Option<T> {
         self.batch.losses.miss(limit);
         None
@@ -234,17 +223,27 @@ impl State {
 
     /// Counts a scope that was to be timed and cannot be. Its frame stays, as its children's parent.
     #[cold]
-    pub(super) fn give_up(&mut self, number: u64, miss: Miss) {
+    pub(super) fn give_up(&mut self, id: FrameId, miss: Miss) {
         self.batch.losses.miss(miss);
-        let timed_on = self.frames.get_mut(number).and_then(|frame| frame.timed_on.take());
+        let Some(frame) = self.frames.get_mut(id) else { return };
+        let timed_on = std::mem::replace(&mut frame.timed_on, TimedOn::Nothing);
         // Nobody will ask what its children covered.
-        if let Some(TimedOn::Stream(id)) = timed_on
-            && let Some(queue) = self.queues.get_mut(&id)
-        {
-            for child in &mut queue.pending {
-                child.scope.covers.take_if(|outer| *outer == number);
-            }
+        let queue = self.queues.find(|queue| TimedOn::Stream(queue.number) == timed_on);
+        for child in queue.into_iter().flat_map(|queue| &mut queue.pending) {
+            child.scope.covers.take_if(|outer| *outer == id);
         }
-        self.covered.take(number);
+        self.covered.take(id);
     }
+}
+
+/// Asks the profiler for a node that this thread has not used yet.
+#[cold]
+fn look_up(
+    own: &mut Index,
+    collector: &Collector,
+    parent: Option<&Arc<Node>>,
+    kind: Kind,
+    label: &Label,
+) -> Option<Arc<Node>> {
+    collector.labels.node(parent, kind, label.text()).inspect(|node| own.insert(node.clone()))
 }

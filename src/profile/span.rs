@@ -6,16 +6,15 @@ use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::device::Stream;
-use super::frames::TimedOn;
+use super::device::{Marks, Pair, Stream};
+use super::frames::{FrameId, TimedOn};
 use super::kernels::OpenScope;
-use super::labels::with_text;
-use super::queue::{Look, Marks, Pending, Queue};
-use super::recorder::{Recorder, State};
+use super::labels::Label;
+use super::queue::{Look, Queue};
+use super::recorder::Recorder;
 use super::totals::{Miss, Sample};
 use super::{Kind, Limit};
-use crate::backend::StreamRef;
-use crate::backend::profile::{Capture, Stamped, StreamId};
+use crate::backend::profile::{Capture, Stamped};
 use crate::error::Error;
 use crate::timeline::Timeline;
 
@@ -24,219 +23,273 @@ use crate::timeline::Timeline;
 const LONG: i64 = 1_000_000_000;
 
 pub(crate) struct Span {
-    frame: Option<u64>,
-    timing: Option<Timing>,
-    /// In kernel mode, this takes the place of both.
-    launching: Option<OpenScope>,
+    frame: Option<FrameId>,
+    timing: Timing,
     timeline: Timeline,
     recorder: Arc<Recorder>,
 }
 
+#[derive(Default)]
 enum Timing {
-    Host { start: i64 },
-    Marks { start: i64, id: StreamId, marks: Marks },
+    #[default]
+    None,
+    Host,
+    Marks {
+        stream: u64,
+        start: i64,
+        pair: Pair,
+    },
     Stamps(Box<(Arc<Stream>, Stamped)>),
+    /// In kernel mode.
+    Launches(OpenScope),
 }
 
 impl Span {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn begin(
         recorder: Arc<Recorder>,
         timeline: Timeline,
         label: fmt::Arguments<'_>,
     ) -> Self {
-        let mut span = Self { frame: None, timing: None, launching: None, timeline, recorder };
-        let limit = span.recorder.collector.settings.limit(Limit::LabelLength);
-        match with_text(label, limit, |label, is_cut| span.open(label, is_cut)) {
-            Ok(timing) => span.timing = timing,
-            Err(miss) => span.give_up(miss),
-        }
+        let label = Label::new(label, recorder.collector.settings.limit(Limit::LabelLength));
+        let mut span = Self { frame: None, timing: Timing::None, timeline, recorder };
+        span.open(&label);
         span
     }
 
     /// Ends the scope with no reading, where its true end is not known. Any thread may do so.
     #[cfg(feature = "tracing")]
     pub(crate) fn abandon(mut self) {
-        self.launching.take().inspect(|scope| scope.close(&self.recorder, None));
-        if self.timing.take().is_some() {
-            self.give_up(Miss::LeftOut(super::Reason::NotExited));
+        match std::mem::take(&mut self.timing) {
+            Timing::None => {}
+            Timing::Launches(scope) => scope.close(&self.recorder, None),
+            _ => self.give_up(Miss::LeftOut(super::Reason::NotExited)),
         }
     }
 
     #[cold]
-    fn give_up(&self, miss: Miss) {
+    fn give_up(&self, miss: impl Into<Miss>) {
         let mut state = self.recorder.lock();
         match self.frame {
-            Some(frame) => state.give_up(frame, miss),
+            Some(frame) => state.give_up(frame, miss.into()),
             None => state.batch.losses.miss(miss),
         }
     }
 
-    #[inline]
-    fn open(&mut self, label: &str, is_cut: bool) -> Result<Option<Timing>, Miss> {
-        let (stream, collector) = (self.timeline.as_ref().stream, &*self.recorder.collector);
-        if let Some(kernels) = collector.kernels_for(stream) {
-            self.launching = Some(OpenScope::new(kernels, &self.recorder, stream, (label, is_cut)));
-            return Ok(None);
+    fn open(&mut self, label: &Label) {
+        let (on, collector) = (self.timeline.as_ref().stream, &*self.recorder.collector);
+        if let Some(kernels) = collector.kernels_for(on) {
+            self.timing =
+                Timing::Launches(OpenScope::new(kernels, &self.recorder, &self.timeline, label));
+            return;
         }
-        let (id, capture) = (stream.id(), stream.capture()?);
-        let place = match id {
-            None => (Kind::Host, TimedOn::Host),
-            Some(id) if capture == Capture::None => (Kind::Device, TimedOn::Stream(id)),
-            Some(id) => (Kind::Graph, TimedOn::Stream(id)),
+        let capture = match on.capture() {
+            Ok(capture) => capture,
+            Err(error) => return self.give_up(error),
         };
-
-        let mut state = self.recorder.lock();
-        let queue = id.and_then(|id| state.queues.get(&id));
-        queue.inspect(|queue| queue.stream.user.set(self.recorder.thread));
-        let opened = state.open(collector, place, label);
-        self.frame = opened.map(|(frame, _)| frame);
-        let Some((frame, true)) = opened else { return Ok(None) };
-        if is_cut {
-            state.batch.losses.miss(Limit::LabelLength);
+        let (id, mut state) = (on.id(), self.recorder.lock());
+        let queue = id.and_then(|id| state.queues.find(|queue| queue.id == id));
+        let stream = queue.map_or(0, |queue| {
+            queue.stream.user.set(self.recorder.thread);
+            queue.number
+        });
+        let place = match (id, capture) {
+            (None, _) => (Kind::Host, TimedOn::Host),
+            (_, Capture::None) => (Kind::Device, TimedOn::Stream(stream)),
+            _ => (Kind::Graph, TimedOn::Stream(stream)),
+        };
+        let Some(frame) = state.open(collector, place, label) else { return };
+        let (start, timed_on) = (frame.start, frame.timed_on);
+        self.frame = Some(frame.id);
+        match timed_on {
+            TimedOn::Stream(_) => {}
+            TimedOn::Host => return self.timing = Timing::Host,
+            _ => return,
         }
-        let mut start = collector.host.now();
-        let Some(id) = id else { return Ok(Some(Timing::Host { start })) };
-        let queue = state.queues.get(&id).filter(|_| capture == Capture::None);
-        let at_hand = queue.and_then(|queue| queue.lend(stream, start, collector));
+        let queue = state.queues.find(|queue| queue.number == stream && capture == Capture::None);
+        let at_hand = queue.and_then(|queue| queue.lend(on, start, collector));
         drop(state);
 
-        let mut marks = match (at_hand, capture) {
-            (Some(marks), _) => marks,
-            (None, Capture::None) => {
-                let marks = self.fetch_marks(id, stream)?;
-                start = collector.host.now();
-                marks
-            }
-            (None, Capture::Active) => return self.first_stamp(id, frame).map(Some),
-            (None, Capture::Unusable) => return Err(Error::Capturing.into()),
-        };
-        stream.record_uncaptured(&mut marks.pair[0])?;
-        Ok(Some(Timing::Marks { start, id, marks }))
+        match at_hand {
+            Some(pair) => self.record_begin(stream, start, pair),
+            None => self.open_slowly(capture).unwrap_or_else(|miss| self.give_up(miss)),
+        }
     }
 
-    /// The profiler's record of the stream, for which this thread then has a queue.
-    fn stream(&self, id: StreamId) -> Result<Arc<Stream>, Miss> {
+    #[inline(always)]
+    fn record_begin(&mut self, stream: u64, start: i64, mut pair: Pair) {
+        match self.timeline.as_ref().stream.record_uncaptured(&mut pair.ends[0]) {
+            Ok(()) => self.timing = Timing::Marks { stream, start, pair },
+            Err(error) => self.give_back(pair, error),
+        }
+    }
+
+    /// Gives up a scope whose record failed.
+    #[cold]
+    fn give_back(&self, pair: Pair, error: Error) {
+        if let Ok(stream) = self.stream() {
+            stream.device.take_back(pair);
+        }
+        self.give_up(error);
+    }
+
+    /// The slow way to begin: in a capture, on a new stream, or when marks or an anchor are due.
+    #[cold]
+    fn open_slowly(&mut self, capture: Capture) -> Result<(), Miss> {
+        let (collector, on) = (&self.recorder.collector, self.timeline.stream());
+        if capture == Capture::Unusable {
+            return Err(Error::Capturing.into());
+        }
+        let stream = self.stream()?;
+        if capture == Capture::None {
+            let (start, pair) = self.fetch_marks(&stream)?;
+            self.record_begin(stream.number, start, pair);
+            return Ok(());
+        }
+        let graphs = stream.device.load_graphs(&collector.settings, collector.host)?;
+        let stamped = graphs.ok_or(Error::Capturing)?.begin(on, collector)?;
+        let state = &mut *self.recorder.lock();
+        if let Some(frame) = self.frame.and_then(|id| state.frames.get_mut(id)) {
+            frame.cell = Some(stamped.cell as u32);
+        }
+        self.timing = Timing::Stamps(Box::new((stream, stamped)));
+        Ok(())
+    }
+
+    /// The profiler's record of the stream. This thread then has a queue for it, and the frame its
+    /// number.
+    fn stream(&self) -> Result<Arc<Stream>, Miss> {
         let (recorder, on) = (&self.recorder, self.timeline.as_ref().stream);
-        let known = recorder.lock().queues.get(&id).map(|queue| queue.stream.clone());
+        let id = on.id().ok_or(Error::DifferentClocks)?;
+        let known =
+            recorder.lock().queues.find(|queue| queue.id == id).map(|queue| queue.stream.clone());
         let stream = known.map_or_else(|| recorder.collector.stream(id, on), Ok)?;
         stream.device.backend.seen_through(on);
         stream.user.set(recorder.thread);
-        recorder.add_queue(id, stream.clone());
+        let state = &mut *recorder.lock();
+        if state.queues.find(|queue| queue.id == id).is_none() {
+            state.queues.all.push(Queue::new(id, stream.clone(), recorder.track.clone()));
+        }
+        if let Some(frame) = self.frame.and_then(|id| state.frames.get_mut(id)) {
+            frame.timed_on = TimedOn::Stream(stream.number);
+        }
         Ok(stream)
     }
 
-    /// The slow way to a scope's marks: for a new stream, an empty pool or an anchor that is due.
-    #[cold]
-    fn fetch_marks(&self, id: StreamId, on: StreamRef<'_>) -> Result<Marks, Miss> {
-        let (collector, device) = (&self.recorder.collector, &self.stream(id)?.device);
-        let shares_marks = device.backend.shares_marks();
+    /// Also gives the scope a new start, since the set-up is no part of it.
+    fn fetch_marks(&self, stream: &Stream) -> Result<(i64, Pair), Miss> {
+        let (collector, device) = (&self.recorder.collector, &stream.device);
+        let (shares_marks, is_ours) =
+            (device.backend.shares_marks(), |queue: &Queue| queue.number == stream.number);
         if !collector.has_room() || shares_marks && device.is_short_of_pairs() {
             collector.sweep();
         }
         if !collector.has_room() {
             return Err(Limit::Pending.into());
         }
-        let reserve = self.recorder.lock().queues.get(&id).map_or(0, Queue::reserve);
-        let pair =
-            if shares_marks { device.pair(reserve)? } else { Box::new(on.pair([None, None])?) };
+        let reserve = self.recorder.lock().queues.find(is_ours).map_or(0, |queue| queue.reserve());
+        let mut pair = match shares_marks {
+            true => device.pair(reserve)?,
+            false => Marks::new(self.timeline.as_ref().stream.pair([None, None])?),
+        };
         // Without an anchor the scope is still timed, and only its slice is lost.
         let anchor = collector.is_tracing().then(|| device.anchor());
         let (is_traced, state) = (anchor.is_some(), &mut *self.recorder.lock());
         let anchor = anchor.and_then(|anchor| state.batch.losses.check(anchor));
-        if let Some(queue) = state.queues.get_mut(&id) {
+        pair.tracks = state.queues.find(is_ours).filter(|_| is_traced).map(|queue| {
             queue.anchor.clone_from(&anchor);
-        }
-        Ok(Marks { pair, anchors: [anchor, None], is_traced })
+            queue.tracks.clone()
+        });
+        let start = collector.host.now();
+        self.frame
+            .and_then(|id| state.frames.get_mut(id))
+            .into_iter()
+            .for_each(|frame| frame.start = start);
+        pair.anchors[0] = anchor;
+        Ok((start, pair))
     }
 
+    #[inline(always)]
+    fn close_on_host(&self, frame: FrameId, end: i64) {
+        let state = &mut *self.recorder.lock();
+        let Some(scope) = state.close(frame, end) else { return };
+        let (nanos, placement) =
+            ((end - scope.host[0]) as u64, self.recorder.place_on_host(scope.host));
+        let self_nanos = state.covered.settle(&scope, nanos);
+        state.add(Sample::new(scope, [nanos, self_nanos], placement), &self.recorder.collector);
+    }
+
+    /// Gives whether the frame is closed.
+    #[inline(always)]
+    fn close_marks(
+        &self,
+        frame: FrameId,
+        stream: u64,
+        mut pair: Pair,
+        [start, end]: [i64; 2],
+    ) -> bool {
+        if let Err(error) = self.timeline.as_ref().stream.record(&mut pair.ends[1]) {
+            self.give_back(pair, error);
+            return false;
+        }
+        if pair.tracks.is_some() && end - start > LONG {
+            let anchor = self.stream().ok().map(|stream| stream.device.anchor());
+            pair.anchors[1] =
+                anchor.and_then(|anchor| self.recorder.lock().batch.losses.check(anchor));
+        }
+        let (collector, state) = (&*self.recorder.collector, &mut *self.recorder.lock());
+        if let Some(scope) = state.close(frame, end)
+            && let Some(queue) = state.queues.find(|queue| queue.number == stream)
+        {
+            collector.pending.fetch_add(1, Relaxed);
+            if queue.push(scope, pair) {
+                queue.collect(Look::Quick, &mut state.covered, &mut state.batch, collector);
+                collector.offer(&mut state.batch);
+            }
+        }
+        true
+    }
+
+    /// Gives whether the frame is closed.
     #[cold]
-    fn first_stamp(&self, id: StreamId, frame: u64) -> Result<Timing, Miss> {
-        let (collector, stream) = (&self.recorder.collector, self.stream(id)?);
-        let graphs = stream.device.load_graphs(&collector.settings, collector.host)?;
-        let stamped = graphs.ok_or(Error::Capturing)?.begin(self.timeline.stream(), collector)?;
-        if let Some(frame) = self.recorder.lock().frames.get_mut(frame) {
-            frame.cell = Some(stamped.cell);
+    fn close_stamps(&self, frame: FrameId, (stream, stamped): (Arc<Stream>, Stamped)) -> bool {
+        let Some(graphs) = stream.device.graphs() else { return false };
+        if let Err(error) = graphs.end(self.timeline.as_ref().stream, &stamped) {
+            self.give_up(error);
+            return false;
         }
-        Ok(Timing::Stamps(Box::new((stream, stamped))))
-    }
-
-    #[inline]
-    fn close(&self, frame: u64, timing: Timing, end: i64) -> Result<(), Miss> {
-        let (on, collector) = (self.timeline.as_ref().stream, &*self.recorder.collector);
-        let take_frame = |state: &mut State| {
-            state.batch.losses.out_of_order += u64::from(state.frames.is_buried(frame));
-            state.frames.close(frame).ok_or(Error::NotStarted)
-        };
-        match timing {
-            Timing::Host { start } => {
-                let state = &mut *self.recorder.lock();
-                let (scope, nanos) = (take_frame(state)?, (end - start) as u64);
-                let placement = self.recorder.place_on_host([start, end]);
-                let self_nanos = state.covered.settle(&scope, nanos);
-                let sample = Sample {
-                    node: scope.node,
-                    nanos,
-                    self_nanos,
-                    host_nanos: nanos,
-                    launches: None,
-                    placement,
-                };
-                state.add(sample, collector);
-            }
-            Timing::Marks { start, id, mut marks } => {
-                if let Err(error) = on.record(&mut marks.pair[1]) {
-                    self.stream(id)?.device.take_back(marks.pair);
-                    return Err(error.into());
-                }
-                if marks.is_traced && end - start > LONG {
-                    let anchor = self.stream(id)?.device.anchor();
-                    marks.anchors[1] = self.recorder.lock().batch.losses.check(anchor);
-                }
-                let state = &mut *self.recorder.lock();
-                let scope = Pending {
-                    scope: take_frame(state)?,
-                    marks,
-                    host: [start, end],
-                    place: state.queued,
-                };
-                let queue = state.queues.get_mut(&id).ok_or(Error::NotStarted)?;
-                state.queued += 1;
-                collector.pending.fetch_add(1, Relaxed);
-                if queue.push(scope) {
-                    queue.collect(Look::Quick, &mut state.covered, &mut state.batch, collector);
-                    collector.offer(&mut state.batch);
-                }
-            }
-            Timing::Stamps(timing) => {
-                let (stream, stamped) = *timing;
-                let graphs = stream.device.graphs().ok_or(Error::Capturing)?;
-                graphs.end(on, &stamped)?;
-                let scope = take_frame(&mut self.recorder.lock())?;
-                graphs.add(stamped, scope, &stream, self.recorder.thread);
-            }
-        }
-        Ok(())
+        let mut state = self.recorder.lock();
+        let Some(scope) = state.close(frame, 0) else { return false };
+        let covers =
+            scope.covers.and_then(|outer| Some(state.frames.get_mut(outer)?.cell? as usize));
+        drop(state);
+        graphs.add(stamped, (scope, covers), &stream, self.recorder.thread);
+        true
     }
 }
 
 impl Drop for Span {
-    #[inline]
     fn drop(&mut self) {
-        if let Some(scope) = &self.launching {
-            let now = self.recorder.collector.host.now();
-            scope.close(&self.recorder, Some(now));
-            return self.recorder.collector.sweep_if_due(now);
-        }
-        let Some(frame) = self.frame else { return };
-        let Some(timing) = self.timing.take() else {
-            return drop(self.recorder.lock().frames.remove(frame));
+        let (collector, timing) = (&*self.recorder.collector, std::mem::take(&mut self.timing));
+        let end = if matches!(timing, Timing::None) { i64::MIN } else { collector.host.now() };
+        let is_closed = match (timing, self.frame) {
+            (Timing::Marks { stream, start, pair }, Some(frame)) => {
+                self.close_marks(frame, stream, pair, [start, end])
+            }
+            (Timing::Stamps(timing), Some(frame)) => self.close_stamps(frame, *timing),
+            (Timing::Host, Some(frame)) => {
+                self.close_on_host(frame, end);
+                true
+            }
+            (Timing::Launches(scope), _) => {
+                scope.close(&self.recorder, Some(end));
+                true
+            }
+            _ => false,
         };
-        let now = self.recorder.collector.host.now();
-        if let Err(miss) = self.close(frame, timing, now) {
-            self.give_up(miss);
+        if let (false, Some(frame)) = (is_closed, self.frame) {
             self.recorder.lock().frames.remove(frame);
         }
-        self.recorder.collector.sweep_if_due(now);
+        collector.sweep_if_due(end);
     }
 }

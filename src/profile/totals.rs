@@ -4,6 +4,9 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use hashbrown::HashMap;
+
+use super::frames::Closed;
 use super::labels::Node;
 use super::statistics::Statistics;
 use super::trace::{Entry, Placement, Trace};
@@ -31,6 +34,19 @@ pub(super) struct Launches {
     /// From the first one's start to the last one's end.
     pub total_nanos: u64,
     pub bytes: u64,
+}
+
+impl Sample {
+    /// Of a scope that was timed by marks, or by the host's clock.
+    #[inline]
+    pub(super) fn new(
+        scope: Closed,
+        [nanos, self_nanos]: [u64; 2],
+        placement: Result<Placement, Reason>,
+    ) -> Self {
+        let host_nanos = (scope.host[1] - scope.host[0]) as u64;
+        Self { node: scope.node, nanos, self_nanos, host_nanos, launches: None, placement }
+    }
 }
 
 /// The placement of a scope that began or ended while the trace had no room.
@@ -103,6 +119,7 @@ impl Losses {
 }
 
 /// What one thread or one ring has finished since its last merge.
+#[derive(Default)]
 pub(super) struct Batch {
     pub samples: Vec<Sample>,
     /// Further slices of those samples, for a call that ran on several tracks.
@@ -115,11 +132,7 @@ impl Batch {
     pub(super) const SIZE: usize = 256;
 
     pub(super) fn new() -> Self {
-        Self {
-            samples: Vec::with_capacity(2 * Self::SIZE),
-            entries: Vec::new(),
-            losses: Losses::default(),
-        }
+        Self::default()
     }
 
     pub(super) fn is_empty(&self) -> bool {
@@ -131,26 +144,26 @@ impl Batch {
 /// All that a report shows. One lock guards it, so a report is one snapshot.
 pub(super) struct Totals {
     /// By node, and with every ancestor of one that has calls.
-    rows: BTreeMap<u64, (Arc<Node>, Option<Statistics>)>,
+    rows: HashMap<u64, (Arc<Node>, Option<Statistics>)>,
     pub trace: Trace,
     pub losses: Losses,
 }
 
 impl Totals {
     pub(super) fn new(trace: Trace) -> Self {
-        Self { rows: BTreeMap::new(), trace, losses: Losses::default() }
+        Self { rows: HashMap::default(), trace, losses: Losses::default() }
     }
 
     pub(super) fn merge(&mut self, batch: &mut Batch) {
         self.losses.take_from(&mut batch.losses);
-        for sample in batch.samples.drain(..) {
-            self.record(&sample);
-            if self.trace.is_on() {
-                let Sample { node, nanos, placement, .. } = sample;
-                let entry = placement.map(|at| Entry { label: node.label.clone(), nanos, at });
-                if let Err(reason) = entry.and_then(|entry| self.trace.push(entry)) {
-                    self.losses.count(reason, 1);
-                }
+        batch.samples.iter().for_each(|sample| self.record(sample));
+        if !self.trace.is_on() {
+            batch.samples.clear();
+        }
+        for Sample { node, nanos, placement, .. } in batch.samples.drain(..) {
+            let entry = placement.map(|at| Entry { label: node.label.clone(), nanos, at });
+            if let Err(reason) = entry.and_then(|entry| self.trace.push(entry)) {
+                self.losses.count(reason, 1);
             }
         }
         for entry in batch.entries.drain(..) {
@@ -160,9 +173,14 @@ impl Totals {
 
     #[inline]
     fn record(&mut self, sample: &Sample) {
-        if let Some((_, Some(statistics))) = self.rows.get_mut(&sample.node.id) {
-            return statistics.record(sample);
+        match self.rows.get_mut(&sample.node.id) {
+            Some((_, Some(statistics))) => statistics.record(sample),
+            _ => self.add_row(sample),
         }
+    }
+
+    #[cold]
+    fn add_row(&mut self, sample: &Sample) {
         let mut statistics = Statistics::new();
         statistics.record(sample);
         self.rows.insert(sample.node.id, (sample.node.clone(), Some(statistics)));
@@ -176,7 +194,9 @@ impl Totals {
     pub(super) fn rows(&self) -> Vec<Row> {
         // From the last node back, each row's children are complete before it is made.
         let mut by_parent = BTreeMap::<u64, Vec<Row>>::new();
-        for (node, statistics) in self.rows.values().rev() {
+        let mut nodes: Vec<_> = self.rows.values().collect();
+        nodes.sort_by_key(|(node, _)| Reverse(node.id));
+        for (node, statistics) in nodes {
             let mut row = Row::new(node.label.clone(), node.kind);
             statistics.iter().for_each(|statistics| statistics.fill(&mut row));
             row.children = by_parent.remove(&node.id).unwrap_or_default();

@@ -62,7 +62,7 @@ impl Event {
     }
 
     /// Records on a stream of this event's context, unless that stream is capturing.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn record(&self, stream: &CudaStream) -> Result<()> {
         refuse_capture(stream)?;
         self.record_uncaptured(stream)
@@ -192,8 +192,10 @@ pub(crate) struct Reading {
 }
 
 impl Reading {
+    #[inline]
     fn new(milliseconds: f32) -> Result<Self> {
-        let nanos = (f64::from(milliseconds) * 1e6).round();
+        // The cast cuts towards zero, so this rounds. `round` would be a call into libm.
+        let nanos = f64::from(milliseconds) * 1e6 + 0.5f64.copysign(milliseconds.into());
         if nanos.abs() < i64::MAX as f64 {
             Ok(Self { nanos: nanos as i64 })
         } else {
@@ -201,6 +203,7 @@ impl Reading {
         }
     }
 
+    #[inline]
     pub(crate) fn forward(self) -> Result<Duration> {
         let by = Duration::from_nanos(self.nanos.unsigned_abs());
         if self.nanos < 0 { Err(Error::reversed(by)) } else { Ok(by) }

@@ -1,7 +1,6 @@
 //! Catching the device at a known host time.
 
 use std::ptr::null_mut;
-use std::time::{Duration, Instant};
 
 use cudarc::driver::sys::{CUstream, CUstream_flags};
 
@@ -10,13 +9,14 @@ use super::driver::call;
 use super::event::Event;
 use super::retired::Resource;
 use crate::backend::Mark;
+use crate::backend::host::nanos;
 use crate::backend::profile::SyncPoint;
 use crate::error::{Error, Result};
 
-/// How long to poll an event before giving up on seeing it happen.
-const LONGEST_POLL: Duration = Duration::from_micros(50);
+/// How many nanoseconds to poll an event before giving up on seeing it happen.
+const LONGEST_POLL: i64 = 50_000;
 /// The longest gap between "not yet" and "done" that still dates an event.
-const LONGEST_GAP: Duration = Duration::from_micros(10);
+const LONGEST_GAP: i64 = 10_000;
 /// The first calls after an idle spell are slow, which blurs the first try.
 const TRIES: usize = 3;
 
@@ -54,23 +54,23 @@ impl PrivateStream {
         event: &Event,
         queue: impl Fn(CUstream) -> Result<()>,
     ) -> Result<SyncPoint> {
-        let mut queued = Instant::now();
+        let mut queued = nanos();
         for _ in 0..TRIES {
-            let mut not_yet = Instant::now();
+            let mut not_yet = nanos();
             queue(self.raw)?;
             // SAFETY: both handles are alive.
             unsafe { call!(cuEventRecord(event.raw, self.raw)) }?;
-            queued = Instant::now();
+            queued = nanos();
             // On Windows and WSL the driver holds work back until a query, which a poll is not.
             let (mut asked, mut reached) = (queued, event.query(event)?);
             while !reached {
-                (not_yet, asked) = (asked, Instant::now());
+                (not_yet, asked) = (asked, nanos());
                 if asked - queued > LONGEST_POLL {
                     return Ok(SyncPoint { at: queued, is_precise: false });
                 }
                 reached = event.poll(event)?.is_some();
             }
-            let at = Instant::now();
+            let at = nanos();
             if at - not_yet <= LONGEST_GAP {
                 return Ok(SyncPoint { at, is_precise: true });
             }

@@ -5,18 +5,18 @@
 //! stamp zero for a marker, but submits the marker during the same call.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
 use super::Stream;
 use super::event::Event;
 use super::holders;
 use super::queue::Queue;
+use crate::backend::host::nanos;
 use crate::backend::profile::{self, ClockId, SyncPoint, SyncSource};
 use crate::backend::{Mark, ProfiledBackend, Stage};
 use crate::error::{Error, Result};
 
-/// An enqueue that takes longer than this says too little about when its marker was stamped.
-const LONGEST_CALL: Duration = Duration::from_micros(50);
+/// An enqueue that takes more nanoseconds says too little about when its marker was stamped.
+const LONGEST_CALL: i64 = 50_000;
 /// The first call after an idle spell is slow.
 const TRIES: usize = 3;
 
@@ -65,9 +65,9 @@ impl SyncSource for Device {
 
     fn sync_point(&self, mark: &mut Mark) -> Result<SyncPoint> {
         let once = || -> Result<_> {
-            let (mut marker, before) = (self.marker()?, Instant::now());
+            let (mut marker, before) = (self.marker()?, nanos());
             marker.record()?;
-            let at = Instant::now();
+            let at = nanos();
             Ok((at - before, at, marker))
         };
         let quicker = |best, _| once().map(|next| std::cmp::min_by_key(best, next, |one| one.0));

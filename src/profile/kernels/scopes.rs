@@ -1,24 +1,24 @@
 //! A scope in kernel mode, on its own thread.
 
+use std::mem::replace;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::Kernels;
 use super::attribution::Note;
 use super::calls::{Call, Closing};
-use crate::backend::StreamRef;
 use crate::backend::kernels::{CapturedScope, Origin};
 use crate::backend::profile::Capture;
-use crate::profile::frames::{Frame, Frames, Nesting, TimedOn};
+use crate::profile::frames::{Frame, FrameId, Frames, Nesting, TimedOn};
+use crate::profile::labels::Label;
 use crate::profile::recorder::Recorder;
 use crate::profile::totals::{Launches, Sample};
 use crate::profile::{Kind, Limit, Reason};
+use crate::timeline::Timeline;
 
 /// What a scope keeps until it closes.
 pub(in crate::profile) struct OpenScope {
-    frame: Option<u64>,
-    /// `None` if it is not timed.
-    start: Option<i64>,
+    frame: Option<FrameId>,
     captured: Option<Arc<CapturedScope>>,
     /// Its own stream is capturing, so it is its replays that are calls.
     is_on_capturing_stream: bool,
@@ -29,28 +29,21 @@ impl OpenScope {
     pub(in crate::profile) fn new(
         kernels: &Kernels,
         recorder: &Recorder,
-        stream: StreamRef<'_>,
-        (label, is_cut): (&str, bool),
+        timeline: &Timeline,
+        label: &Label,
     ) -> Self {
         let (collector, capture) = (&*recorder.collector, kernels.latest_capture.load(Relaxed));
-        let is_on_capturing_stream = capture > 0 && stream.capture() == Ok(Capture::Active);
-        let kind = if stream.id().is_some() { Kind::Device } else { Kind::Host };
+        let is_on_capturing_stream =
+            capture > 0 && timeline.as_ref().stream.capture() == Ok(Capture::Active);
+        let kind = if timeline.is_host() { Kind::Host } else { Kind::Device };
 
         let state = &mut *recorder.lock();
-        let opened = state.open(collector, (kind, TimedOn::Launches), label);
-        let is_timed = opened.is_some_and(|(_, is_timed)| is_timed);
-        if is_cut && is_timed {
-            state.batch.losses.miss(Limit::LabelLength);
-        }
+        let frame = state.open(collector, (kind, TimedOn::Launches), label).map(|frame| frame.id);
         // Even a scope that is not sampled, since the graph's replays may be.
         let has_room =
             capture > 0 && state.captured.0.len() < collector.settings.limit(Limit::Depth);
-        Self {
-            captured: has_room.then(|| state.captured.push(capture, label)),
-            frame: opened.map(|(frame, _)| frame),
-            start: is_timed.then(|| collector.host.now()),
-            is_on_capturing_stream,
-        }
+        let captured = has_room.then(|| state.captured.push(capture, label.text()));
+        Self { frame, captured, is_on_capturing_stream }
     }
 
     /// Ends the scope at `end`, or with no reading where its end is not known.
@@ -60,13 +53,14 @@ impl OpenScope {
         if let Some(scope) = &self.captured {
             state.captured.0.retain(|(_, open)| !Arc::ptr_eq(open, scope));
         }
-        let Some(number) = self.frame else { return };
-        let is_buried = state.frames.is_buried(number);
-        let (Some(Frame { nesting: Nesting::Under(node), call, .. }), Some(start)) =
-            (state.frames.remove(number), self.start)
-        else {
-            return;
-        };
+        let Some(id) = self.frame else { return };
+        let is_buried = state.frames.is_buried(id);
+        let timed = state.frames.get_mut(id).filter(|frame| frame.timed_on == TimedOn::Launches);
+        let timed = timed.map(|frame| {
+            (replace(&mut frame.nesting, Nesting::NotSampled), frame.start, frame.call.take())
+        });
+        state.frames.remove(id);
+        let Some((Nesting::Under(node), start, call)) = timed else { return };
         let host = end.map(|end| [start, end]);
         match host {
             Some(_) => state.batch.losses.out_of_order += u64::from(is_buried),
@@ -83,13 +77,14 @@ impl OpenScope {
                 kernels.note(collector, Note::Closed { call, closing });
             }
             (_, _, Some(host)) if !self.is_on_capturing_stream => {
+                let placement = recorder.place_on_host(host);
                 let sample = Sample {
                     node,
                     nanos: 0,
                     self_nanos: 0,
                     host_nanos: (host[1] - start) as u64,
                     launches: Some(Launches::default()),
-                    placement: recorder.place_on_host(host),
+                    placement,
                 };
                 state.add(sample, collector);
             }
@@ -111,7 +106,7 @@ impl Frames {
 /// sample. A scope with no row, or with markers of its own, leaves its launches to its parent.
 fn innermost_call(frames: &mut [Frame]) -> Option<Arc<Call>> {
     let (frame, outer) = frames.split_last_mut()?;
-    if let (None, Some(TimedOn::Launches), Nesting::Under(node)) =
+    if let (None, TimedOn::Launches, Nesting::Under(node)) =
         (&frame.call, frame.timed_on, &frame.nesting)
     {
         frame.call = Some(Call::new(node.clone(), innermost_call(outer)));
