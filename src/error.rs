@@ -141,12 +141,6 @@ impl Error {
             other => other,
         }
     }
-
-    /// Whether the CUDA context can do no more work, so that every later call on it fails too.
-    #[allow(dead_code)]
-    pub(crate) fn ends_context(&self) -> bool {
-        matches!(self, Self::Driver { source, .. } if cuda::fatal_advice(source.0 as u32).is_some())
-    }
 }
 
 /// [`Error::InvalidSetting`] unless the rule holds.

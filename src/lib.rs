@@ -96,6 +96,7 @@ pub use output::duration::display;
 #[cfg(feature = "profile")]
 pub use profile::env::{EnvGuard, init_from_env};
 pub use scope::Scope;
+pub use scope::parent::{Parent, ParentGuard};
 #[cfg(feature = "tracing")]
 pub use scope::tracing::GpuLayer;
 pub use tag::Tag;

@@ -9,7 +9,6 @@ thread_local!(static GUARDS: Cell<usize> = const { Cell::new(0) });
 pub(crate) struct Muted(PhantomData<*const ()>);
 
 impl Muted {
-    #[allow(dead_code)]
     pub(crate) fn new() -> Self {
         GUARDS.set(GUARDS.get() + 1);
         Self(PhantomData)

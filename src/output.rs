@@ -10,12 +10,10 @@ pub(crate) mod text;
 #[cfg(feature = "suite")]
 pub(crate) mod document;
 #[cfg(any(feature = "profile", feature = "suite"))]
-#[cfg_attr(not(feature = "suite"), allow(dead_code))]
 pub(crate) mod file;
 #[cfg(feature = "suite")]
 pub(crate) mod plot;
 #[cfg(any(feature = "profile", feature = "suite"))]
-#[cfg_attr(not(feature = "suite"), allow(dead_code))]
 pub(crate) mod saved;
 #[cfg(feature = "profile")]
 pub(crate) mod trace;

@@ -47,6 +47,7 @@
 mod clock;
 mod clock_map;
 mod collector;
+mod comparison;
 mod device;
 pub(crate) mod env;
 mod frames;
@@ -55,25 +56,31 @@ mod install;
 mod kernels;
 mod labels;
 mod limits;
+mod position;
 mod queue;
 mod read;
 mod recorder;
 mod report;
 mod row;
+mod saved;
 mod settings;
 mod span;
 mod statistics;
+mod table;
 mod totals;
 mod trace;
+mod unfinished;
 
 use std::fmt;
 use std::sync::Arc;
 
 pub use install::Installed;
 pub use limits::{LeftOut, Limit, Reason};
+pub(crate) use position::{Adopted, Position};
 pub(crate) use recorder::Recorder;
 pub use report::Report;
 pub use row::{Kind, Row};
+pub use saved::SavedReport;
 pub use settings::Builder;
 pub(crate) use span::Span;
 

@@ -3,6 +3,7 @@
 mod log;
 #[cfg(feature = "nvtx")]
 mod nvtx;
+pub(crate) mod parent;
 pub(crate) mod site;
 #[cfg(feature = "tracing")]
 pub(crate) mod tracing;
@@ -17,6 +18,7 @@ use ::log::Level;
 use crate::profile::{Recorder, Span};
 use crate::timeline::{AsTimeline, Timeline};
 use log::Logged;
+use parent::Parent;
 use site::Site;
 
 /// Times from here to the end of the enclosing block.
@@ -29,6 +31,8 @@ use site::Site;
 /// scope!(&s, "ntt 2^{k}");                    // a format string, with or without arguments
 /// scope!(&s, name);                           // any other `Display` expression
 /// scope!(level: log::Level::Info, &s, "msm"); // the default level is Debug
+/// # let parent = gpu_timer::Parent::current();
+/// scope!(parent: &parent, &s, "column");      // under a scope of another thread: see `Parent`
 /// ```
 ///
 /// What happens depends on who listens when the scope begins:
@@ -45,7 +49,8 @@ use site::Site;
 /// # The log
 /// A logged scope drains its stream, which is why the default level is Debug. The target is
 /// `gpu_timer::` and then the caller's module path, so `RUST_LOG=gpu_timer=debug` turns on every
-/// scope and `RUST_LOG=my_app=debug` none. A host time is followed by ` (host)`. Control
+/// scope and `RUST_LOG=my_app=debug` none. A time is followed by its timeline's
+/// [name](Timeline::named), if it has one, and a host time by ` (host)`. Control
 /// characters in a label are escaped.
 ///
 /// `GPU_TIMER_MIN=5ms`, read once, hides shorter scopes from the log. They still wait.
@@ -55,16 +60,28 @@ use site::Site;
 /// the process logs a warning.
 #[macro_export]
 macro_rules! scope {
-    (level: $level:expr, $on:expr $(,)?) => {
-        $crate::scope!(level: $level, $on, {
+    (level: $level:expr, parent: $parent:expr, $($rest:tt)*) => {
+        $crate::scope!(@ $level, ::core::option::Option::Some(&$parent), $($rest)*);
+    };
+    (parent: $parent:expr, level: $level:expr, $($rest:tt)*) => {
+        $crate::scope!(level: $level, parent: $parent, $($rest)*);
+    };
+    (parent: $parent:expr, $($rest:tt)*) => {
+        $crate::scope!(level: $crate::__private::Level::Debug, parent: $parent, $($rest)*);
+    };
+    (level: $level:expr, $($rest:tt)*) => {
+        $crate::scope!(@ $level, ::core::option::Option::None, $($rest)*);
+    };
+    (@ $level:expr, $parent:expr, $on:expr $(,)?) => {
+        $crate::scope!(@ $level, $parent, $on, {
             fn here() {}
             $crate::__private::function_name(here, ::core::module_path!())
         });
     };
-    (level: $level:expr, $on:expr, $format:literal $(, $($argument:tt)*)?) => {
-        $crate::scope!(level: $level, $on, ::core::format_args!($format $(, $($argument)*)?));
+    (@ $level:expr, $parent:expr, $on:expr, $format:literal $(, $($argument:tt)*)?) => {
+        $crate::scope!(@ $level, $parent, $on, ::core::format_args!($format $(, $($argument)*)?));
     };
-    (level: $level:expr, $on:expr, $label:expr $(,)?) => {
+    (@ $level:expr, $parent:expr, $on:expr, $label:expr $(,)?) => {
         let _scope = match $crate::__private::Site::listener(
             &$crate::__private::Site {
                 target: ::core::concat!("gpu_timer::", ::core::module_path!()),
@@ -74,14 +91,14 @@ macro_rules! scope {
             },
             $level,
         ) {
-            ::core::option::Option::Some(listener) => {
-                ::core::option::Option::Some(listener.enter(&$on, ::core::format_args!("{}", $label)))
-            }
+            ::core::option::Option::Some(listener) => ::core::option::Option::Some(
+                listener.enter($parent, &$on, ::core::format_args!("{}", $label)),
+            ),
             ::core::option::Option::None => ::core::option::Option::None,
         };
     };
-    (level: $($rest:tt)*) => {
-        ::core::compile_error!("expected `scope!(level: LEVEL, &stream, label)`");
+    (@ $($rest:tt)*) => {
+        ::core::compile_error!("expected `scope!(level: LEVEL, parent: &parent, &stream, label)`");
     };
     ($on:expr $(, $($label:tt)*)?) => {
         $crate::scope!(level: $crate::__private::Level::Debug, $on $(, $($label)*)?);
@@ -135,7 +152,7 @@ impl Scope {
             line: caller.line(),
         };
         match site.listener(Level::Debug) {
-            Some(listener) => listener.enter(&on, format_args!("{label}")),
+            Some(listener) => listener.enter(None, &on, format_args!("{label}")),
             None => Self::new(None),
         }
     }
@@ -189,26 +206,38 @@ impl Site {
 
 impl Listener<'_> {
     /// Begins the scope.
-    pub fn enter(self, on: &impl AsTimeline, label: fmt::Arguments<'_>) -> Scope {
+    pub fn enter(
+        self,
+        parent: Option<&Parent>,
+        on: &impl AsTimeline,
+        label: fmt::Arguments<'_>,
+    ) -> Scope {
         #[cfg(feature = "nvtx")]
         if nvtx::is_attached() {
             // Formatted once for both listeners.
             let label = nvtx::text(label);
             let range = nvtx::Range::push(&label);
-            return Scope { range, ..self.begin(on, format_args!("{label}")) };
+            return Scope { range, ..self.begin(parent, on, format_args!("{label}")) };
         }
-        self.begin(on, label)
+        self.begin(parent, on, label)
     }
 
     #[inline(always)]
-    fn begin(self, on: &impl AsTimeline, label: fmt::Arguments<'_>) -> Scope {
+    #[cfg_attr(not(feature = "profile"), expect(unused_variables))]
+    fn begin(
+        self,
+        parent: Option<&Parent>,
+        on: &impl AsTimeline,
+        label: fmt::Arguments<'_>,
+    ) -> Scope {
         Scope::new(match self.0 {
             Who::Log(site, level) => {
                 Some(Open::Logged(Box::new(Logged::begin(*site, level, Timeline::new(on), label))))
             }
             #[cfg(feature = "profile")]
             Who::Profiler(recorder) => {
-                Some(Open::Profiled(Span::begin(recorder, Timeline::new(on), label)))
+                let parent = parent.map(|parent| &parent.position);
+                Some(Open::Profiled(Span::begin(recorder, parent, Timeline::new(on), label)))
             }
             #[cfg(feature = "nvtx")]
             Who::NvtxAlone => None,

@@ -18,8 +18,8 @@ use crate::backend::{Stream, Wait, cuda, host::Host};
 /// A CUDA stream, an OpenCL queue (feature `opencl`) or the CPU, chosen at run time.
 ///
 /// Everything that takes a timeline also takes an `Arc<CudaStream>`, so this type is needed only
-/// to time the host or OpenCL, to choose between them, or to wait [asleep](Self::sleeping). It
-/// keeps its stream or queue alive. No method waits.
+/// to time the host or OpenCL, to choose between them, to give one a [name](Self::named), or to wait
+/// [asleep](Self::sleeping). It keeps its stream or queue alive. No method waits.
 ///
 /// ```
 /// use gpu_timer::cudarc::driver::CudaContext;
@@ -37,6 +37,7 @@ use crate::backend::{Stream, Wait, cuda, host::Host};
 pub struct Timeline {
     stream: Stream,
     wait: Wait,
+    name: Option<Arc<str>>,
 }
 
 impl Timeline {
@@ -65,13 +66,32 @@ impl Timeline {
         Self { wait: Wait::Sleep, ..self.clone() }
     }
 
+    /// The same timeline with a name, which its scopes give as their track in a trace and in their
+    /// log lines.
+    ///
+    /// ```
+    /// # use gpu_timer::{Timeline, scope};
+    /// # let stream = Timeline::host();
+    /// let upload = Timeline::new(&stream).named("upload");
+    /// scope!(&upload, "copy"); // logs "copy: 1.23 ms (upload)"
+    /// ```
+    #[must_use = "this returns a new timeline and leaves the old one as it is"]
+    pub fn named(&self, name: impl AsRef<str>) -> Self {
+        Self { name: Some(name.as_ref().into()), ..self.clone() }
+    }
+
+    #[inline]
+    pub(crate) fn name(&self) -> Option<&Arc<str>> {
+        self.name.as_ref()
+    }
+
     /// Whether readings are CPU time and not device time.
     pub fn is_host(&self) -> bool {
         matches!(self.stream, Stream::Host(_))
     }
 
     fn of(stream: Stream) -> Self {
-        Self { stream, wait: Wait::Driver }
+        Self { stream, wait: Wait::Driver, name: None }
     }
 
     #[cfg(feature = "profile")]

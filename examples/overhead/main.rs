@@ -10,6 +10,8 @@ mod layer;
 #[cfg(feature = "profile")]
 mod profiler;
 #[cfg(feature = "profile")]
+mod runs;
+#[cfg(feature = "profile")]
 mod server;
 mod timer;
 
@@ -32,6 +34,12 @@ const SECTIONS: &[Section] = &[
     ("graphs", profiler::graphs),
     #[cfg(feature = "profile")]
     ("server", server::requests),
+    #[cfg(feature = "profile")]
+    ("parents", runs::parents),
+    #[cfg(feature = "profile")]
+    ("periodic", runs::periodic),
+    #[cfg(feature = "profile")]
+    ("baseline", runs::baseline),
     #[cfg(feature = "tracing")]
     ("layer", layer::cost),
 ];

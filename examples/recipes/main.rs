@@ -1,5 +1,6 @@
 //! Runs the recipes of `docs/recipes.md`: `cargo run --example recipes --features profile`.
 //!
+//! With `-- serve` it then runs until Ctrl-C, and with `-- merge OUT TRACE...` it merges traces.
 //! Without a GPU they time the host, and the one that needs a raw stream says that it is skipped.
 
 mod awaiting;
@@ -7,16 +8,21 @@ mod awaiting;
 mod common;
 #[cfg(feature = "profile")]
 mod exporting;
+#[cfg(feature = "profile")]
+mod interrupted;
 mod library;
+#[cfg(feature = "profile")]
+mod merging;
 mod raw_stream;
 #[cfg(feature = "profile")]
 mod recorder;
+mod workers;
 
 use std::time::Duration;
 
 use common::{AnyResult, Gpu, ms, spin_cpu};
 use cudarc::driver::result::stream::{self, StreamKind};
-use gpu_timer::{GpuTimer, cuda_available, display};
+use gpu_timer::{GpuTimer, Timeline, cuda_available, display};
 
 fn main() -> AnyResult {
     env_logger::Builder::from_env(env_logger::Env::new().default_filter_or("gpu_timer=debug"))
@@ -47,6 +53,10 @@ fn main() -> AnyResult {
 
     println!("library: made {} zeros", library::Engine::new()?.zeros(1 << 20)?.len());
 
+    let columns = vec![Timeline::new(&stream); 2];
+    println!("rayon: two columns of 1 ms");
+    workers::commit(&columns, |_| work(ms(1)).expect("the launch failed"));
+
     #[cfg(feature = "profile")]
     {
         let metrics = recorder::exported_during(|| {
@@ -56,8 +66,24 @@ fn main() -> AnyResult {
             })
         })?;
         println!("metrics: 20 steps of 2 ms gave {metrics:#?}");
+        match &std::env::args().skip(1).collect::<Vec<_>>()[..] {
+            [word] if word == "serve" => interrupted::serve(|| {
+                gpu_timer::scope!(&stream, "step");
+                work(ms(2)).expect("the launch failed");
+            })?,
+            [word, merged, traces @ ..] if word == "merge" => merge_files(traces, merged)?,
+            _ => {}
+        }
     }
     Ok(())
+}
+
+#[cfg(feature = "profile")]
+fn merge_files(traces: &[String], merged: &str) -> AnyResult {
+    let read = |path| Ok(serde_json::from_slice(&std::fs::read(path)?)?);
+    let traces = traces.iter().map(read).collect::<AnyResult<Vec<_>>>()?;
+    let trace = merging::merge(&traces).ok_or("give one or more traces that gpu-timer wrote")?;
+    Ok(std::fs::write(merged, trace.to_string())?)
 }
 
 /// Plays the C++ side too, which makes the stream and destroys it.

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+pub(crate) use super::cuda::card::of_ordinal as describe_card;
 pub(crate) use super::cuda::retired::free_unused as free_unused_stamps;
 use super::{Mark, Stream, StreamRef};
 use crate::error::Result;
@@ -23,6 +24,10 @@ pub(crate) struct StreamId {
 pub(crate) trait Device: SyncSource + Send + Sync {
     /// What its streams are called in a trace, before their number.
     fn stream_name(&self) -> String;
+    /// What [`describe_card`] knows it by.
+    fn ordinal(&self) -> Option<usize> {
+        None
+    }
     /// Whether a mark from [`new_mark`](SyncSource::new_mark) can be recorded on any of its streams.
     fn shares_marks(&self) -> bool;
     /// Notes that the program holds the context through this stream.

@@ -106,16 +106,13 @@ mod tests {
             (CUDA_ERROR_NVLINK_UNCORRECTABLE, "hardware"),
             (CUDA_ERROR_EXTERNAL_DEVICE, "outside the GPU"),
         ] {
-            let (error, text) = (error(code), error(code).to_string());
-            assert!(error.ends_context() && text.contains(cause), "{text}");
+            let text = error(code).to_string();
+            assert!(text.contains(cause), "{text}");
             assert!(text.contains("lost") && text.contains("restart the process"), "{text}");
         }
-        assert!(
-            [CUDA_ERROR_CONTEXT_IS_DESTROYED, CUDA_ERROR_DEINITIALIZED]
-                .map(error)
-                .iter()
-                .all(Error::ends_context)
-        );
+        for code in [CUDA_ERROR_CONTEXT_IS_DESTROYED, CUDA_ERROR_DEINITIALIZED] {
+            assert!(error(code).to_string().contains(fatal_advice(code as u32).unwrap()));
+        }
     }
 
     #[test]
@@ -131,7 +128,7 @@ mod tests {
         let codes =
             [CUDA_ERROR_OUT_OF_MEMORY, CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES, CUDA_ERROR_UNKNOWN];
         for error in codes.map(error).into_iter().chain([Error::Capturing]) {
-            assert!(!error.ends_context() && !error.to_string().contains("lost"), "{error}");
+            assert!(!error.to_string().contains("lost"), "{error}");
         }
     }
 }

@@ -1,4 +1,4 @@
-//! How a duration prints.
+//! How a duration prints, and how one is typed.
 
 use std::fmt;
 use std::time::Duration;
@@ -24,6 +24,15 @@ pub fn display(duration: Duration) -> impl fmt::Display + fmt::Debug + Copy {
     Shown(duration)
 }
 
+/// Reads a duration as people type it. Nothing at all is zero.
+pub(crate) fn parse(value: &str) -> Result<Duration, humantime::DurationError> {
+    match value.trim() {
+        "" => Ok(Duration::ZERO),
+        // Keyboards give the Greek letter as often as the micro sign.
+        value => humantime::parse_duration(&value.replace('\u{3bc}', "u")),
+    }
+}
+
 #[derive(Clone, Copy, Debug)]
 struct Shown(Duration);
 
@@ -46,6 +55,21 @@ impl fmt::Display for Shown {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_duration_parses_in_its_ordinary_forms() {
+        for text in
+            ["5ms", "5 ms", " 5ms\n", "5.00 ms", "0.005s", "5000us", "5000 µs", "5000\u{3bc}s"]
+        {
+            assert_eq!(parse(text), Ok(Duration::from_millis(5)), "{text:?}");
+        }
+        for text in ["", "0"] {
+            assert_eq!(parse(text), Ok(Duration::ZERO));
+        }
+        for text in ["5", "-5ms", "soon"] {
+            assert!(parse(text).is_err(), "{text:?}");
+        }
+    }
 
     #[test]
     fn the_unit_is_chosen_before_rounding() {

@@ -23,7 +23,23 @@ impl OutputFile {
     /// Fails now if a write would, and changes no file. A later change of the working directory
     /// does not matter.
     pub(crate) fn new(path: &Path) -> io::Result<Self> {
-        Self::open(path).map_err(|error| cannot_write(path, &error))
+        // Absolute in the message too, since cargo runs a benchmark in a folder of its choosing.
+        let shown = std::path::absolute(path).ok().filter(|_| !path.starts_with("~"));
+        Self::open(path).map_err(|error| cannot_write(shown.as_deref().unwrap_or(path), &error))
+    }
+
+    /// Creates or empties the file now, and keeps it open, so that neither the working directory nor
+    /// the permissions matter later. It is written in place, and so only once.
+    #[cfg(feature = "profile")]
+    pub(crate) fn create(path: &Path) -> io::Result<Self> {
+        let file = File::create(path).map_err(|error| cannot_write(path, &error))?;
+        Ok(Self { path: path.into(), stream: Some(file) })
+    }
+
+    /// Whether a write takes the place of the last one, and does not follow it.
+    #[cfg(feature = "profile")]
+    pub(crate) fn is_replaced(&self) -> bool {
+        self.stream.is_none()
     }
 
     fn open(path: &Path) -> io::Result<Self> {
@@ -95,7 +111,10 @@ fn cannot_write(path: &Path, error: &io::Error) -> io::Error {
         true => "the shell did not expand `~`, so write `$HOME`",
         false => "name a file that can be written, in a folder that exists",
     };
-    io::Error::new(error.kind(), format!("cannot write {}: {error}; {fix}", quoted(path)))
+    io::Error::new(
+        error.kind(),
+        format!("cannot write `{}`: {error}; {fix}", OneLine(&path.to_string_lossy())),
+    )
 }
 
 /// The same error, with the file named.

@@ -4,9 +4,10 @@ use std::cmp::Reverse;
 use std::io::{self, BufWriter, Write};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::{SystemTime, UNIX_EPOCH};
 
 use serde::Serialize;
-use serde_json::{Value, json};
+use serde_json::json;
 
 /// Viewers group tracks by process.
 const HOST: u32 = 1;
@@ -16,13 +17,22 @@ const GPU: u32 = 2;
 pub(crate) struct Track {
     /// Unique in the process, and never 0.
     pub id: u64,
-    name: String,
+    pub name: String,
 }
 
 impl Track {
     pub(crate) fn new(name: String) -> Arc<Self> {
         static NEXT: AtomicU64 = AtomicU64::new(1);
         Arc::new(Self { id: NEXT.fetch_add(1, Ordering::Relaxed), name })
+    }
+
+    /// The same stream or thread under another name. Each name has a row of its own.
+    pub(crate) fn renamed(&self, name: String) -> Arc<Self> {
+        Arc::new(Self { id: self.id, name })
+    }
+
+    fn key(&self) -> (u64, &str) {
+        (self.id, &self.name)
     }
 }
 
@@ -56,14 +66,28 @@ pub(crate) enum Detail {
 
 /// The notes say what the slices lack.
 pub(crate) fn write(slices: &[Slice], notes: &[String], out: impl Write) -> io::Result<()> {
-    let mut events = Events {
-        out: BufWriter::new(out),
-        any: false,
-        lanes: 0,
-        has_flow: vec![false; slices.len()],
-    };
-    events.out.write_all(b"{\"displayTimeUnit\":\"ns\",\"traceEvents\":[")?;
-    for (pid, name) in [(HOST, "Host"), (GPU, "GPU")] {
+    write_since(None, slices, notes, out)
+}
+
+/// [`write()`], with the wall clock at time zero, by which several processes' traces line up.
+pub(crate) fn write_since(
+    zero: Option<SystemTime>,
+    slices: &[Slice],
+    notes: &[String],
+    out: impl Write,
+) -> io::Result<()> {
+    let (process, program) = (std::process::id(), std::env::current_exe().unwrap_or_default());
+    let program = program.file_name().unwrap_or_default().to_string_lossy();
+    let mut out = BufWriter::with_capacity(1 << 16, out);
+    write!(out, "{{\"displayTimeUnit\":\"ns\",")?;
+    if let Some(base) = zero.and_then(|zero| zero.duration_since(UNIX_EPOCH).ok()) {
+        write!(out, "\"baseTimeNanoseconds\":{},", base.as_nanos())?;
+    }
+    write!(out, "\"metadata\":{},\"traceEvents\":[", json!({"pid": process, "process": program}))?;
+
+    let mut events = Events { out, any: false, lanes: 0, has_flow: vec![false; slices.len()] };
+    for (pid, side) in [(HOST, "Host"), (GPU, "GPU")] {
+        let name = format!("{side} ({program}, process {process})");
         events
             .add(json!({"ph": "M", "name": "process_name", "pid": pid, "args": {"name": name}}))?;
         events.side(pid, slices)?;
@@ -88,6 +112,32 @@ struct Events<W> {
     has_flow: Vec<bool>,
 }
 
+/// A slice or one end of a flow. There are many, and `json!` would allocate for each field.
+#[derive(Default, Serialize)]
+struct Event<'a> {
+    ph: &'a str,
+    cat: &'a str,
+    name: &'a str,
+    pid: u32,
+    tid: u64,
+    ts: f64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    dur: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    args: Option<Arguments<'a>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    id: Option<usize>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    bp: Option<&'a str>,
+}
+
+#[derive(Serialize)]
+struct Arguments<'a> {
+    device_us: f64,
+    #[serde(flatten)]
+    detail: Option<&'a Detail>,
+}
+
 /// One row in a viewer, whose slices must nest.
 struct Lane {
     tid: u64,
@@ -96,7 +146,7 @@ struct Lane {
 }
 
 impl<W: Write> Events<W> {
-    fn add(&mut self, event: Value) -> io::Result<()> {
+    fn add(&mut self, event: impl Serialize) -> io::Result<()> {
         self.out.write_all(if self.any { b",\n" } else { b"\n" })?;
         self.any = true;
         Ok(serde_json::to_writer(&mut self.out, &event)?)
@@ -118,16 +168,28 @@ impl<W: Write> Events<W> {
             })
             .collect();
         // A parent closes after its children, so of two equal intervals the later is the outer.
-        intervals.sort_by_key(|&(index, i)| (i.track.id, i.start, Reverse(i.end), Reverse(index)));
-        for track in intervals.chunk_by(|a, b| a.1.track.id == b.1.track.id) {
-            let mut lanes = Vec::new();
+        intervals
+            .sort_by_key(|&(index, i)| (i.track.key(), i.start, Reverse(i.end), Reverse(index)));
+        for track in intervals.chunk_by(|a, b| a.1.track.key() == b.1.track.key()) {
+            let (mut lanes, mut last_flow) = (Vec::new(), i64::MIN);
             for &(index, interval) in track {
-                if pid == HOST && slices[index].detail.is_some() {
+                let slice = &slices[index];
+                if pid == HOST && slice.detail.is_some() {
                     self.launch(&lanes, index, interval.start)?;
                     continue;
                 }
-                let tid = self.fit(pid, &mut lanes, interval)?;
-                self.slice(pid, tid, index, &slices[index], interval)?;
+                // A flow goes to the innermost slice at its time. So on a coarse clock, a child that
+                // starts with its parent is moved by 1 ns, or it would take the parent's flow.
+                let start = interval.start.max(last_flow + 1);
+                let span = [start, interval.end.max(start)];
+                let tid = self.fit(pid, &mut lanes, &interval.track, span)?;
+                self.slice(pid, tid, slice, span)?;
+                let has_flow =
+                    if pid == HOST { slice.device.is_some() } else { self.has_flow[index] };
+                if has_flow {
+                    self.flow(pid, tid, index, start)?;
+                    last_flow = start;
+                }
             }
         }
         Ok(())
@@ -135,19 +197,25 @@ impl<W: Write> Events<W> {
 
     /// The first lane where the interval nests. Viewers drop slices that half overlap, as those of
     /// two threads on one stream can, so these get a further lane.
-    fn fit(&mut self, pid: u32, lanes: &mut Vec<Lane>, interval: &Interval) -> io::Result<u64> {
+    fn fit(
+        &mut self,
+        pid: u32,
+        lanes: &mut Vec<Lane>,
+        track: &Track,
+        [start, end]: [i64; 2],
+    ) -> io::Result<u64> {
         for lane in lanes.iter_mut() {
-            while lane.open.pop_if(|end| *end <= interval.start).is_some() {}
-            if lane.open.last().is_none_or(|end| interval.end <= *end) {
-                lane.open.push(interval.end);
+            while lane.open.pop_if(|outer| *outer <= start).is_some() {}
+            if lane.open.last().is_none_or(|outer| end <= *outer) {
+                lane.open.push(end);
                 return Ok(lane.tid);
             }
         }
         let tid = match lanes.len() {
-            0 => self.lane(pid, &interval.track.name),
-            more => self.lane(pid, &format!("{} ({})", interval.track.name, more + 1)),
+            0 => self.lane(pid, &track.name),
+            more => self.lane(pid, &format!("{} ({})", track.name, more + 1)),
         }?;
-        lanes.push(Lane { tid, open: vec![interval.end] });
+        lanes.push(Lane { tid, open: vec![end] });
         Ok(tid)
     }
 
@@ -155,37 +223,40 @@ impl<W: Write> Events<W> {
     fn launch(&mut self, lanes: &[Lane], id: usize, at: i64) -> io::Result<()> {
         // Of two slices that half overlap, the one that began later has the later lane.
         let around = lanes.iter().rfind(|lane| lane.open.iter().any(|end| *end >= at));
-        around.map_or(Ok(()), |lane| self.flow(HOST, lane.tid, id, micros(at)))
+        around.map_or(Ok(()), |lane| self.flow(HOST, lane.tid, id, at))
     }
 
-    fn flow(&mut self, pid: u32, tid: u64, id: usize, ts: f64) -> io::Result<()> {
-        let mut flow = json!({"ph": "s", "cat": "flow", "name": "launch", "id": id, "pid": pid, "tid": tid, "ts": ts});
-        if pid == GPU {
-            (flow["ph"], flow["bp"]) = ("f".into(), "e".into());
-        }
+    fn flow(&mut self, pid: u32, tid: u64, id: usize, at: i64) -> io::Result<()> {
         self.has_flow[id] = true;
-        self.add(flow)
+        let (ph, bp) = if pid == HOST { ("s", None) } else { ("f", Some("e")) };
+        let (ts, id) = (micros(at), Some(id));
+        self.add(Event {
+            ph,
+            cat: "flow",
+            name: "launch",
+            pid,
+            tid,
+            ts,
+            id,
+            bp,
+            ..Event::default()
+        })
     }
 
     fn slice(
         &mut self,
         pid: u32,
         tid: u64,
-        id: usize,
         slice: &Slice,
-        interval: &Interval,
+        [start, end]: [i64; 2],
     ) -> io::Result<()> {
-        let (name, ts, dur) =
-            (&*slice.label, micros(interval.start), micros(interval.end - interval.start));
-        let mut event = json!({"ph": "X", "cat": "host", "name": name, "pid": pid, "tid": tid, "ts": ts, "dur": dur});
-        if pid == GPU {
-            event["cat"] = if slice.detail.is_some() { "kernel" } else { "gpu" }.into();
-            event["args"] = json!(slice.detail.as_deref());
-            event["args"]["device_us"] = micros(slice.nanos as i64).into();
-        }
-        self.add(event)?;
-        let has_flow = if pid == HOST { slice.device.is_some() } else { self.has_flow[id] };
-        if has_flow { self.flow(pid, tid, id, ts) } else { Ok(()) }
+        let (detail, device_us) = (slice.detail.as_deref(), micros(slice.nanos as i64));
+        let (cat, args) = match pid {
+            HOST => ("host", None),
+            _ => (detail.map_or("gpu", |_| "kernel"), Some(Arguments { device_us, detail })),
+        };
+        let (name, ts, dur) = (&*slice.label, micros(start), Some(micros(end - start)));
+        self.add(Event { ph: "X", cat, name, pid, tid, ts, dur, args, ..Event::default() })
     }
 }
 

@@ -6,7 +6,7 @@
 //! scope is measured from a recent anchor, and each anchor from the one before it.
 
 use std::sync::{Arc, Mutex, OnceLock};
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use super::clock_map::ClockMap;
 use crate::backend::Mark;
@@ -31,11 +31,13 @@ const NAP: Duration = Duration::from_micros(100);
 pub(super) struct HostClock {
     zero: i64,
     start: Instant,
+    /// The wall clock at its zero.
+    pub wall: SystemTime,
 }
 
 impl HostClock {
     pub(super) fn new() -> Self {
-        Self { zero: nanos(), start: Instant::now() }
+        Self { zero: nanos(), start: Instant::now(), wall: SystemTime::now() }
     }
 
     #[inline]

@@ -1,8 +1,8 @@
 //! What all of a profiler's threads share: its recorders, its streams and its totals.
 
 use std::collections::BTreeMap;
-use std::sync::atomic::{AtomicBool, AtomicI64, AtomicUsize, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, OnceLock, Weak};
 
 use super::Limit;
 use super::clock::HostClock;
@@ -27,9 +27,13 @@ const LONGEST_BATCH: usize = 65_536;
 static ALL: Mutex<Vec<Weak<Collector>>> = Mutex::new(Vec::new());
 
 pub(super) struct Collector {
+    /// Unique in the process.
+    pub id: u64,
     pub settings: Settings,
     pub host: HostClock,
     pub labels: Labels,
+    /// The ordinal of the first CUDA device that it met.
+    pub gpu: OnceLock<usize>,
     /// In kernel mode.
     pub kernels: Option<Arc<Kernels>>,
     /// Scopes that have closed and are not yet collected.
@@ -52,8 +56,11 @@ struct Registry {
 
 impl Collector {
     pub(super) fn new(settings: Settings) -> Arc<Self> {
-        let trace = Trace::new(settings.limit(Limit::TraceEvents));
+        let trace = Trace::new(&settings);
+        static NEXT: AtomicU64 = AtomicU64::new(0);
         let new = Arc::new(Self {
+            id: NEXT.fetch_add(1, Relaxed),
+            gpu: OnceLock::new(),
             host: HostClock::new(),
             labels: Labels::new(settings.limit(Limit::Labels)),
             kernels: settings.is_kernel_mode.then(Arc::default),
@@ -117,6 +124,7 @@ impl Collector {
             return Ok(Some(known));
         }
         let Some(backend) = on.open_device()? else { return Ok(None) };
+        backend.ordinal().inspect(|ordinal| _ = self.gpu.set(*ordinal));
         let new = Arc::new(Device::new(id, backend, self.host));
         let profilers: Vec<_> = lock(&ALL).iter().filter_map(Weak::upgrade).collect();
         profilers.iter().for_each(|profiler| profiler.release_abandoned());
@@ -250,7 +258,7 @@ impl Collector {
         if !reset {
             return read(&lock(&self.totals));
         }
-        let mut taken = Totals::new(Trace::new(self.settings.limit(Limit::TraceEvents)));
+        let mut taken = Totals::new(Trace::new(&self.settings));
         let mut totals = lock(&self.totals);
         std::mem::swap(&mut *totals, &mut taken);
         self.is_tracing.store(totals.trace.has_room(), Relaxed);

@@ -1,24 +1,39 @@
 //! A profiler that `GPU_TIMER` switches on.
 
+mod outputs;
+mod words;
+
 use std::ffi::OsStr;
-use std::fs::File;
 use std::io::{self, ErrorKind, Write};
-use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::mpsc::{self, RecvTimeoutError, Sender};
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
 
 use super::read::Read;
-use crate::profile::{Installed, Limit, Profiler};
+use super::{Installed, Limit, Profiler, Report};
+use crate::output::text::OneLine;
+use outputs::Outputs;
+use words::Words;
 
 /// Installs a [`Profiler`] if the environment variable `GPU_TIMER` asks for one (feature
 /// `profile`). Call it once, early in `main`. It touches no driver and does not wait, except that
 /// kernel mode loads CUPTI and **waits** for all the work that is queued.
 ///
-/// | `GPU_TIMER` | When the guard drops |
+/// Unset, empty, `0` or `off`, it does nothing. Otherwise it is a list with commas between:
+///
+/// | Word | Meaning |
 /// |---|---|
-/// | Unset, empty, `0` or `off` | Nothing. No profiler is made, and scopes behave as without this call. |
-/// | `report` | Prints the report to standard error. |
-/// | `trace=PATH` | Writes a Chrome trace to `PATH`, in which `{pid}` stands for the process id. |
-/// | `report,trace=PATH`, in either order | Both. |
-/// | `kernels`, alone or with those | Uses kernel mode (feature `cupti`). Alone, it prints the report. |
+/// | `report`, `1`, `on` or `true` | Prints the report to standard error when the guard drops. That is also the default where no file is named. |
+/// | `trace=PATH` | Writes a Chrome trace. |
+/// | `json=PATH` | Saves the report. |
+/// | `baseline=PATH` | Prints the report, and how it differs from a saved one. |
+/// | `kernels` | Kernel mode (feature `cupti`). |
+/// | `skip=2` | Leaves out the first calls of each outermost label. |
+/// | `every=10s` | Also writes the outputs at this period, from a thread of its own. |
+///
+/// `{pid}` in a path stands for the process id. The [manual](crate::manual::existing_programs)
+/// says more.
 ///
 /// ```
 /// # let stream = gpu_timer::Timeline::host();
@@ -31,66 +46,33 @@ use crate::profile::{Installed, Limit, Profiler};
 /// could pass for its own.
 ///
 /// # Errors
-/// [`InvalidInput`](ErrorKind::InvalidInput) for any other value, or the error from creating the
-/// file. The message quotes the value, and nothing is installed. If kernel mode cannot start, the
-/// message is that of [`Builder::build`](super::Builder::build).
+/// [`InvalidInput`](ErrorKind::InvalidInput) for any other value, or the error from creating a
+/// file, reading the baseline or setting up kernel mode. Nothing is installed then.
 pub fn init_from_env() -> io::Result<EnvGuard> {
-    let Some(value) = std::env::var_os("GPU_TIMER").filter(|value| !is_off(value)) else {
-        return Ok(EnvGuard(None));
-    };
-    let Wishes { print, kernels, trace } = parse(&value).ok_or_else(|| {
-        let forms =
-            "`report`, `trace=PATH` or `report,trace=PATH`, with `kernels` or not, in UTF-8";
-        let value = value.to_string_lossy().escape_debug().to_string();
-        let message = format!("`GPU_TIMER={value}` is not understood: unset it, or use {forms}");
+    match std::env::var_os("GPU_TIMER").map_or(Ok(None), |value| parse(&value))? {
+        Some(words) => Ok(EnvGuard(Some(Run::start(words).map_err(named)?))),
+        None => Ok(EnvGuard(None)),
+    }
+}
+
+fn parse(value: &OsStr) -> io::Result<Option<Words>> {
+    value.to_str().ok_or("it is not UTF-8".into()).and_then(Words::parse).map_err(|cause| {
+        let message = format!(
+            "`GPU_TIMER={}` is not understood: {cause}. Unset it, or list some of `report`, \
+             `trace=PATH`, `json=PATH`, `baseline=PATH`, `kernels`, `skip=2` and `every=10s`",
+            OneLine(&value.to_string_lossy())
+        );
         io::Error::new(ErrorKind::InvalidInput, message)
-    })?;
-    let mut builder = Profiler::builder();
-    builder.0.is_kernel_mode = kernels;
-    if trace.is_none() {
-        builder = builder.limit(Limit::TraceEvents, 0);
-    }
-    // As text, since `main` prints an error with `Debug`, which would leave out the fix.
-    let refused = |error| io::Error::other(format!("GPU_TIMER: {error}"));
-    let profiler = builder.build().map_err(refused)?;
-    let trace = trace.map(TraceFile::create).transpose()?;
-    Ok(EnvGuard(Some(Run { installed: profiler.install(), profiler, print, trace })))
+    })
 }
 
-fn is_off(value: &OsStr) -> bool {
-    ["", "0", "off"].iter().any(|off| value.eq_ignore_ascii_case(off))
+fn named(error: io::Error) -> io::Error {
+    io::Error::new(error.kind(), format!("GPU_TIMER: {error}"))
 }
 
-#[derive(Default)]
-struct Wishes<'a> {
-    print: bool,
-    kernels: bool,
-    trace: Option<&'a str>,
-}
-
-/// A path may have commas in it, so known words are taken from both ends, and the rest is the trace.
-fn parse(value: &OsStr) -> Option<Wishes<'_>> {
-    let mut wishes = Wishes::default();
-    let mut take = |word: &str| {
-        let wish = match word.trim().to_ascii_lowercase().as_str() {
-            "report" => &mut wishes.print,
-            "kernels" => &mut wishes.kernels,
-            _ => return false,
-        };
-        !std::mem::replace(wish, true)
-    };
-    let mut rest = value.to_str()?;
-    while let Some((_, after)) = rest.split_once(',').filter(|(word, _)| take(word)) {
-        rest = after;
-    }
-    while let Some((before, _)) = rest.rsplit_once(',').filter(|(_, word)| take(word)) {
-        rest = before;
-    }
-    if take(rest) {
-        return Some(Wishes { print: true, ..wishes });
-    }
-    let path = rest.trim().strip_prefix("trace=").filter(|path| !path.is_empty())?;
-    Some(Wishes { trace: Some(path), ..wishes })
+fn complain(error: &io::Error) {
+    // `eprintln!` would panic on a closed pipe.
+    let _ = writeln!(io::stderr(), "{error}");
 }
 
 /// Keeps the profiler of [`init_from_env`] installed, and writes its output when dropped.
@@ -105,7 +87,7 @@ pub struct EnvGuard(Option<Run>);
 impl EnvGuard {
     /// The profiler, if `GPU_TIMER` asked for one. Does not wait.
     pub fn profiler(&self) -> Option<&Profiler> {
-        self.0.as_ref().map(|run| &run.profiler)
+        self.0.as_ref().map(|run| &*run.profiler)
     }
 
     /// Does what dropping does, and so **waits**, but gives a failure to the caller.
@@ -113,15 +95,14 @@ impl EnvGuard {
     /// # Errors
     /// The output could not be written, as on a disk that has filled since set-up.
     pub fn finish(mut self) -> io::Result<()> {
-        self.0.take().map_or(Ok(()), Run::finish)
+        self.0.take().map_or(Ok(()), Run::finish).map_err(named)
     }
 }
 
 impl Drop for EnvGuard {
     fn drop(&mut self) {
         if let Some(Err(error)) = self.0.take().map(Run::finish) {
-            // `eprintln!` would panic on a closed pipe.
-            let _ = writeln!(io::stderr(), "{error}");
+            complain(&named(error));
         }
     }
 }
@@ -129,51 +110,88 @@ impl Drop for EnvGuard {
 #[derive(Debug)]
 struct Run {
     installed: Installed,
-    profiler: Profiler,
-    print: bool,
-    trace: Option<TraceFile>,
+    profiler: Arc<Profiler>,
+    outputs: Arc<Outputs>,
+    periodic: Option<Periodic>,
+    /// The process that opened the outputs.
+    process: u32,
 }
 
 impl Run {
+    fn start(words: Words) -> io::Result<Self> {
+        let mut builder = Profiler::builder().skip(words.skip.unwrap_or(0));
+        if words.trace.is_none() {
+            builder = builder.limit(Limit::TraceEvents, 0);
+        }
+        (builder.0.is_kernel_mode, builder.0.keeps_latest) = (words.kernels, words.every.is_some());
+        let profiler = Arc::new(builder.build().map_err(io::Error::other)?);
+        let (every, outputs) = (words.every, Arc::new(Outputs::open(words)?));
+        let periodic =
+            every.map(|period| Periodic::start(period, &profiler, &outputs)).transpose()?;
+        let (installed, process) = (profiler.install(), std::process::id());
+        Ok(Self { installed, profiler, outputs, periodic, process })
+    }
+
     fn finish(self) -> io::Result<()> {
+        if self.process != std::process::id() {
+            return self.finish_after_fork();
+        }
         drop(self.installed);
+        // The periodic outputs go on while this waits, since the device may never finish.
+        let report = Self::last_report(&self.profiler);
+        self.periodic.into_iter().for_each(Periodic::stop);
+        self.outputs.write_last(&report)
+    }
+
+    /// A child writes no file of its parent's, and frees nothing that the parent's driver owns.
+    fn finish_after_fork(self) -> io::Result<()> {
+        let run = std::mem::ManuallyDrop::new(self);
+        // The periodic thread is not in this process, and may have left a lock held.
+        if run.periodic.is_some() {
+            return Ok(());
+        }
+        run.outputs.for_child()?.write_last(&Self::last_report(&run.profiler))
+    }
+
+    fn last_report(profiler: &Profiler) -> Report {
         // After a panic, the device may be waiting for something that will never come.
-        let read = if std::thread::panicking() { Read::Finished } else { Read::Last };
-        let report = self.profiler.owner.report(read);
-        let printed = match (self.print, report.fault()) {
-            (true, _) => writeln!(io::stderr(), "{report}"),
-            (false, Some(fault)) => {
-                writeln!(io::stderr(), "GPU_TIMER: the trace ends early: {fault}")
-            }
-            (false, None) => Ok(()),
-        };
-        let written = self.trace.map_or(Ok(()), |TraceFile { path, file }| {
-            report.write_chrome_trace(file).map_err(|error| cannot_write(&path, &error))
-        });
-        written.and(printed)
+        let read = if thread::panicking() { Read::Finished } else { Read::Last };
+        profiler.owner.report(read)
     }
 }
 
-/// Open from the start, so that neither the working directory nor the permissions matter later.
+/// The thread that renews the outputs. It neither waits for the device nor resets the profiler.
 #[derive(Debug)]
-struct TraceFile {
-    path: PathBuf,
-    file: File,
+struct Periodic {
+    /// Dropping it ends the thread.
+    running: Sender<()>,
+    /// It is only ever joined, so a panic elsewhere cannot leave it half changed.
+    thread: std::panic::AssertUnwindSafe<JoinHandle<()>>,
 }
 
-impl TraceFile {
-    fn create(pattern: &str) -> io::Result<Self> {
-        let path = PathBuf::from(pattern.replace("{pid}", &std::process::id().to_string()));
-        let file = File::create(&path).map_err(|error| cannot_write(&path, &error))?;
-        Ok(Self { path, file })
+impl Periodic {
+    fn start(
+        period: Duration,
+        profiler: &Arc<Profiler>,
+        outputs: &Arc<Outputs>,
+    ) -> io::Result<Self> {
+        let (profiler, outputs) = (profiler.clone(), outputs.clone());
+        let (running, ended) = mpsc::channel();
+        let renew = move || {
+            let mut was_failing = false;
+            while ended.recv_timeout(period) == Err(RecvTimeoutError::Timeout) {
+                let failure = outputs.renew(&profiler.owner.report(Read::Finished)).err();
+                // A full disk is told once, and not at every period.
+                let is_news = !std::mem::replace(&mut was_failing, failure.is_some());
+                failure.filter(|_| is_news).map(named).inspect(complain);
+            }
+        };
+        let thread = thread::Builder::new().name("gpu-timer".into()).spawn(renew)?;
+        Ok(Self { running, thread: std::panic::AssertUnwindSafe(thread) })
     }
-}
 
-fn cannot_write(path: &Path, error: &io::Error) -> io::Error {
-    let fix = match path.starts_with("~") {
-        true => "the shell did not expand `~`, so write `$HOME`",
-        false => "give `trace=` a file that can be written, in a folder that exists",
-    };
-    let message = format!("GPU_TIMER: cannot write `{}`: {error}; {fix}", path.display());
-    io::Error::new(error.kind(), message)
+    fn stop(self) {
+        drop(self.running);
+        let _ = self.thread.0.join();
+    }
 }

@@ -3,6 +3,7 @@
 use std::num::NonZeroU64;
 use std::sync::Arc;
 
+use super::Limit;
 use super::kernels::Call;
 use super::labels::Node;
 
@@ -12,10 +13,13 @@ pub(super) type FrameId = NonZeroU64;
 /// What a scope is to those opened inside it.
 #[derive(Clone)]
 pub(super) enum Nesting {
+    /// It stands for a `Parent` that is in no scope.
+    Outermost,
     Under(Arc<Node>),
+    /// Sampling or skipping leaves its call out.
     NotSampled,
-    /// There was no room for its label, so there is none for theirs.
-    Unlabelled,
+    /// A limit left no room for its label, so there is none for theirs.
+    Over(Limit),
 }
 
 /// What times a frame. Only a child that is timed in the same place covers part of its parent.
@@ -42,6 +46,11 @@ pub(super) struct Frame {
     pub cell: Option<u32>,
     /// In kernel mode, once something has been launched inside it.
     pub call: Option<Arc<Call>>,
+    /// Whether a `Parent` names its parent, whose call in kernel mode is then `parent_call`.
+    pub is_adopted: bool,
+    pub parent_call: Option<Arc<Call>>,
+    /// That parent is not the frame below, so neither this nor its children cover those below.
+    pub is_away: bool,
     /// How many closed scopes cover a part of it.
     covered_by: u32,
 }
@@ -73,8 +82,8 @@ impl Frames {
     }
 
     #[inline]
-    pub(super) fn innermost(&self, is_captured: bool) -> Option<&Nesting> {
-        self.iter().rfind(|frame| frame.is_captured == is_captured).map(|frame| &frame.nesting)
+    pub(super) fn innermost(&self, is_captured: bool) -> Option<&Frame> {
+        self.iter().rfind(|frame| frame.is_captured == is_captured)
     }
 
     /// Opens a frame that is not timed.
@@ -91,6 +100,9 @@ impl Frames {
             is_captured,
             cell,
             call,
+            is_adopted: false,
+            parent_call: None,
+            is_away: false,
             covered_by: 0,
         });
         &mut self.open[index]
@@ -129,10 +141,11 @@ impl Frames {
         else {
             return None;
         };
-        let is_alike = |outer: &&mut Frame| {
+        let is_alike = |outer: &Frame| {
             outer.is_captured == frame.is_captured && outer.timed_on == frame.timed_on
         };
-        let covers = outer.iter_mut().rfind(is_alike).map(|outer| {
+        let nearest = outer.iter_mut().rfind(|outer| is_alike(outer) || outer.is_away);
+        let covers = nearest.filter(|outer| is_alike(outer) && !frame.is_away).map(|outer| {
             outer.covered_by = outer.covered_by.saturating_add(1);
             outer.id
         });

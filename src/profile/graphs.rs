@@ -9,6 +9,7 @@ use super::clock::{Clock, HostClock};
 use super::collector::Collector;
 use super::device::{Device, LastUser, Stream};
 use super::frames::Closed;
+use super::settings::Sampling;
 use super::totals::{Batch, Miss, Sample, UNTRACED};
 use super::trace::{Placement, Tracks};
 use super::{Limit, Reason};
@@ -109,10 +110,13 @@ impl Graphs {
         &self,
         stamped: Stamped,
         (scope, covers): (Closed, Option<usize>),
-        stream: &Stream,
+        (stream, name): (&Stream, Option<&Arc<str>>),
         thread: u64,
     ) {
-        let device = Some((stream.graph_track.clone(), Some(self.clock.map.clone())));
+        let track = &stream.graph_track;
+        let track =
+            name.map_or_else(|| track.clone(), |name| track.renamed(format!("{name} graphs")));
+        let device = Some((track, Some(self.clock.map.clone())));
         let site = Site {
             stamped: Arc::new(stamped),
             scope,
@@ -281,7 +285,7 @@ impl Ring {
         };
         let (nanos, Closed { node, covered_by, .. }) =
             ((device[1] - device[0]) as u64, &site.scope);
-        let is_sampled = collector.settings.one_in == 1 || {
+        let is_sampled = collector.settings.sampling == Sampling::ALL || {
             let root = node.root();
             let call = *self
                 .first_calls
@@ -289,7 +293,7 @@ impl Ring {
                 .or_insert_with(|| root.calls.load(Relaxed))
                 + replay;
             root.calls.fetch_max(call + 1, Relaxed);
-            root.is_sampled(call, collector.settings.one_in)
+            root.is_sampled(call, collector.settings.sampling)
         };
         if *covered_by > 0
             && self.lost > 0

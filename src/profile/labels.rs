@@ -9,6 +9,7 @@ use std::sync::{Arc, Mutex};
 use hashbrown::{DefaultHashBuilder, HashTable};
 
 use super::Kind;
+use super::settings::Sampling;
 use crate::sync::lock;
 
 /// One label under one parent. It lives while a scope, a graph, a row or a child holds it.
@@ -20,7 +21,7 @@ pub(super) struct Node {
     pub kind: Kind,
     /// 1 for an outermost scope.
     pub depth: usize,
-    /// Calls begun, timed or not. Counted only for an outermost scope, and only for sampling.
+    /// Calls begun, timed or not. Counted only for an outermost scope, to sample or skip.
     pub calls: AtomicU64,
 }
 
@@ -29,15 +30,22 @@ impl Node {
         self.parent.as_ref().map_or(self, Self::root)
     }
 
-    /// Counts a call, and says whether it is timed.
-    #[inline]
-    pub(super) fn sample_next(&self, one_in: u32) -> bool {
-        one_in == 1 || self.is_sampled(self.calls.fetch_add(1, Relaxed), one_in)
+    /// Its label, after those of its ancestors.
+    pub(super) fn path(&self) -> String {
+        let above = self.parent.as_ref().map_or(String::new(), |parent| parent.path() + " > ");
+        above + &self.label
     }
 
-    /// The first call is timed, and then one at random in each run of `one_in`. A fixed place in the
+    /// Counts a call, and says whether it is timed.
+    #[inline]
+    pub(super) fn sample_next(&self, sampling: Sampling) -> bool {
+        sampling == Sampling::ALL || self.is_sampled(self.calls.fetch_add(1, Relaxed), sampling)
+    }
+
+    /// The first call after the skipped ones is timed, and then one at random in each run of `one_in`. A fixed place in the
     /// run would always or never meet a child that comes at a regular step.
-    pub(super) fn is_sampled(&self, call: u64, one_in: u32) -> bool {
+    pub(super) fn is_sampled(&self, call: u64, Sampling { skip, one_in }: Sampling) -> bool {
+        let Some(call) = call.checked_sub(skip) else { return false };
         let (run, place) = (call / u64::from(one_in), call % u64::from(one_in));
         let pick = || fastrand::Rng::with_seed(self.id << 40 ^ run).u64(..u64::from(one_in));
         place == if run == 0 { 0 } else { pick() }
@@ -99,6 +107,13 @@ struct Tree {
 }
 
 impl Tree {
+    /// In the order first seen.
+    fn roots(&self) -> Vec<&Arc<Node>> {
+        let mut roots: Vec<_> = self.index.nodes.iter().filter(|node| node.depth == 1).collect();
+        roots.sort_by_key(|node| node.id);
+        roots
+    }
+
     fn make(&mut self, parent: Option<&Arc<Node>>, kind: Kind, label: &str) -> Arc<Node> {
         self.nodes += usize::from(kind.is_scope());
         self.made += 1;
@@ -143,9 +158,20 @@ impl Labels {
         tree.index.get(parent, kind, label).unwrap_or_else(|| tree.make(parent, kind, label))
     }
 
-    /// Forgets the nodes that nothing else holds.
-    pub(super) fn forget_unused(&self, one_in: u32) {
+    /// The outermost labels whose calls so far have all been skipped.
+    pub(super) fn only_skipped(&self, skip: u64) -> Vec<Arc<str>> {
+        let tree = lock(&self.tree);
+        let roots = tree.roots().into_iter();
+        let skipped = roots.filter(|node| (1..=skip).contains(&node.calls.load(Relaxed)));
+        skipped.map(|node| node.label.clone()).collect()
+    }
+
+    /// Forgets the nodes that nothing else holds. To skip, it must remember how many calls the
+    /// outermost have had, for which it gives up to half the room.
+    pub(super) fn forget_unused(&self, Sampling { skip, one_in }: Sampling) {
         let tree = &mut *lock(&self.tree);
+        let remembered = if skip > 0 { self.limit / 2 } else { 0 };
+        let _held: Vec<_> = tree.roots().into_iter().take(remembered).cloned().collect();
         let all = std::mem::take(&mut tree.index).nodes.into_iter();
         let all: Vec<_> = all.map(|node| Arc::downgrade(&node)).collect();
         tree.nodes = 0;
@@ -154,7 +180,7 @@ impl Labels {
             tree.index.insert(node);
         }
         // If a forgotten label began with a timed call again, sampling would favour rare ones.
-        tree.first_call = one_in.into();
+        tree.first_call = if skip > 0 { 0 } else { one_in.into() };
     }
 }
 

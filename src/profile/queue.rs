@@ -10,11 +10,11 @@ use super::collector::Collector;
 use super::device::{POOL_RESERVE, POOL_STEP, Pair, Stream};
 use super::frames::{Closed, Covered};
 use super::totals::{Batch, Sample, UNTRACED};
-use super::trace::{Placement, Tracks};
-use crate::backend::StreamRef;
+use super::trace::{NamedTracks, Placement, Tracks};
 use crate::backend::profile::StreamId;
 use crate::output::trace::Track;
 use crate::sync::lock;
+use crate::timeline::Timeline;
 
 /// A stream is looked at after this many scopes, so that few polls find nothing.
 const EVERY: usize = 32;
@@ -54,7 +54,8 @@ pub(super) struct Queue {
     since_collection: usize,
     /// Pairs that have been read. The thread uses them again, unless a sweep pools them first.
     spare: Vec<Pair>,
-    pub tracks: Arc<Tracks>,
+    tracks: Arc<Tracks>,
+    named: NamedTracks,
     pub stream: Arc<Stream>,
 }
 
@@ -80,29 +81,36 @@ impl Queue {
             since_collection: 0,
             spare,
             tracks,
+            named: NamedTracks::default(),
             stream,
         }
     }
 
     /// Marks for a new scope, if they are at hand. That takes no driver call.
     #[inline(always)]
-    pub(super) fn lend(
-        &mut self,
-        on: StreamRef<'_>,
-        now: i64,
-        collector: &Collector,
-    ) -> Option<Pair> {
-        self.stream.device.backend.seen_through(on);
+    pub(super) fn lend(&mut self, on: &Timeline, now: i64, collector: &Collector) -> Option<Pair> {
+        self.stream.device.backend.seen_through(on.as_ref().stream);
         let is_traced = collector.has_room().then(|| collector.is_tracing())?;
         if is_traced && self.anchor.as_ref().is_none_or(|anchor| anchor.expires <= now) {
             return None;
         }
         let mut pair =
             self.spare.pop().or_else(|| self.stream.device.pooled_pair(self.reserve()))?;
+        let tracks = self.tracks(on);
         if is_traced {
-            (pair.tracks, pair.anchors[0]) = (Some(self.tracks.clone()), self.anchor.clone());
+            (pair.tracks, pair.anchors[0]) = (Some(tracks.clone()), self.anchor.clone());
         }
         Some(pair)
+    }
+
+    #[inline]
+    pub(super) fn tracks(&mut self, on: &Timeline) -> &Arc<Tracks> {
+        self.named.get(&self.tracks, on.name())
+    }
+
+    /// What the program last named the stream, or else its track.
+    pub(super) fn name(&self) -> String {
+        self.named.latest().unwrap_or(&self.stream.track.name).into()
     }
 
     /// How many pairs this stream must leave in the pool.
@@ -155,6 +163,9 @@ impl Queue {
                 }
             };
             let Some(Pending { scope, mut pair }) = self.pending.pop_front() else { break };
+            if nanos.is_none() {
+                batch.losses.in_flight.add(self, &scope);
+            }
             let self_nanos = covered.settle(&scope, nanos.unwrap_or(0));
             if let Some(nanos) = nanos {
                 let placement = match pair.tracks.take() {

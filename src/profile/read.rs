@@ -46,6 +46,9 @@ impl Collector {
             self.release_abandoned();
         }
 
+        let unfinished = self.unfinished(wait);
+        let only_skipped = self.labels.only_skipped(self.settings.sampling.skip);
+
         // Held across the snapshot, so that no record comes between the two.
         let mut paused = self.kernels.as_ref().map(|kernels| kernels.pause(self));
         let kernel_mode = paused.as_mut().map(|attribution| attribution.summary(reset));
@@ -63,11 +66,10 @@ impl Collector {
         kernel_mode.iter().for_each(|summary| summary.fill(&mut rows));
         if reset {
             self.recorders().iter().for_each(|recorder| recorder.lock().labels = Index::default());
-            self.labels.forget_unused(self.settings.one_in);
+            self.labels.forget_unused(self.settings.sampling);
         }
         Row::share_out(&mut rows, &mut kernels);
-        let (slices, unplaced) = pages.slices();
-        losses.count(Reason::Unplaced, unplaced);
+        let slices = pages.slices(&mut losses);
         losses.counts.sort();
         let left_out = losses.counts.into_iter().map(|(reason, count)| {
             let limit = if let Reason::Over(limit) = reason {
@@ -83,9 +85,14 @@ impl Collector {
             left_out: left_out.collect(),
             fault: losses.fault,
             pending: pending + kernel_mode.as_ref().map_or(0, |summary| summary.pending),
+            gpu: self.gpu.get().copied().or(kernel_mode.as_ref().map(|_| 0)),
+            began: self.host.wall,
             kernels,
             kernel_mode,
-            one_in: self.settings.one_in,
+            sampling: self.settings.sampling,
+            only_skipped,
+            unfinished,
+            in_flight: losses.in_flight.notes(),
             out_of_order: losses.out_of_order,
             may_miss_replays,
         }

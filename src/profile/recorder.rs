@@ -7,9 +7,10 @@ use super::collector::Collector;
 use super::frames::{Closed, Covered, Frame, FrameId, Frames, Nesting, TimedOn};
 use super::kernels::Captured;
 use super::labels::{Index, Label, Node};
+use super::position::Adoption;
 use super::queue::{Look, Queue, Queues};
 use super::totals::{Batch, Miss, Sample, UNTRACED};
-use super::trace::{Placement, Tracks};
+use super::trace::{NamedTracks, Placement, Tracks};
 use super::{Kind, Limit, Reason, install};
 use crate::backend::host::{thread_name, thread_number};
 use crate::mute::is_muted;
@@ -34,6 +35,7 @@ pub(super) struct State {
     pub captured: Captured,
     pub queues: Queues,
     pub batch: Batch,
+    pub host_tracks: NamedTracks,
     /// The labels that this thread has used since the last reset.
     pub labels: Index,
 }
@@ -91,15 +93,6 @@ impl Recorder {
     #[inline]
     pub(super) fn lock(&self) -> MutexGuard<'_, State> {
         lock(&self.state)
-    }
-
-    /// Where a scope that has only a host slice lies in the trace.
-    #[inline]
-    pub(super) fn place_on_host(&self, host: [i64; 2]) -> Result<Placement, Reason> {
-        match self.collector.is_tracing() {
-            true => Ok(Placement::on_host(self.tracks.clone(), host)),
-            false => UNTRACED,
-        }
     }
 
     /// Collects a batch from each stream, unless another thread is here.
@@ -164,39 +157,61 @@ impl Recorder {
 
 impl State {
     /// Finds a scope's place in the tree, and opens a frame for it, which is timed unless sampling
-    /// or a limit rules that out. A scope with no frame leaves its parent the innermost.
+    /// or a limit rules that out.
     #[inline(always)]
     pub(super) fn open(
         &mut self,
         collector: &Collector,
-        (kind, timed_on): (Kind, TimedOn),
+        place: (Kind, TimedOn),
+        adoption: Option<Adoption<'_>>,
         label: &Label,
-    ) -> Option<&mut Frame> {
+    ) -> &mut Frame {
+        let is_captured = place.0 == Kind::Graph;
+        let is_away = adoption.is_some_and(|adoption| adoption.is_away(&self.frames, is_captured));
+        let (nesting, is_timed) = self.find_node(collector, place.0, adoption, label);
+        let frame = self.frames.push(is_captured, nesting);
+        adoption.inspect(|adoption| adoption.mark(frame, is_away));
+        if is_timed {
+            (frame.timed_on, frame.start) = (place.1, collector.host.now());
+        }
+        frame
+    }
+
+    /// Also gives whether the scope is to be timed.
+    #[inline(always)]
+    fn find_node(
+        &mut self,
+        collector: &Collector,
+        kind: Kind,
+        adoption: Option<Adoption<'_>>,
+        label: &Label,
+    ) -> (Nesting, bool) {
         let (settings, is_captured) = (&collector.settings, kind == Kind::Graph);
-        let parent = match self.frames.innermost(is_captured) {
-            None => None,
+        let around = match adoption {
+            Some(adoption) => Some(adoption.nesting(is_captured)),
+            None => self.frames.innermost(is_captured).map(|frame| &frame.nesting),
+        };
+        let parent = match around {
+            None | Some(Nesting::Outermost) => None,
             Some(Nesting::Under(node)) if node.depth < settings.limit(Limit::Depth) => Some(node),
             Some(Nesting::Under(_)) => return self.leave_out(Limit::Depth),
-            Some(Nesting::Unlabelled) => return self.leave_out(Limit::Labels),
-            Some(Nesting::NotSampled) => return None,
+            Some(&Nesting::Over(limit)) => return self.leave_out(limit),
+            Some(Nesting::NotSampled) => return (Nesting::NotSampled, false),
         };
         let known = self.labels.get(parent, kind, label.text());
         let Some(node) =
             known.or_else(|| look_up(&mut self.labels, collector, parent, kind, label))
         else {
-            self.batch.losses.miss(Limit::Labels);
-            return Some(self.frames.push(is_captured, Nesting::Unlabelled));
+            return self.leave_out(Limit::Labels);
         };
         // A graph is captured once, so it is its replays that are sampled.
-        if parent.is_none() && !is_captured && !node.sample_next(settings.one_in) {
-            return Some(self.frames.push(is_captured, Nesting::NotSampled));
+        if parent.is_none() && !is_captured && !node.sample_next(settings.sampling) {
+            return (Nesting::NotSampled, false);
         }
         if label.is_cut() {
             self.batch.losses.miss(Limit::LabelLength);
         }
-        let frame = self.frames.push(is_captured, Nesting::Under(node));
-        (frame.timed_on, frame.start) = (timed_on, collector.host.now());
-        Some(frame)
+        (Nesting::Under(node), true)
     }
 
     /// Takes out the frame of a scope that was timed until `end`.
@@ -216,9 +231,25 @@ impl State {
     }
 
     #[cold]
-    fn leave_out<T>(&mut self, limit: Limit) -> Option<T> {
+    fn leave_out(&mut self, limit: Limit) -> (Nesting, bool) {
         self.batch.losses.miss(limit);
-        None
+        (Nesting::Over(limit), false)
+    }
+
+    /// Where a scope that has only a host slice lies in the trace.
+    #[inline]
+    pub(super) fn place_on_host(
+        &mut self,
+        recorder: &Recorder,
+        name: Option<&Arc<str>>,
+        host: [i64; 2],
+    ) -> Result<Placement, Reason> {
+        match recorder.collector.is_tracing() {
+            true => {
+                Ok(Placement::on_host(self.host_tracks.get(&recorder.tracks, name).clone(), host))
+            }
+            false => UNTRACED,
+        }
     }
 
     /// Counts a scope that was to be timed and cannot be. Its frame stays, as its children's parent.

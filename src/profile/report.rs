@@ -1,20 +1,21 @@
 //! What a profiler found, as plain data.
 
-use std::time::Duration;
+use std::sync::Arc;
+use std::time::SystemTime;
 use std::{fmt, io};
 
-use super::kernels::{self, Summary};
+use super::comparison::Comparison;
+use super::kernels::Summary;
 use super::limits::LeftOut;
-use super::{Kind, Row};
+use super::settings::Sampling;
+use super::{Kind, Row, SavedReport, saved, table};
+use crate::backend::profile::describe_card;
 use crate::error::Error;
-use crate::output::duration::display;
-use crate::output::table::Table;
+use crate::output::card::Card;
+use crate::output::text::OneLine;
 use crate::output::trace::{self, Slice};
 
-const HEADINGS: [&str; 10] =
-    ["scope", "calls", "total", "self", "share", "host", "min", "median", "p99", "max"];
-
-/// A profiler's statistics and trace at one moment. No method waits or touches a device.
+/// A profiler's statistics and trace at one moment. No method waits.
 ///
 /// It prints as a table, followed by a line for each thing that the table lacks.
 ///
@@ -39,7 +40,16 @@ pub struct Report {
     pub(crate) left_out: Vec<LeftOut>,
     pub(crate) fault: Option<Error>,
     pub(crate) pending: usize,
-    pub(crate) one_in: u32,
+    pub(super) sampling: Sampling,
+    /// The outermost labels whose calls have all been skipped.
+    pub(super) only_skipped: Vec<Arc<str>>,
+    /// Notes on the scopes that have not finished, and on those that a fault cut off.
+    pub(super) unfinished: Vec<String>,
+    pub(super) in_flight: Vec<String>,
+    /// The ordinal of the first CUDA device that took part.
+    pub(super) gpu: Option<usize>,
+    /// The wall clock at the zero of the slices' times.
+    pub(super) began: SystemTime,
     pub(crate) out_of_order: u64,
     pub(crate) may_miss_replays: bool,
 }
@@ -68,6 +78,7 @@ impl Report {
 
     /// How many closed scopes the device had yet to finish. They will be in a later report.
     /// A graph's replays are not known until they have run, and so are not counted.
+    /// The printed report names the oldest on each stream.
     ///
     /// In kernel mode it also counts the unfinished launches that are in no closed scope.
     pub fn pending(&self) -> usize {
@@ -76,7 +87,7 @@ impl Report {
 
     /// One in this many outermost scopes was timed: 1 without sampling.
     pub fn sampled_one_in(&self) -> u32 {
-        self.one_in
+        self.sampling.one_in
     }
 
     /// Writes the trace as Chrome trace JSON, which Perfetto and Chromium open. The output is
@@ -85,24 +96,69 @@ impl Report {
     /// # Errors
     /// Those of the writer.
     pub fn write_chrome_trace(&self, out: impl io::Write) -> io::Result<()> {
-        trace::write(&self.slices, &self.notes(), out)
+        trace::write_since(Some(self.began), &self.slices, &self.notes(), out)
+    }
+
+    /// Saves the rows and the notes as JSON, for [`SavedReport::read`]. It asks the driver for the
+    /// card's name. The output is buffered and flushed here.
+    ///
+    /// ```no_run
+    /// # let profiler = gpu_timer::profile::Profiler::new();
+    /// profiler.report()?.write_json(std::fs::File::create("before.json")?)?;
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    ///
+    /// # Errors
+    /// Those of the writer.
+    pub fn write_json(&self, out: impl io::Write) -> io::Result<()> {
+        saved::write(self, self.card(), out)
+    }
+
+    /// How this run differs from a saved one, to print: the largest changes, and then each row's
+    /// mean time for a call, before and now. In kernel mode that is the busy time.
+    /// [`SavedReport`] has an example.
+    pub fn compare<'a>(&'a self, baseline: &'a SavedReport) -> impl fmt::Display + 'a {
+        Comparison { now: self, before: baseline }
+    }
+
+    pub(super) fn card(&self) -> Option<Card> {
+        describe_card(self.gpu?)
+    }
+
+    fn note_on_skipping(&self) -> Option<String> {
+        const MOST_NAMED: usize = 8;
+        let calls = match self.sampling.skip {
+            0 => return None,
+            1 => "call".into(),
+            calls => format!("{calls} calls"),
+        };
+        let mut labels: Vec<&str> = self.only_skipped.iter().map(|label| &**label).collect();
+        if labels.len() > MOST_NAMED {
+            labels.splice(MOST_NAMED.., ["and more"]);
+        }
+        let which = if labels.is_empty() { "" } else { ", which left nothing of " };
+        Some(format!(
+            "skipped the first {calls} of each outermost scope{which}{}",
+            OneLine(&labels.join(", "))
+        ))
     }
 
     /// A sentence for each thing that the rows and the slices lack.
-    fn notes(&self) -> Vec<String> {
-        let mut notes = Vec::new();
-        if self.one_in > 1 {
-            let n = self.one_in;
+    pub(super) fn notes(&self) -> Vec<String> {
+        let mut notes = Vec::from_iter(self.note_on_skipping());
+        if self.sampling.one_in > 1 {
+            let n = self.sampling.one_in;
             notes.push(format!(
                 "sampled 1 in {n} outermost scopes; calls and totals are of those alone"
             ));
         }
-        if self.one_in > 1 && self.rows.iter().any(|row| row.kind() == Kind::Unscoped) {
+        if self.sampling.one_in > 1 && self.rows.iter().any(|row| row.kind() == Kind::Unscoped) {
             notes.push("launches in no scope are not sampled, so their share is too high".into());
         }
         if self.pending > 0 {
             notes.push(format!("not finished yet: {}", self.pending));
         }
+        notes.extend_from_slice(&self.unfinished);
         if self.may_miss_replays {
             notes.push(
                 "replays may be missing: this thread could not wait for a graph's stream; \
@@ -118,6 +174,7 @@ impl Report {
         }
         notes.extend(self.left_out.iter().map(LeftOut::to_string));
         notes.extend(self.fault.iter().map(|fault| format!("fault: {fault}")));
+        notes.extend_from_slice(&self.in_flight);
         notes.extend(self.kernel_mode.iter().flat_map(Summary::notes));
         notes
     }
@@ -125,22 +182,7 @@ impl Report {
 
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (mut tables, marked) =
-            (kernels::table::tables(&self.rows, &self.kernels), marked(&self.rows));
-        if !marked.is_empty() {
-            let mut table = Table::new(HEADINGS);
-            marked.into_iter().for_each(|row| tabulate(row, &mut table, "", ""));
-            tables.push(table.to_string());
-        }
-        f.write_str(&if tables.is_empty() {
-            "no scope was timed".into()
-        } else {
-            tables.join("\n\n")
-        })?;
-        self.notes().iter().try_for_each(|note| match self.kernel_mode {
-            Some(_) => kernels::table::write_note(f, note),
-            None => write!(f, "\n{note}"),
-        })
+        table::write(f, &self.rows, &self.kernels, &self.notes())
     }
 }
 
@@ -148,39 +190,5 @@ impl fmt::Debug for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         (f.debug_struct("Report").field("rows", &self.rows).field("notes", &self.notes()))
             .finish_non_exhaustive()
-    }
-}
-
-/// The outermost rows that kernel mode did not time: all the rows outside it, and OpenCL's in it.
-fn marked(rows: &[Row]) -> Vec<&Row> {
-    let within = |row| if Row::busy(row).is_some() { marked(&row.children) } else { vec![row] };
-    rows.iter().flat_map(within).collect()
-}
-
-/// `branch` stands before the row's label, and `trunk` before its children's branches.
-fn tabulate(row: &Row, table: &mut Table, branch: &str, trunk: &str) {
-    let kind = match row.kind() {
-        Kind::Device => String::new(),
-        other => format!(" ({other})"),
-    };
-    let cell = |text: Option<String>| text.filter(|_| row.calls > 0).unwrap_or("-".into());
-    let time = |time: Option<Duration>| cell(time.map(|time| display(time).to_string()));
-    table.push([
-        format!("{branch}{}{kind}", row.label()),
-        row.calls.to_string(),
-        time(Some(row.total)),
-        time(Some(row.self_time)),
-        cell(Some(format!("{:.1}%", row.share() * 100.0))),
-        time(row.host_time()),
-        time(row.min()),
-        time(row.median()),
-        time(row.p99()),
-        time(row.max()),
-    ]);
-    let children: Vec<_> = row.children.iter().filter(|child| child.busy().is_none()).collect();
-    for (index, child) in children.iter().enumerate() {
-        let is_last = index + 1 == children.len();
-        let [branch, more] = if is_last { ["└─ ", "   "] } else { ["├─ ", "│  "] };
-        tabulate(child, table, &format!("{trunk}{branch}"), &format!("{trunk}{more}"));
     }
 }

@@ -8,9 +8,22 @@ use crate::error::{Result, require};
 
 #[derive(Clone, Debug)]
 pub(super) struct Settings {
-    pub one_in: u32,
+    pub sampling: Sampling,
+    /// Whether a full trace drops its oldest entries, and not new ones.
+    pub keeps_latest: bool,
     pub is_kernel_mode: bool,
     limits: [usize; Limit::ALL.len()],
+}
+
+/// Which calls of each outermost label are timed.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) struct Sampling {
+    pub skip: u64,
+    pub one_in: u32,
+}
+
+impl Sampling {
+    pub(super) const ALL: Self = Self { skip: 0, one_in: 1 };
 }
 
 impl Settings {
@@ -31,7 +44,12 @@ impl Default for Settings {
             Limit::TraceEvents => 200_000,
             Limit::KernelNames => 8_192,
         };
-        Self { one_in: 1, is_kernel_mode: false, limits: Limit::ALL.map(default) }
+        Self {
+            sampling: Sampling::ALL,
+            keeps_latest: false,
+            is_kernel_mode: false,
+            limits: Limit::ALL.map(default),
+        }
     }
 }
 
@@ -51,7 +69,20 @@ impl Builder {
     /// Times one in `n` calls of each outermost scope, with its children: the first call, and
     /// then one at random in each run of `n`. A graph's replays are sampled in the same way. Counts and totals are of the timed calls alone.
     pub fn sample_one_in(mut self, n: u32) -> Self {
-        self.0.one_in = n;
+        self.0.sampling.one_in = n;
+        self
+    }
+
+    /// Leaves out the first `calls` of each outermost label, with their children, to show the steady
+    /// state. A first pass often loads or compiles kernels. For a graph, the calls are replays.
+    /// Sampling begins after them, and a reset does not make a label skip again.
+    ///
+    /// ```
+    /// let profiler = gpu_timer::profile::Profiler::builder().skip(2).build()?;
+    /// # Ok::<(), gpu_timer::Error>(())
+    /// ```
+    pub fn skip(mut self, calls: u64) -> Self {
+        self.0.sampling.skip = calls;
         self
     }
 
@@ -89,7 +120,7 @@ impl Builder {
     pub fn build(self) -> Result<Profiler> {
         let Self(mut settings) = self;
         let within = |limit, least, most| (least..=most).contains(&settings.limit(limit));
-        require(settings.one_in > 0, "`sample_one_in` must be at least 1")?;
+        require(settings.sampling.one_in > 0, "`sample_one_in` must be at least 1")?;
         require(within(Limit::Streams, 1, usize::MAX), "`Limit::Streams` must be at least 1")?;
         require(within(Limit::Depth, 1, 512), "`Limit::Depth` must be from 1 to 512")?;
         require(

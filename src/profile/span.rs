@@ -10,6 +10,7 @@ use super::device::{Marks, Pair, Stream};
 use super::frames::{FrameId, TimedOn};
 use super::kernels::OpenScope;
 use super::labels::Label;
+use super::position::Position;
 use super::queue::{Look, Queue};
 use super::recorder::Recorder;
 use super::totals::{Miss, Sample};
@@ -48,12 +49,13 @@ impl Span {
     #[inline(always)]
     pub(crate) fn begin(
         recorder: Arc<Recorder>,
+        parent: Option<&Position>,
         timeline: Timeline,
         label: fmt::Arguments<'_>,
     ) -> Self {
         let label = Label::new(label, recorder.collector.settings.limit(Limit::LabelLength));
         let mut span = Self { frame: None, timing: Timing::None, timeline, recorder };
-        span.open(&label);
+        span.open(parent, &label);
         span
     }
 
@@ -76,11 +78,17 @@ impl Span {
         }
     }
 
-    fn open(&mut self, label: &Label) {
+    fn open(&mut self, parent: Option<&Position>, label: &Label) {
+        let parent = parent.map(|parent| parent.seen_by(&self.recorder));
         let (on, collector) = (self.timeline.as_ref().stream, &*self.recorder.collector);
         if let Some(kernels) = collector.kernels_for(on) {
-            self.timing =
-                Timing::Launches(OpenScope::new(kernels, &self.recorder, &self.timeline, label));
+            self.timing = Timing::Launches(OpenScope::new(
+                kernels,
+                &self.recorder,
+                parent,
+                &self.timeline,
+                label,
+            ));
             return;
         }
         let capture = match on.capture() {
@@ -98,7 +106,7 @@ impl Span {
             (_, Capture::None) => (Kind::Device, TimedOn::Stream(stream)),
             _ => (Kind::Graph, TimedOn::Stream(stream)),
         };
-        let Some(frame) = state.open(collector, place, label) else { return };
+        let frame = state.open(collector, place, parent, label);
         let (start, timed_on) = (frame.start, frame.timed_on);
         self.frame = Some(frame.id);
         match timed_on {
@@ -107,7 +115,7 @@ impl Span {
             _ => return,
         }
         let queue = state.queues.find(|queue| queue.number == stream && capture == Capture::None);
-        let at_hand = queue.and_then(|queue| queue.lend(on, start, collector));
+        let at_hand = queue.and_then(|queue| queue.lend(&self.timeline, start, collector));
         drop(state);
 
         match at_hand {
@@ -196,10 +204,10 @@ impl Span {
         let anchor = collector.is_tracing().then(|| device.anchor());
         let (is_traced, state) = (anchor.is_some(), &mut *self.recorder.lock());
         let anchor = anchor.and_then(|anchor| state.batch.losses.check(anchor));
-        pair.tracks = state.queues.find(is_ours).filter(|_| is_traced).map(|queue| {
+        if let Some(queue) = state.queues.find(is_ours) {
             queue.anchor.clone_from(&anchor);
-            queue.tracks.clone()
-        });
+            pair.tracks = Some(queue.tracks(&self.timeline)).filter(|_| is_traced).cloned();
+        }
         let start = collector.host.now();
         self.frame
             .and_then(|id| state.frames.get_mut(id))
@@ -213,8 +221,10 @@ impl Span {
     fn close_on_host(&self, frame: FrameId, end: i64) {
         let state = &mut *self.recorder.lock();
         let Some(scope) = state.close(frame, end) else { return };
-        let (nanos, placement) =
-            ((end - scope.host[0]) as u64, self.recorder.place_on_host(scope.host));
+        let (nanos, placement) = (
+            (end - scope.host[0]) as u64,
+            state.place_on_host(&self.recorder, self.timeline.name(), scope.host),
+        );
         let self_nanos = state.covered.settle(&scope, nanos);
         state.add(Sample::new(scope, [nanos, self_nanos], placement), &self.recorder.collector);
     }
@@ -229,8 +239,14 @@ impl Span {
         [start, end]: [i64; 2],
     ) -> bool {
         if let Err(error) = self.timeline.as_ref().stream.record(&mut pair.ends[1]) {
+            let is_fault = error != Error::Capturing;
             self.give_back(pair, error);
-            return false;
+            let state = &mut *self.recorder.lock();
+            let queue = state.queues.find(|queue| queue.number == stream && is_fault);
+            if let Some((scope, queue)) = state.frames.close(frame, end).zip(queue) {
+                state.batch.losses.in_flight.add(queue, &scope);
+            }
+            return true;
         }
         if pair.tracks.is_some() && end - start > LONG {
             let anchor = self.stream().ok().map(|stream| stream.device.anchor());
@@ -263,7 +279,7 @@ impl Span {
         let covers =
             scope.covers.and_then(|outer| Some(state.frames.get_mut(outer)?.cell? as usize));
         drop(state);
-        graphs.add(stamped, (scope, covers), &stream, self.recorder.thread);
+        graphs.add(stamped, (scope, covers), (&stream, self.timeline.name()), self.recorder.thread);
         true
     }
 }

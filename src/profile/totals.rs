@@ -10,6 +10,7 @@ use super::frames::Closed;
 use super::labels::Node;
 use super::statistics::Statistics;
 use super::trace::{Entry, Placement, Trace};
+use super::unfinished::InFlight;
 use super::{Limit, Reason, Row};
 use crate::error::Error;
 
@@ -82,6 +83,7 @@ pub(super) struct Losses {
     pub fault: Option<Error>,
     /// Scopes that closed while one opened after them was still open.
     pub out_of_order: u64,
+    pub in_flight: InFlight,
 }
 
 impl Losses {
@@ -114,6 +116,7 @@ impl Losses {
     fn take_from(&mut self, other: &mut Self) {
         other.counts.drain(..).for_each(|(reason, scopes)| self.count(reason, scopes));
         self.fault = self.fault.take().or(other.fault.take());
+        self.in_flight.take_from(&mut other.in_flight);
         self.out_of_order += std::mem::take(&mut other.out_of_order);
     }
 }
@@ -136,8 +139,12 @@ impl Batch {
     }
 
     pub(super) fn is_empty(&self) -> bool {
-        let Losses { counts, fault, out_of_order } = &self.losses;
-        self.samples.is_empty() && counts.is_empty() && fault.is_none() && *out_of_order == 0
+        let Losses { counts, fault, out_of_order, in_flight } = &self.losses;
+        self.samples.is_empty()
+            && counts.is_empty()
+            && fault.is_none()
+            && *out_of_order == 0
+            && in_flight.is_empty()
     }
 }
 

@@ -11,7 +11,7 @@ use log::{Level, Metadata, Record};
 use super::site::Site;
 use crate::error::Error;
 use crate::mute::is_muted;
-use crate::output::{duration::display, text::OneLine};
+use crate::output::{duration, duration::display, text::OneLine};
 use crate::timeline::Timeline;
 use crate::timer::GpuTimer;
 
@@ -19,7 +19,8 @@ pub(super) struct Logged {
     site: Site,
     level: Level,
     label: String,
-    suffix: &'static str,
+    /// Says which timeline it was.
+    suffix: String,
     timer: GpuTimer,
 }
 
@@ -33,7 +34,12 @@ impl Logged {
         let mut text = String::new();
         // `to_string` would panic on a `Display` that fails; what it wrote will do.
         let _ = text.write_fmt(label);
-        let suffix = if timeline.is_host() { " (host)" } else { "" };
+        let suffix = match (timeline.name(), timeline.is_host()) {
+            (Some(name), true) => format!(" ({}, host)", OneLine(name)),
+            (Some(name), false) => format!(" ({})", OneLine(name)),
+            (None, true) => " (host)".into(),
+            (None, false) => String::new(),
+        };
         Self { site, level, label: text, suffix, timer: GpuTimer::start(timeline) }
     }
 
@@ -55,7 +61,7 @@ impl Logged {
         let minimum = *MINIMUM.get_or_init(|| {
             let value = std::env::var_os("GPU_TIMER_MIN").unwrap_or_default();
             let value = value.to_string_lossy();
-            parse_minimum(&value).unwrap_or_else(|cause| {
+            duration::parse(&value).unwrap_or_else(|cause| {
                 complaint = Some(format!("GPU_TIMER_MIN={value:?} is ignored: {cause}"));
                 Duration::ZERO
             })
@@ -85,14 +91,6 @@ impl Drop for Logged {
     }
 }
 
-fn parse_minimum(value: &str) -> Result<Duration, humantime::DurationError> {
-    match value.trim() {
-        "" => Ok(Duration::ZERO),
-        // Keyboards give the Greek letter as often as the micro sign.
-        value => humantime::parse_duration(&value.replace('\u{3bc}', "u")),
-    }
-}
-
 #[inline]
 pub(super) fn enabled(site: &Site, level: Level) -> bool {
     level <= log::STATIC_MAX_LEVEL && level <= log::max_level() && logger_wants(site.target, level)
@@ -118,24 +116,4 @@ fn in_logger<T>(call: impl FnOnce() -> T) -> Option<T> {
         let _leave = Leave;
         call()
     })
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_minimum_parses_in_its_ordinary_forms() {
-        for text in
-            ["5ms", "5 ms", " 5ms\n", "5.00 ms", "0.005s", "5000us", "5000 µs", "5000\u{3bc}s"]
-        {
-            assert_eq!(parse_minimum(text), Ok(Duration::from_millis(5)), "{text:?}");
-        }
-        for text in ["", "0"] {
-            assert_eq!(parse_minimum(text), Ok(Duration::ZERO));
-        }
-        for text in ["5", "-5ms", "soon"] {
-            assert!(parse_minimum(text).is_err(), "{text:?}");
-        }
-    }
 }

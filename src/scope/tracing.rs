@@ -91,7 +91,7 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for GpuLayer {
     fn on_enter(&self, id: &Id, context: Context<'_, S>) {
         self.entered.enter(id, || {
             let (recorder, span) = (Recorder::current()?, context.metadata(id)?);
-            Some(Span::begin(recorder, (self.choose)(span), format_args!("{}", span.name())))
+            Some(Span::begin(recorder, None, (self.choose)(span), format_args!("{}", span.name())))
         });
     }
 

@@ -1,5 +1,7 @@
 //! The profiler that `GPU_TIMER` installs.
 
+mod runs;
+
 use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io::{self, ErrorKind};
@@ -92,7 +94,7 @@ fn unset_or_empty_costs_nothing_and_leaves_scopes_to_the_log() -> AnyResult {
     unsafe { std::env::remove_var("GPU_TIMER") };
     assert_eq!(process::allocations(|| drop(init_from_env())), (0, 0));
     assert_eq!(stand_in::calls(|| drop(init_from_env())), [""; 0]);
-    for guard in [empty, init_from_env()?, init("0")?, init("OFF")?] {
+    for guard in [empty, init_from_env()?, init("0 ")?, init(" OFF ")?] {
         assert!(guard.profiler().is_none());
         scope!(Timeline::host(), "logged");
     }
@@ -134,7 +136,7 @@ fn each_word_gives_its_own_output_alone() -> AnyResult {
 fn a_bad_value_is_quoted_and_changes_nothing() -> AnyResult {
     let _folder = Folder::enter()?;
     log::listen();
-    let texts = ["1", "report,", "re\nport", "trace", "trace=", "trace=,report"];
+    let texts = ["2", "report,", "re\nport", "trace", "trace=", "trace=,report"];
     for value in texts.map(OsStr::new).into_iter().chain([OsStr::from_bytes(b"trace=\xff")]) {
         let error = init(value).unwrap_err();
         assert_eq!(error.kind(), ErrorKind::InvalidInput);

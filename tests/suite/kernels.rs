@@ -10,6 +10,7 @@ mod limits;
 mod markers;
 mod output;
 mod reads;
+mod runs;
 mod set_up;
 
 use std::time::Duration;

@@ -6,13 +6,16 @@ mod install;
 mod limits;
 #[cfg(feature = "opencl")]
 mod opencl;
+mod parents;
 mod reads;
 mod replays;
 mod sampling;
+pub mod saved;
 mod servers;
 mod streams;
 mod stress;
 pub mod trace;
+mod unfinished;
 
 use std::time::Duration;
 

@@ -5,13 +5,22 @@ mod awaiting;
 #[cfg(feature = "profile")]
 #[path = "../../examples/recipes/exporting.rs"]
 mod exporting;
+#[cfg(feature = "profile")]
+#[path = "../../examples/recipes/interrupted.rs"]
+mod interrupted;
 #[path = "../../examples/recipes/library.rs"]
 mod library;
+#[cfg(feature = "profile")]
+#[path = "../../examples/recipes/merging.rs"]
+mod merging;
 #[path = "../../examples/recipes/raw_stream.rs"]
 mod raw_stream;
 #[cfg(feature = "profile")]
 #[path = "../../examples/recipes/recorder.rs"]
 mod recorder;
+#[cfg(feature = "profile")]
+#[path = "../../examples/recipes/workers.rs"]
+mod workers;
 
 use std::path::Path;
 
@@ -66,9 +75,77 @@ fn a_library_logs_device_time_where_there_is_a_gpu() -> AnyResult {
 
 #[cfg(feature = "profile")]
 mod profiled {
+    use gpu_timer::profile::{Profiler, SavedReport};
+    use gpu_timer::{Scope, Timeline};
+    use serde_json::Value;
+
     use super::*;
 
-    on_both!(the_exported_metrics_add_up_to_every_scope);
+    on_both!(
+        the_exported_metrics_add_up_to_every_scope,
+        workers_scopes_stand_under_their_stage,
+        merged_traces_keep_their_distance_and_their_flows,
+        an_interrupt_ends_the_profile
+    );
+
+    fn workers_scopes_stand_under_their_stage() -> AnyResult {
+        let (rig, profiler) = (Rig::new(), Profiler::new());
+        let (_on, streams) = (profiler.install(), [(); 4].map(|()| rig.new_stream()));
+        workers::commit(&streams.each_ref().map(Timeline::new), |index| {
+            rig.spin_on(&streams[index], us(10))
+        });
+        assert_eq!(crate::profile::outline(profiler.report()?.rows()), "commit 1 [column 4]");
+        Ok(())
+    }
+
+    fn merged_traces_keep_their_distance_and_their_flows() -> AnyResult {
+        let rig = Rig::new();
+        let rank = || -> AnyResult<Value> {
+            let (profiler, mut json) = (Profiler::new(), Vec::new());
+            let _on = profiler.install();
+            drop(Scope::enter(&rig.stream, "step"));
+            profiler.report()?.write_chrome_trace(&mut json)?;
+            std::thread::sleep(ms(300));
+            Ok(serde_json::from_slice(&json)?)
+        };
+        let merged = merging::merge(&[rank()?, rank()?]).ok_or("not merged")?;
+        let events = merged["traceEvents"].as_array().ok_or("no events")?;
+        let both = |key: &str, value: &str| match events
+            .iter()
+            .filter(|e| e[key] == value)
+            .collect::<Vec<_>>()[..]
+        {
+            [first, second] => [first, second],
+            ref found => panic!("{found:?}"),
+        };
+        let ([first, second], [one, other]) = (both("cat", "gpu"), both("ph", "s"));
+        assert_eq!([&first["pid"], &second["pid"]], [2, 4]);
+        assert!(first["tid"] != second["tid"] && one["id"] != other["id"]);
+        assert_covers(
+            us((second["ts"].as_f64().unwrap() - first["ts"].as_f64().unwrap()) as u64),
+            ms(200),
+        );
+        assert_eq!(merging::merge(&[serde_json::json!({"traceEvents": []})]), None);
+        Ok(())
+    }
+
+    fn an_interrupt_ends_the_profile() -> AnyResult {
+        let (rig, folder, mut steps) = (Rig::new(), tempfile::tempdir()?, 0);
+        let path = folder.path().join("p.json");
+        // SAFETY: the test has a process to itself, whose other threads do not read the environment.
+        unsafe { std::env::set_var("GPU_TIMER", format!("json={}", path.display())) };
+        interrupted::serve(|| {
+            gpu_timer::scope!(&rig.stream, "step");
+            steps += 1;
+            if steps == 3 {
+                // SAFETY: the recipe's handler takes the signal.
+                unsafe { libc::raise(libc::SIGINT) };
+            }
+            std::thread::sleep(ms(5));
+        })?;
+        assert_eq!(SavedReport::read(path)?.rows()[0].calls(), steps);
+        Ok(())
+    }
 
     fn the_exported_metrics_add_up_to_every_scope() -> AnyResult {
         let rig = Rig::new();
@@ -96,7 +173,7 @@ fn the_page_quotes_the_recipes_word_for_word() -> AnyResult {
     let root = Path::new(env!("CARGO_MANIFEST_DIR"));
     let page = std::fs::read_to_string(root.join("docs/recipes.md"))?;
     let sections: Vec<&str> = page.split("\n## ").skip(1).collect();
-    assert_eq!(sections.len(), 4);
+    assert_eq!(sections.len(), 7);
     for section in sections {
         let between = |from, to| Some(section.split_once(from)?.1.split_once(to)?.0);
         let file = std::fs::read_to_string(root.join(between("][../", "]").ok_or("no link")?))?;

@@ -9,14 +9,12 @@ use super::driver::call;
 use crate::error::Result;
 use crate::output::card::Card;
 
-/// The first device. `None` where there is no driver or no device.
+/// Of a device that the program has used, so there is a driver.
 #[cfg(feature = "profile")]
-#[allow(dead_code)]
-pub(crate) fn first() -> Option<Card> {
+pub(crate) fn of_ordinal(ordinal: usize) -> Option<Card> {
     let mut device = 0;
-    super::driver::cuda_available().then_some(())?;
     // SAFETY: the pointer is to a local.
-    unsafe { call!(cuDeviceGet(&mut device, 0)) }.and_then(|()| describe(device)).ok()
+    unsafe { call!(cuDeviceGet(&mut device, ordinal as i32)) }.and_then(|()| describe(device)).ok()
 }
 
 pub(crate) fn describe(device: CUdevice) -> Result<Card> {

@@ -56,6 +56,10 @@ impl profile::Device for Device {
         format!("GPU {} stream", self.shared.context.handle().ordinal())
     }
 
+    fn ordinal(&self) -> Option<usize> {
+        Some(self.shared.context.handle().ordinal())
+    }
+
     fn shares_marks(&self) -> bool {
         true
     }

@@ -66,6 +66,6 @@ fn open(
         return Err(Limit::Depth);
     }
     let node = collector.labels.node(under, Kind::Graph, &scope.label).ok_or(Limit::Labels)?;
-    let is_sampled = under.is_some() || node.sample_next(settings.one_in);
+    let is_sampled = under.is_some() || node.sample_next(settings.sampling);
     Ok(is_sampled.then(|| Call::new(node, parent.clone())))
 }

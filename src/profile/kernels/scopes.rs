@@ -11,6 +11,7 @@ use crate::backend::kernels::{CapturedScope, Origin};
 use crate::backend::profile::Capture;
 use crate::profile::frames::{Frame, FrameId, Frames, Nesting, TimedOn};
 use crate::profile::labels::Label;
+use crate::profile::position::Adoption;
 use crate::profile::recorder::Recorder;
 use crate::profile::totals::{Launches, Sample};
 use crate::profile::{Kind, Limit, Reason};
@@ -18,7 +19,7 @@ use crate::timeline::Timeline;
 
 /// What a scope keeps until it closes.
 pub(in crate::profile) struct OpenScope {
-    frame: Option<FrameId>,
+    frame: FrameId,
     captured: Option<Arc<CapturedScope>>,
     /// Its own stream is capturing, so it is its replays that are calls.
     is_on_capturing_stream: bool,
@@ -29,6 +30,7 @@ impl OpenScope {
     pub(in crate::profile) fn new(
         kernels: &Kernels,
         recorder: &Recorder,
+        parent: Option<Adoption<'_>>,
         timeline: &Timeline,
         label: &Label,
     ) -> Self {
@@ -38,7 +40,7 @@ impl OpenScope {
         let kind = if timeline.is_host() { Kind::Host } else { Kind::Device };
 
         let state = &mut *recorder.lock();
-        let frame = state.open(collector, (kind, TimedOn::Launches), label).map(|frame| frame.id);
+        let frame = state.open(collector, (kind, TimedOn::Launches), parent, label).id;
         // Even a scope that is not sampled, since the graph's replays may be.
         let has_room =
             capture > 0 && state.captured.0.len() < collector.settings.limit(Limit::Depth);
@@ -53,7 +55,7 @@ impl OpenScope {
         if let Some(scope) = &self.captured {
             state.captured.0.retain(|(_, open)| !Arc::ptr_eq(open, scope));
         }
-        let Some(id) = self.frame else { return };
+        let id = self.frame;
         let is_buried = state.frames.is_buried(id);
         let timed = state.frames.get_mut(id).filter(|frame| frame.timed_on == TimedOn::Launches);
         let timed = timed.map(|frame| {
@@ -77,7 +79,7 @@ impl OpenScope {
                 kernels.note(collector, Note::Closed { call, closing });
             }
             (_, _, Some(host)) if !self.is_on_capturing_stream => {
-                let placement = recorder.place_on_host(host);
+                let placement = state.place_on_host(recorder, None, host);
                 let sample = Sample {
                     node,
                     nanos: 0,
@@ -97,7 +99,8 @@ impl Frames {
     /// Whose launch it would be now: a call's, or `Some(None)` in no scope. `None` in a call that
     /// is not sampled.
     pub(in crate::profile) fn launching_call(&mut self) -> Option<Option<Arc<Call>>> {
-        let is_sampled = !matches!(self.innermost(false), Some(Nesting::NotSampled));
+        let is_sampled =
+            !matches!(self.innermost(false), Some(Frame { nesting: Nesting::NotSampled, .. }));
         is_sampled.then(|| innermost_call(self.as_mut_slice()))
     }
 }
@@ -109,9 +112,14 @@ fn innermost_call(frames: &mut [Frame]) -> Option<Arc<Call>> {
     if let (None, TimedOn::Launches, Nesting::Under(node)) =
         (&frame.call, frame.timed_on, &frame.nesting)
     {
-        frame.call = Some(Call::new(node.clone(), innermost_call(outer)));
+        frame.call = Some(Call::new(node.clone(), around(frame, outer)));
     }
-    frame.call.clone().or_else(|| innermost_call(outer))
+    frame.call.clone().or_else(|| around(frame, outer))
+}
+
+/// The call around a frame: its `Parent`'s, or else that of the frames below it.
+fn around(frame: &Frame, below: &mut [Frame]) -> Option<Arc<Call>> {
+    if frame.is_adopted { frame.parent_call.clone() } else { innermost_call(below) }
 }
 
 /// A thread's open scopes that began during a capture, each with the number of the latest capture.

@@ -130,6 +130,11 @@ fn label_of(operation: &Row) -> Label {
     Label { name: name.into(), tail: format!(", {rate:.decimals$} GB/s"), ..Label::default() }
 }
 
+/// A kernel's name as the tables give it, in at most `room` columns.
+pub(in crate::profile) fn short_name(name: &str, room: usize) -> String {
+    cut(&shorten(name), room)
+}
+
 fn time(time: Duration) -> String {
     display(time).to_string()
 }

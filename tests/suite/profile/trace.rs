@@ -5,11 +5,16 @@ use gpu_timer::{Scope, Timeline, scope};
 use super::graphs::{captured_step, replay};
 use super::*;
 
-on_both!(slices_lie_on_their_tracks_after_their_launches);
+on_both!(
+    slices_lie_on_their_tracks_after_their_launches,
+    a_named_timeline_names_its_track_and_its_log_lines
+);
 on_stand_in!(exact:
     after_an_hour_of_drift_slices_are_in_place_and_nested,
     slices_that_half_overlap_get_a_lane_each,
     labels_stay_text,
+    a_parent_and_a_child_that_start_together_keep_their_flows,
+    the_trace_says_when_and_whose_it_is,
 );
 
 /// In microseconds.
@@ -150,5 +155,95 @@ a"b\n\u{1b}[31m (host)      1    2.25 ms    0.00 µs  100.0%    2.25 ms    2.25 
 └─ ntt (host)               1    2.00 ms    2.00 ms   88.9%    2.00 ms    2.00 ms    2.00 ms    2.00 ms    2.00 ms"#;
     assert_eq!(format!("\n{report}"), table);
     assert!(report.write_chrome_trace(&mut [0; 20][..]).is_err());
+    Ok(())
+}
+
+fn a_named_timeline_names_its_track_and_its_log_lines() -> AnyResult {
+    let rig = Rig::new();
+    let [upload, renamed] =
+        ["upload", "re\nnamed"].map(|name| Timeline::new(&rig.stream).named(name));
+    let (host, asleep) = (Timeline::host().named("loader"), upload.sleeping());
+    log::listen();
+    [&asleep, &renamed, &host].into_iter().for_each(|on| drop(Scope::enter(on, "logged")));
+    let suffixes: Vec<_> =
+        log::take().iter().map(|line| line.text.split_once(" (").unwrap().1.to_owned()).collect();
+    assert_eq!(suffixes, ["upload)", "re\\nnamed)", "loader, host)"]);
+
+    let (profiler, _on) = installed();
+    rig.held(|| {
+        scope!(&rig.stream, "plain");
+        for (on, label) in
+            [(&upload, "copy"), (&renamed, "other"), (&asleep, "copy"), (&host, "read")]
+        {
+            scope!(on, label);
+        }
+    });
+    replay(&capture(&rig.stream, || Ok(_ = Scope::enter(&upload, "replayed")))?, 1);
+    rig.sync();
+    let report = profiler.report()?;
+    let events = trace_events(&report);
+    let name = |category, label| track_name(&events, slices(&events, category, label)[0]);
+    let names = ["plain", "copy", "other", "replayed"].map(|label| name("gpu", label));
+    assert_eq!(names, ["GPU 0 stream 1", "upload", "re\nnamed", "upload graphs"]);
+    assert_eq!(name("host", "read"), "loader");
+    let copies = slices(&events, "gpu", "copy");
+    assert_eq!(copies[0].tid, copies[1].tid);
+    // It is still one stream.
+    let (plain, children) = (&report.rows()[0], &report.rows()[0].children()[..2]);
+    assert_eq!(plain.self_time(), plain.total() - children.iter().map(Row::total).sum());
+    Ok(())
+}
+
+/// A viewer binds each end of a flow to the innermost slice at its time.
+fn a_parent_and_a_child_that_start_together_keep_their_flows() -> AnyResult {
+    let (rig, (profiler, _on)) = (Rig::new(), installed());
+    stand_in::freeze(0);
+    drop(Scope::enter(&rig.stream, "warm"));
+    profiler.take_report()?;
+    // Every event now reads as far from its anchor as any other, so all slices start together.
+    stand_in::force_reading(Some(0.001));
+    {
+        scope!(&rig.stream, "outer");
+        scope!(&rig.stream, "middle");
+        scope!(&rig.stream, "inner");
+    }
+    let events = trace_events(&profiler.report()?);
+    let bound = |flow: &Value| {
+        let at = flow["ts"].as_f64().unwrap();
+        let around =
+            |e: &&Value| e["ph"] == "X" && e["tid"] == flow["tid"] && e["ts"].as_f64() <= Some(at);
+        events.iter().rfind(around).unwrap()["name"].as_str().unwrap()
+    };
+    let [starts, ends] = ["s", "f"].map(|phase| {
+        let flows = events.iter().filter(|event| event["ph"] == phase);
+        flows.map(|flow| (flow["id"].as_u64(), bound(flow))).collect::<Vec<_>>()
+    });
+    assert_eq!((starts.len(), &starts), (3, &ends));
+    let [outer, inner] = ["outer", "inner"].map(|name| slices(&events, "gpu", name)[0]);
+    assert!(inner.tid == outer.tid && inner.start - outer.start < 0.003, "{outer:?} {inner:?}");
+    Ok(())
+}
+
+fn the_trace_says_when_and_whose_it_is() -> AnyResult {
+    let wall = || std::time::UNIX_EPOCH.elapsed().unwrap().as_nanos() as u64;
+    let (profiler, _on) = installed();
+    std::thread::sleep(ms(50));
+    let before = wall();
+    std::thread::sleep(ms(1));
+    drop(Scope::enter(Timeline::host(), "step"));
+    let (after, mut json) = (wall(), Vec::new());
+    profiler.report()?.write_chrome_trace(&mut json)?;
+    let trace: Value = serde_json::from_slice(&json)?;
+    let events = trace["traceEvents"].as_array().unwrap();
+    let start = (slices(events, "host", "step")[0].start * 1e3) as u64;
+    let began = trace["baseTimeNanoseconds"].as_u64().unwrap() + start;
+    assert!(
+        (before..after + 20_000_000).contains(&began),
+        "{began} is not from {before} to {after}"
+    );
+    assert_eq!(trace["metadata"]["pid"], std::process::id());
+    let processes: Vec<_> = events.iter().filter(|e| e["name"] == "process_name").collect();
+    assert!(processes.iter().map(|process| &process["pid"]).eq([1, 2].map(Value::from).iter()));
+    assert_says(&processes[1]["args"]["name"], &format!("process {})", std::process::id()));
     Ok(())
 }

@@ -1,0 +1,103 @@
+//! The outputs that `GPU_TIMER` names.
+
+use std::io::{self, ErrorKind, Write};
+use std::path::{Path, PathBuf};
+
+use super::words::Words;
+use crate::output::file::OutputFile;
+use crate::output::trace;
+use crate::profile::{Report, SavedReport};
+
+const PID: &str = "{pid}";
+
+#[derive(Debug)]
+pub(super) struct Outputs {
+    words: Words,
+    baseline: Option<SavedReport>,
+    json: Option<OutputFile>,
+    trace: Option<OutputFile>,
+}
+
+impl Outputs {
+    /// The trace comes last, so that a mistake elsewhere leaves its file as it was.
+    pub(super) fn open(words: Words) -> io::Result<Self> {
+        let [baseline, json, trace] = [&words.baseline, &words.json, &words.trace].map(expand);
+        if is_same_file(&trace, &json) || is_same_file(&trace, &baseline) {
+            let message = "`trace=` needs a file of its own, apart from `json=` and `baseline=`";
+            return Err(io::Error::new(ErrorKind::InvalidInput, message));
+        }
+        let is_first_run =
+            is_same_file(&baseline, &json) && !json.as_deref().is_some_and(Path::exists);
+        let baseline = baseline.filter(|_| !is_first_run).map(SavedReport::read).transpose()?;
+        let json = json.as_deref().map(OutputFile::new).transpose()?;
+        let trace = trace.map(|path| open_trace(&path, words.every.is_some())).transpose()?;
+        Ok(Self { words, baseline, json, trace })
+    }
+
+    /// The outputs of a child made by `fork`: only a path with its own id in it is its own.
+    pub(super) fn for_child(&self) -> io::Result<Self> {
+        let own = |path: &Option<String>| path.clone().filter(|path| path.contains(PID));
+        let (trace, json) = (own(&self.words.trace), own(&self.words.json));
+        Self::open(Words { trace, json, baseline: None, ..self.words.clone() })
+    }
+
+    /// While the run goes on. A pipe gets its trace only at the end, since a viewer reads only one.
+    pub(super) fn renew(&self, report: &Report) -> io::Result<()> {
+        self.write(report, self.trace.as_ref().filter(|file| file.is_replaced()))
+    }
+
+    pub(super) fn write_last(&self, report: &Report) -> io::Result<()> {
+        if let (false, Some(fault)) = (self.words.report, report.fault()) {
+            let _ = writeln!(io::stderr(), "GPU_TIMER: the profile ends early: {fault}");
+        }
+        self.write(report, self.trace.as_ref())
+    }
+
+    /// One failure does not keep the other outputs from being written.
+    fn write(&self, report: &Report, trace: Option<&OutputFile>) -> io::Result<()> {
+        let printed = if self.words.report { self.print(report) } else { Ok(()) };
+        let saved = self.json.iter().try_for_each(|file| file.write(|out| report.write_json(out)));
+        let traced = trace.map_or(Ok(()), |file| file.write(|out| report.write_chrome_trace(out)));
+        traced.and(saved).and(printed)
+    }
+
+    fn print(&self, report: &Report) -> io::Result<()> {
+        let text = match (&self.baseline, &self.words.baseline) {
+            (Some(baseline), _) => format!("{report}\n\n{}\n", report.compare(baseline)),
+            (None, Some(_)) => {
+                format!("{report}\nno baseline yet: this run is saved as the first\n")
+            }
+            (None, None) => format!("{report}\n"),
+        };
+        // In one piece, since the program's own lines may come at the same time.
+        io::stderr().write_all(text.as_bytes())
+    }
+}
+
+fn expand(pattern: &Option<String>) -> Option<PathBuf> {
+    Some(pattern.as_ref()?.replace(PID, &std::process::id().to_string()).into())
+}
+
+/// Whether both name one regular file, which need not exist yet.
+fn is_same_file(one: &Option<PathBuf>, other: &Option<PathBuf>) -> bool {
+    let resolve = |path: &Option<PathBuf>| {
+        let path = std::path::absolute(path.as_ref()?).ok()?;
+        match path.canonicalize() {
+            Ok(real) => real.is_file().then_some(real),
+            Err(_) => Some(path.parent()?.canonicalize().ok()?.join(path.file_name()?)),
+        }
+    };
+    resolve(one).is_some_and(|one| Some(one) == resolve(other))
+}
+
+/// An older trace must not pass for this run's, if the run is killed.
+fn open_trace(path: &Path, is_periodic: bool) -> io::Result<OutputFile> {
+    if !is_periodic {
+        return OutputFile::create(path);
+    }
+    let file = OutputFile::new(path)?;
+    if file.is_replaced() {
+        file.write(|out| trace::write(&[], &[], out))?;
+    }
+    Ok(file)
+}

@@ -1,0 +1,104 @@
+//! A thread's place in the tree, as a value that other threads can take up.
+
+use std::sync::Arc;
+
+use super::frames::{Frame, FrameId, Frames, Nesting};
+use super::kernels::Call;
+use super::recorder::Recorder;
+
+/// What a `Parent` holds. `None` if nobody was listening.
+#[derive(Clone)]
+pub(crate) struct Position(Option<Arc<Innermost>>);
+
+struct Innermost {
+    profiler: u64,
+    thread: u64,
+    /// Outside any capture, and among captured scopes.
+    frames: [Option<(FrameId, Nesting)>; 2],
+    /// In kernel mode.
+    call: Option<Arc<Call>>,
+}
+
+/// A position as one recorder sees it. That of another profiler is in no scope.
+#[derive(Clone, Copy)]
+pub(super) struct Adoption<'a> {
+    innermost: Option<&'a Innermost>,
+    thread: u64,
+}
+
+impl Position {
+    #[inline]
+    pub(crate) fn current() -> Self {
+        Self(Recorder::current().map(|recorder| Innermost::of(&recorder)))
+    }
+
+    #[inline]
+    pub(super) fn seen_by(&self, recorder: &Recorder) -> Adoption<'_> {
+        let innermost = self.0.as_deref().filter(|at| at.profiler == recorder.collector.id);
+        Adoption { innermost, thread: recorder.thread }
+    }
+
+    /// Opens frames that only stand for this position.
+    #[inline]
+    pub(crate) fn adopt(&self) -> Option<Adopted> {
+        let recorder = Recorder::current()?;
+        let (adoption, mut state) = (self.seen_by(&recorder), recorder.lock());
+        let frames = [false, true].map(|is_captured| {
+            let is_away = adoption.is_away(&state.frames, is_captured);
+            let frame = state.frames.push(is_captured, adoption.nesting(is_captured).clone());
+            adoption.mark(frame, is_away);
+            frame.id
+        });
+        drop(state);
+        Some(Adopted { frames, recorder })
+    }
+}
+
+impl Innermost {
+    fn of(recorder: &Recorder) -> Arc<Self> {
+        let open = &mut recorder.lock().frames;
+        let innermost = |is_captured| {
+            open.innermost(is_captured).map(|frame| (frame.id, frame.nesting.clone()))
+        };
+        let (frames, call) = ([false, true].map(innermost), open.launching_call().flatten());
+        Arc::new(Self { profiler: recorder.collector.id, thread: recorder.thread, frames, call })
+    }
+}
+
+impl<'a> Adoption<'a> {
+    fn frame(self, is_captured: bool) -> Option<&'a (FrameId, Nesting)> {
+        self.innermost?.frames[usize::from(is_captured)].as_ref()
+    }
+
+    #[inline]
+    pub(super) fn nesting(self, is_captured: bool) -> &'a Nesting {
+        self.frame(is_captured).map_or(&Nesting::Outermost, |(_, nesting)| nesting)
+    }
+
+    /// Whether the parent is any other than the innermost of these frames.
+    #[inline]
+    pub(super) fn is_away(self, frames: &Frames, is_captured: bool) -> bool {
+        let here = frames.innermost(is_captured).map(|frame| frame.id);
+        self.frame(is_captured).map(|(id, _)| *id) != here
+            || here.is_some() && self.innermost.is_some_and(|at| at.thread != self.thread)
+    }
+
+    #[inline]
+    pub(super) fn mark(self, frame: &mut Frame, is_away: bool) {
+        (frame.is_adopted, frame.is_away) = (true, is_away);
+        frame.parent_call = self.innermost.and_then(|at| at.call.clone());
+    }
+}
+
+/// Closes the frames of [`Position::adopt`] as it drops.
+pub(crate) struct Adopted {
+    frames: [FrameId; 2],
+    recorder: Arc<Recorder>,
+}
+
+impl Drop for Adopted {
+    fn drop(&mut self) {
+        let open = &mut self.recorder.lock().frames;
+        self.frames.iter().rev().for_each(|id| open.remove(*id));
+    }
+}

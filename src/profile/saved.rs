@@ -1,0 +1,200 @@
+//! A report as a file. `docs/saved-results.md` describes the format.
+
+use std::path::Path;
+use std::time::Duration;
+use std::{fmt, io};
+
+use serde::{Deserialize, Serialize};
+
+use super::{Kind, Report, Row};
+use crate::output::card::Card;
+use crate::output::saved::{Machine, Payload, Saved};
+use crate::output::summary::Summary;
+
+/// A [`Report`] that was [saved](Report::write_json), read back as plain data.
+///
+/// It has the rows and the notes, but not the trace. It prints as the report did.
+///
+/// ```no_run
+/// use gpu_timer::profile::{Profiler, SavedReport};
+///
+/// let baseline = SavedReport::read("before.json")?;
+/// # let profiler = Profiler::new();
+/// println!("{}", profiler.report()?.compare(&baseline));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Clone, Debug)]
+pub struct SavedReport {
+    rows: Vec<Row>,
+    kernels: Vec<Row>,
+    notes: Vec<String>,
+    pub(super) created: String,
+    pub(super) machine: Machine,
+}
+
+impl SavedReport {
+    /// Reads a file that [`Report::write_json`] or `GPU_TIMER=json=PATH` wrote. Touches no device.
+    ///
+    /// # Errors
+    /// The file is missing, cut short, of another kind or of a later format version. The message
+    /// names the file and the cause.
+    pub fn read(path: impl AsRef<Path>) -> io::Result<Self> {
+        let Saved { result, created, machine, .. } = Saved::<Profile>::read(path.as_ref())?;
+        let (mut rows, mut kernels) = (result.rows.0, result.kernels.0);
+        Row::share_out(&mut rows, &mut kernels);
+        Ok(Self { rows, kernels, notes: result.notes, created, machine })
+    }
+
+    /// As [`Report::rows`].
+    pub fn rows(&self) -> &[Row] {
+        &self.rows
+    }
+
+    /// As [`Report::kernels`].
+    pub fn kernels(&self) -> &[Row] {
+        &self.kernels
+    }
+
+    /// The lines under the report's table: sampling, what was left out, and any fault.
+    pub fn notes(&self) -> &[String] {
+        &self.notes
+    }
+}
+
+impl fmt::Display for SavedReport {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        super::table::write(f, &self.rows, &self.kernels, &self.notes)
+    }
+}
+
+pub(super) fn write(report: &Report, card: Option<Card>, out: impl io::Write) -> io::Result<()> {
+    let [rows, kernels] = [report.rows(), report.kernels()].map(|rows| Tree(rows.to_vec()));
+    let mut out = io::BufWriter::new(out);
+    Saved::new(card, Profile { rows, kernels, notes: report.notes() }).write(&mut out)?;
+    io::Write::flush(&mut out)
+}
+
+#[derive(Serialize, Deserialize)]
+struct Profile {
+    rows: Tree,
+    kernels: Tree,
+    notes: Vec<String>,
+}
+
+impl Payload for Profile {
+    const KIND: &'static str = "profile";
+}
+
+/// Saved as a list with each row after its parent, since JSON readers refuse deep nesting.
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(into = "Vec<Line>", try_from = "Vec<Line>")]
+struct Tree(Vec<Row>);
+
+#[derive(Serialize, Deserialize)]
+struct Line {
+    /// 0 for an outermost row.
+    depth: usize,
+    label: String,
+    kind: String,
+    calls: u64,
+    total_ns: u64,
+    self_ns: u64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    host_ns: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    busy_ns: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    launches: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    bytes: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    per_call: Option<PerCall>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct PerCall {
+    min_ns: u64,
+    median_ns: u64,
+    mean_ns: u64,
+    p95_ns: u64,
+    p99_ns: u64,
+    max_ns: u64,
+}
+
+/// `Limit::Depth` at its most, under a replay's scopes as deep again, and a kernel.
+const DEEPEST: usize = 1025;
+
+impl From<Tree> for Vec<Line> {
+    fn from(tree: Tree) -> Self {
+        fn add(lines: &mut Vec<Line>, rows: &[Row], depth: usize) {
+            for row in rows {
+                lines.push(Line::new(row, depth));
+                add(lines, row.children(), depth + 1);
+            }
+        }
+        let mut lines = Vec::new();
+        add(&mut lines, &tree.0, 0);
+        lines
+    }
+}
+
+impl TryFrom<Vec<Line>> for Tree {
+    type Error = String;
+
+    fn try_from(lines: Vec<Line>) -> Result<Self, String> {
+        let mut roots = Vec::<Row>::new();
+        for line in lines {
+            let lost = || format!("the row {:?} has no parent at its depth", line.label);
+            let mut siblings =
+                Some(&mut roots).filter(|_| line.depth <= DEEPEST).ok_or_else(lost)?;
+            for _ in 0..line.depth {
+                siblings = &mut siblings.last_mut().ok_or_else(lost)?.children;
+            }
+            siblings.push(line.into_row()?);
+        }
+        Ok(Self(roots))
+    }
+}
+
+impl Line {
+    fn new(row: &Row, depth: usize) -> Self {
+        let nanos = |time: Duration| time.as_nanos().try_into().unwrap_or(u64::MAX);
+        let per_call = row.summary.map(|Summary { min, median, mean, p95, p99, max }| {
+            let [min_ns, median_ns, mean_ns, p95_ns, p99_ns, max_ns] =
+                [min, median, mean, p95, p99, max].map(|nanos| nanos.round() as u64);
+            PerCall { min_ns, median_ns, mean_ns, p95_ns, p99_ns, max_ns }
+        });
+        Self {
+            depth,
+            label: row.label().into(),
+            kind: row.kind().to_string(),
+            calls: row.calls(),
+            total_ns: nanos(row.total()),
+            self_ns: nanos(row.self_time()),
+            host_ns: row.host_time().map(nanos),
+            busy_ns: row.busy().map(nanos),
+            launches: row.launches(),
+            bytes: row.bytes(),
+            per_call,
+        }
+    }
+
+    fn into_row(self) -> Result<Row, String> {
+        use Kind::*;
+        let mut kinds = [Device, Graph, Host, Kernel, Copy, Unscoped].into_iter();
+        let kind = kinds.find(|kind| kind.to_string() == self.kind);
+        let kind = kind.ok_or_else(|| format!("{:?} is no kind of row", self.kind))?;
+        let mut row = Row::new(self.label.into(), kind);
+        [row.total, row.self_time, row.host_time] =
+            [self.total_ns, self.self_ns, self.host_ns.unwrap_or(0)].map(Duration::from_nanos);
+        row.launched = self.launches.zip(self.busy_ns.map(Duration::from_nanos));
+        (row.calls, row.bytes) = (self.calls, self.bytes);
+        row.summary = self.per_call.map(|of| {
+            let [min, median, mean, p95, p99, max] =
+                [of.min_ns, of.median_ns, of.mean_ns, of.p95_ns, of.p99_ns, of.max_ns]
+                    .map(|n| n as f64);
+            Summary { min, median, mean, p95, p99, max }
+        });
+        Ok(row)
+    }
+}

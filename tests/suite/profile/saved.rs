@@ -1,0 +1,166 @@
+//! Reports that are saved, read back and compared.
+
+use std::path::Path;
+
+use gpu_timer::profile::SavedReport;
+use gpu_timer::{Timeline, scope};
+
+use super::graphs::{captured_step, replay};
+use super::*;
+
+on_both!(a_report_reads_back_as_it_was, the_comparison_names_the_scope_that_changed);
+on_stand_in!(exact:
+    new_and_gone_rows_are_listed_and_equal_runs_show_no_change,
+    the_deepest_tree_reads_back,
+);
+
+pub fn read_back(report: &Report) -> AnyResult<SavedReport> {
+    let file = tempfile::NamedTempFile::new()?;
+    report.write_json(&file)?;
+    Ok(SavedReport::read(&file)?)
+}
+
+/// The rows of the list of largest changes, each up to its first figure.
+pub fn largest_changes(comparison: &str) -> Vec<&str> {
+    let list = comparison.lines().skip_while(|line| !line.starts_with("largest changes")).skip(1);
+    list.take_while(|line| !line.is_empty()).map(|line| line.split("  ").next().unwrap()).collect()
+}
+
+fn a_report_reads_back_as_it_was() -> AnyResult {
+    let (rig, (profiler, _on)) = (Rig::new(), installed_with(Limit::LabelLength, 12));
+    let graph = captured_step(&rig)?;
+    for label in ["a\"b\n\u{1b}[31m", "注意", "a label that is cut"] {
+        scope!(Timeline::host(), "request");
+        scoped_spin(&rig, label, us(50));
+        replay(&graph, 2);
+    }
+    let report = profiler.report()?;
+    let saved = read_back(&report)?;
+    assert_eq!(saved.to_string(), report.to_string());
+    assert_eq!(outline(saved.rows()), outline(report.rows()));
+    let figures = |row: &Row| {
+        let times = [row.host_time(), row.min(), row.median(), row.p99(), row.max()];
+        (row.kind(), row.total(), row.self_time(), row.share(), times)
+    };
+    assert!(saved.rows().iter().map(figures).eq(report.rows().iter().map(figures)));
+    assert_says(&saved.notes()[0], "labels cut: 1");
+
+    let mut json = Vec::new();
+    report.write_json(&mut json)?;
+    let json: Value = serde_json::from_slice(&json)?;
+    assert_eq!(json["machine"]["card"]["name"], rig.gpu.context.name()?);
+    assert!(report.write_json(&mut [0; 20][..]).is_err());
+    Ok(())
+}
+
+fn the_comparison_names_the_scope_that_changed() -> AnyResult {
+    let (rig, (profiler, _on)) = (Rig::new(), installed());
+    let run = |steps, fold| {
+        rig.held(|| {
+            for _ in 0..steps {
+                scope!(&rig.stream, "prove");
+                scoped_spin(&rig, "ntt", ms(4));
+                scoped_spin(&rig, "fold", fold);
+            }
+        });
+        profiler.take_report().unwrap()
+    };
+    // The runs differ in length too, which is no change for each call.
+    let baseline = read_back(&run(10, ms(2)))?;
+    let comparison = run(15, ms(3)).compare(&baseline).to_string();
+    assert_eq!(largest_changes(&comparison), ["prove > fold"], "{comparison}");
+    let row = comparison.lines().find(|line| line.starts_with("└─ fold")).unwrap();
+    for cell in ["10 → 15", "2.00 ms", "3.00 ms", "+49."] {
+        assert_says(row.replace("+50.0", "+49."), cell);
+    }
+    Ok(())
+}
+
+fn new_and_gone_rows_are_listed_and_equal_runs_show_no_change() -> AnyResult {
+    stand_in::freeze(0);
+    let (profiler, _on) = installed();
+    let run = |stages: &[(&str, u64)]| {
+        for _ in 0..2 {
+            scope!(Timeline::host(), "step");
+            for (label, millis) in stages {
+                scope!(Timeline::host(), label);
+                stand_in::skip(ms(*millis));
+            }
+        }
+        profiler.take_report().unwrap()
+    };
+    let stages = [("same", 5), ("faster", 9), ("old\n", 2)];
+    let baseline = read_back(&run(&stages))?;
+    assert_says(run(&stages).compare(&baseline), "no row changed by more than 3%");
+    let comparison =
+        run(&[("fused", 1), ("same", 5), ("faster", 6)]).compare(&baseline).to_string();
+    let tables = r"
+largest changes               calls   before      now  change    in all
+step (host) > faster (host)       2  9.00 ms  6.00 ms  -33.3%  -6.00 ms
+step (host) > old\n (host)        2  2.00 ms        -    gone  -4.00 ms
+step (host) > fused (host)        2        -  1.00 ms     new  +2.00 ms
+
+scope             calls    before       now  change  median
+step (host)           2  16.00 ms  12.00 ms  -25.0%  -25.0%
+├─ fused (host)       2         -   1.00 ms     new       -
+├─ same (host)        2   5.00 ms   5.00 ms   +0.0%   +0.0%
+├─ faster (host)      2   9.00 ms   6.00 ms  -33.3%  -33.3%
+└─ old\n (host)       2   2.00 ms         -    gone       -";
+    let words = |text: &str| text.split_whitespace().collect::<Vec<_>>().join(" ");
+    assert!(words(&comparison).ends_with(&words(tables)), "{comparison}");
+    Ok(())
+}
+
+fn the_deepest_tree_reads_back() -> AnyResult {
+    fn recurse(levels: u32) {
+        scope!(Timeline::host(), "level");
+        (levels > 1).then(|| recurse(levels - 1));
+    }
+    let (profiler, _on) = installed_with(Limit::Depth, 512);
+    recurse(512);
+    let report = profiler.report()?;
+    assert_eq!(read_back(&report)?.to_string(), report.to_string());
+    Ok(())
+}
+
+const FORMAT_1: &str = include_str!("format-1.json");
+
+fn read(text: &str) -> std::io::Result<SavedReport> {
+    let folder = tempfile::tempdir()?;
+    std::fs::write(folder.path().join("before.json"), text)?;
+    SavedReport::read(folder.path().join("before.json"))
+}
+
+/// This file is never changed: what a release has saved must open in every later one.
+#[test]
+fn format_1_opens_whole() -> AnyResult {
+    let saved = read(FORMAT_1)?;
+    assert_eq!(outline(saved.rows()), "prove 5 [ntt 5 [spin 5], fold 5 [spin 5]]");
+    Ok(())
+}
+
+#[test]
+fn a_file_that_was_saved_again_reads_the_same() -> AnyResult {
+    let mut sorted: Value = serde_json::from_str(FORMAT_1)?;
+    sorted["result"]["rows"][0]["from a later release"] = 1.into();
+    for text in [sorted.to_string(), format!("\u{feff}{}", FORMAT_1.replace('\n', "\r\n"))] {
+        assert_eq!(read(&text)?.to_string(), read(FORMAT_1)?.to_string());
+    }
+    Ok(())
+}
+
+#[test]
+fn a_bad_file_is_named_with_its_cause() {
+    for (text, cause) in [
+        (FORMAT_1[..200].to_owned(), "cut short"),
+        (FORMAT_1.replace("\"format_version\": 1", "\"format_version\": 2"), "format version 2"),
+        (FORMAT_1.replace("\"profile\"", "\"suite\""), "a saved suite"),
+        (FORMAT_1.replacen("\"depth\": 0", "\"depth\": 3", 1), "no parent"),
+        (FORMAT_1.replace("\"kernel\"", "\"shader\""), "\"shader\" is no kind of row"),
+    ] {
+        let error = read(&text).unwrap_err();
+        assert_says(&error, "before.json");
+        assert_says(&error, cause);
+    }
+    assert_says(SavedReport::read(Path::new("absent.json")).unwrap_err(), "absent.json");
+}
