@@ -10,6 +10,7 @@ mod attribution;
 mod busy;
 mod calls;
 mod names;
+mod notes;
 mod replay;
 mod rows;
 mod scopes;
@@ -26,9 +27,10 @@ use crate::backend::kernels::{self, LaunchId, Operation, Origin, Origins, Receip
 use crate::backend::nap;
 use crate::error::{Error, Result};
 use crate::sync::{lock, try_lock};
+use attribution::Attribution;
 pub(super) use attribution::Summary;
-use attribution::{Attribution, Note};
 pub(super) use calls::Call;
+use notes::{Note, Notes};
 pub(super) use scopes::{Captured, OpenScope};
 
 /// A read that waits gives up once no launch has finished for this long.
@@ -39,7 +41,7 @@ const MOST_NOTES: usize = 16_384;
 /// A profiler's part in kernel mode.
 #[derive(Default)]
 pub(super) struct Kernels {
-    notes: Mutex<Vec<Note>>,
+    notes: Notes,
     attribution: Mutex<Attribution>,
     /// While a capture is open in the process: how many have ever begun. Else 0.
     latest_capture: AtomicU64,
@@ -50,20 +52,29 @@ pub(super) struct Kernels {
 }
 
 impl Kernels {
+    #[inline]
     fn note(&self, collector: &Collector, note: Note) {
-        let mut notes = lock(&self.notes);
-        notes.push(note);
-        let is_full = notes.len() >= MOST_NOTES;
-        drop(notes);
+        if let Some(notes) = self.notes.push(note) {
+            self.keep_up(collector, notes);
+        }
+    }
+
+    /// What a launching thread does now and then, so that nothing piles up.
+    #[cold]
+    fn keep_up(&self, collector: &Collector, notes: usize) {
         // Where records are read more slowly than they are made, as in a debug build, this holds
         // the thread back while a batch is read. That is better than losing its launches.
         if self.is_behind.load(Relaxed) {
             drop(lock(&self.attribution));
         }
-        if is_full && let Some(mut attribution) = try_lock(&self.attribution) {
+        if notes >= MOST_NOTES
+            && let Some(mut attribution) = try_lock(&self.attribution)
+        {
             attribution.take_notes(collector, &self.notes);
             attribution.settle(collector);
         }
+        // A program with no scopes has nothing else to forget the threads that have ended.
+        collector.sweep_if_due(collector.host.now());
     }
 
     /// The attribution, with all the notes so far taken in.
@@ -146,11 +157,9 @@ impl kernels::Listener for Listener {
     fn launching(&self, id: LaunchId, replay: Option<&Arc<Origins>>) {
         let Some(recorder) = self.recorder() else { return };
         let Some(call) = recorder.lock().frames.launching_call() else { return };
-        let (now, replay) = (self.collector.host.now(), replay.cloned());
-        let from = self.collector.is_tracing().then(|| (recorder.track.clone(), now));
-        self.kernels.note(&self.collector, Note::Launching { id, call, replay, from });
-        // A program with no scopes has nothing else to forget the threads that have ended.
-        self.collector.sweep_if_due(now);
+        let (collector, replay) = (&*self.collector, replay.cloned());
+        let from = collector.is_tracing().then(|| (recorder.track.clone(), collector.host.now()));
+        self.kernels.note(collector, Note::Launching { id, call, replay, from });
     }
 
     fn launched(&self, id: LaunchId, receipt: Receipt) {

@@ -1,6 +1,7 @@
 //! Scopes as NVTX ranges, for Nsight Systems and Nsight Compute.
 
 use std::cell::RefCell;
+use std::ffi::CString;
 use std::fmt;
 use std::sync::LazyLock;
 
@@ -38,7 +39,8 @@ pub(super) struct Range(u64);
 impl Range {
     /// `None` while the thread's locals are being destroyed.
     pub(super) fn push(label: &str) -> Option<Self> {
-        let label = Str::from_str_lossy(label);
+        // ncu's filters do not match a range that has a wide string.
+        let label = Str::Ascii(CString::new(label.replace('\0', "")).ok()?);
         let push = |stack: &RefCell<Vec<Pushed>>| {
             let mut stack = stack.borrow_mut();
             let id = stack.last().map_or(0, |outer| outer.id + 1);

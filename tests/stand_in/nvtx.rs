@@ -1,10 +1,12 @@
 //! An NVTX tool, as nsys and ncu are. It puts each push and pop in the driver's log.
 
+use std::ffi::{CStr, c_char};
+
 use crate::*;
 
 const CALLBACKS_TABLE: u32 = 1;
 const CORE_MODULE: u32 = 1;
-const RANGE_PUSH_WIDE: usize = 10;
+const RANGE_PUSH: usize = 9;
 const RANGE_POP: usize = 11;
 
 #[repr(C)]
@@ -13,9 +15,8 @@ pub struct Callbacks {
     functions_of: unsafe extern "C" fn(u32, *mut *const *mut *const (), *mut u32) -> i32,
 }
 
-unsafe extern "C" fn push(text: *const u32) -> i32 {
-    let letters = (0..).map(|index| *text.add(index)).take_while(|code| *code != 0);
-    let label: String = letters.filter_map(char::from_u32).collect();
+unsafe extern "C" fn push(text: *const c_char) -> i32 {
+    let label = CStr::from_ptr(text).to_str().unwrap();
     driver().log.push_back(format!("push {label}").leak());
     0
 }
@@ -32,7 +33,7 @@ pub unsafe extern "C" fn InitializeInjectionNvtx2(
 ) -> i32 {
     let mut functions = std::ptr::null();
     ((*table(CALLBACKS_TABLE)).functions_of)(CORE_MODULE, &mut functions, &mut 0);
-    **functions.add(RANGE_PUSH_WIDE) = push as *const ();
+    **functions.add(RANGE_PUSH) = push as *const ();
     **functions.add(RANGE_POP) = pop as *const ();
     1
 }

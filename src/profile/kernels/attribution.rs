@@ -1,25 +1,18 @@
 //! Matching records to the launches that made them.
 
 use std::collections::{BTreeMap, VecDeque};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use super::calls::{Call, Closing, Stream};
+use super::notes::{Note, Notes};
 use super::replay::{Owner, Replay};
 use super::rows::{LaunchSite, Rows};
-use crate::backend::kernels::{LaunchId, Operation, Origins, Receipt};
+use crate::backend::kernels::{LaunchId, Operation, Receipt};
 use crate::profile::collector::Collector;
 use crate::profile::{Kind, Limit, Reason, Row};
-use crate::sync::lock;
 
 /// How many finished replays are remembered, in case the device adds records to them later.
 const RECENT_REPLAYS: usize = 1_024;
-
-/// What a launching thread has to tell.
-pub(super) enum Note {
-    Launching { id: LaunchId, call: Owner, replay: Option<Arc<Origins>>, from: Option<LaunchSite> },
-    Launched { id: LaunchId, receipt: Receipt },
-    Closed { call: Arc<Call>, closing: Closing },
-}
 
 /// A launch whose records may still come.
 struct Launch {
@@ -38,7 +31,7 @@ pub(in crate::profile) struct Attribution {
     /// The first so many batches have been received.
     pub(super) batches: u64,
     pub(super) has_faulted: bool,
-    /// Empty. It trades places with the list that threads add to, so that both keep their memory.
+    /// Empty, and kept for its memory.
     spare_notes: Vec<Note>,
     notes_taken: u64,
     launches: BTreeMap<LaunchId, Launch>,
@@ -78,8 +71,8 @@ impl Attribution {
         self.launches.values().filter(awaited).count()
     }
 
-    pub(super) fn take_notes(&mut self, collector: &Collector, notes: &Mutex<Vec<Note>>) {
-        let mut taken = std::mem::replace(&mut *lock(notes), std::mem::take(&mut self.spare_notes));
+    pub(super) fn take_notes(&mut self, collector: &Collector, notes: &Notes) {
+        let mut taken = notes.take(std::mem::take(&mut self.spare_notes));
         for note in taken.drain(..) {
             self.notes_taken += 1;
             let place = self.notes_taken;

@@ -4,7 +4,7 @@
 //! own call and of each one around that, except those that had closed before it.
 
 use std::ops::Range;
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 
 use super::busy::{Busy, Cover};
 use crate::profile::labels::Node;
@@ -18,8 +18,9 @@ const MOST_STREAMS: usize = 64;
 pub(in crate::profile) struct Call {
     pub(super) node: Arc<Node>,
     parent: Option<Arc<Call>>,
-    /// Only the attribution locks it.
-    progress: Mutex<Progress>,
+    /// Only the attribution uses it, and makes it. The launching thread then allocates one cache
+    /// line, which the attribution's thread can free without taking the allocator's lock.
+    progress: OnceLock<Box<Mutex<Progress>>>,
 }
 
 #[derive(Default)]
@@ -92,13 +93,17 @@ pub(super) struct Finished {
 
 impl Call {
     pub(super) fn new(node: Arc<Node>, parent: Option<Arc<Self>>) -> Arc<Self> {
-        Arc::new(Self { node, parent, progress: Mutex::default() })
+        Arc::new(Self { node, parent, progress: OnceLock::new() })
+    }
+
+    fn progress(&self) -> MutexGuard<'_, Progress> {
+        lock(self.progress.get_or_init(Box::default))
     }
 
     /// The calls that the launch at `place` is part of, from this one outwards.
     fn owners(&self, place: u64) -> impl Iterator<Item = (&Self, MutexGuard<'_, Progress>)> {
         std::iter::successors(Some(self), |call| call.parent.as_deref())
-            .map(|call| (call, lock(&call.progress)))
+            .map(|call| (call, call.progress()))
             .filter(move |(_, progress)| progress.closed_at.is_none_or(|closed| place < closed))
     }
 
@@ -127,18 +132,18 @@ impl Call {
 
     /// `None` while it has launches to wait for.
     pub(super) fn close(&self, place: u64, closing: Closing) -> Option<Finished> {
-        let mut progress = lock(&self.progress);
+        let mut progress = self.progress();
         (progress.closed_at, progress.closing) = (Some(place), Some(closing));
         self.finish(&mut progress)
     }
 
     pub(super) fn is_open(&self) -> bool {
-        lock(&self.progress).closed_at.is_none()
+        self.progress().closed_at.is_none()
     }
 
     /// Gives `read` the work so far, of a call that never closes.
     pub(super) fn with_work<T>(&self, read: impl FnOnce(&mut Work) -> T) -> T {
-        read(&mut lock(&self.progress).work)
+        read(&mut self.progress().work)
     }
 
     fn finish(&self, progress: &mut Progress) -> Option<Finished> {

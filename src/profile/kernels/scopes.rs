@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::Kernels;
-use super::attribution::Note;
+use super::notes::Note;
 use super::calls::{Call, Closing};
 use crate::backend::kernels::{CapturedScope, Origin};
 use crate::backend::profile::Capture;

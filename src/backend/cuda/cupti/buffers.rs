@@ -16,6 +16,7 @@ use crate::sync::lock;
 const BYTES: usize = 256 << 10;
 /// A kernel that runs on holds back every later buffer. Past this many, CUPTI drops records.
 const MOST: usize = 512;
+const MOST_SPARE: usize = 4;
 
 struct Lent {
     number: u64,
@@ -23,6 +24,9 @@ struct Lent {
     memory: Vec<u64>,
 }
 
+/// Buffers that have come back. A new one would cost the launching thread a page fault for every
+/// 19 kernels.
+static SPARE: Mutex<Vec<Vec<u64>>> = Mutex::new(Vec::new());
 /// The oldest first.
 static LENT: Mutex<Vec<Lent>> = Mutex::new(Vec::new());
 /// Changed only under that lock.
@@ -45,7 +49,7 @@ pub(super) unsafe extern "C" fn lend(buffer: *mut *mut u8, size: *mut usize, rec
     guarded(|| {
         let mut lent = lock(&LENT);
         if lent.len() < MOST {
-            let mut memory = Vec::<u64>::with_capacity(BYTES / 8);
+            let mut memory = lock(&SPARE).pop().unwrap_or_else(|| Vec::with_capacity(BYTES / 8));
             lent_out = (memory.as_mut_ptr().cast(), BYTES, 0);
             lent.push(Lent { number: EVER_LENT.fetch_add(1, Ordering::Release), memory });
         }
@@ -77,7 +81,10 @@ pub(super) unsafe extern "C" fn take_back(
     });
     // Apart from the reading, so that a panic there holds up no later batch.
     guarded(|| {
-        lock(&LENT).retain(|lent| lent.memory.as_ptr().cast() != buffer.cast_const());
+        let is_this = |lent: &mut Lent| lent.memory.as_mut_ptr().cast() == buffer;
+        let returned = lock(&LENT).extract_if(.., is_this).next();
+        let has_room = lock(&SPARE).len() < MOST_SPARE;
+        lock(&SPARE).extend(returned.filter(|_| has_room).map(|lent| lent.memory));
         let batches = delivered();
         listeners().iter().for_each(|listener| listener.delivered(batches));
     });
