@@ -105,12 +105,17 @@ pub fn memory(gpu: &Gpu) -> AnyResult {
     let _on = profiler.install();
     let graph = graph(gpu, &stream, 0)?;
     let (before, mut launched) = (resident_mib()?, 0);
+    let (free, _) = gpu.context.mem_get_info()?;
     scope!(&stream, "all");
     for launches in [1_000_000, 10_000_000] {
         let replays = (launches - std::mem::replace(&mut launched, launches)) / u64::from(NODES);
         (0..replays).try_for_each(|_| graph.launch())?;
         stream.synchronize()?;
-        println!("  {launches:>8} launches: {:.1} MiB more resident", resident_mib()? - before);
+        let device = (free as f64 - gpu.context.mem_get_info()?.0 as f64) / f64::from(1 << 20);
+        let host = resident_mib()? - before;
+        println!(
+            "  {launches:>8} launches: {host:.1} MiB more resident, {device:.1} on the device"
+        );
     }
     timed_report(&profiler, &stream, launched)
 }

@@ -59,6 +59,10 @@ unsafe fn put<T>(record: usize, offset: usize, value: T) {
     std::ptr::with_exposed_provenance_mut::<T>(record + offset).write_unaligned(value)
 }
 
+unsafe fn get<T>(record: usize, offset: usize) -> T {
+    std::ptr::with_exposed_provenance::<T>(record + offset).read_unaligned()
+}
+
 impl Activity {
     /// The address of a new record, all zero but for its kind.
     unsafe fn reserve(&mut self, kind: u32, times: [Reached; 2]) -> Option<usize> {
@@ -160,11 +164,11 @@ unsafe fn deliver(kept: usize, is_forced: bool) {
         }
         let buffer = activity.buffers.pop_front().unwrap();
         for (record, times) in buffer.records.iter().filter(|record| has_ended(record)) {
-            put(
-                *record,
-                16,
-                times.each_ref().map(|time| time.load(Relaxed) as i64 + activity.offset),
-            );
+            let [start, end] =
+                times.each_ref().map(|time| time.load(Relaxed) as i64 + activity.offset);
+            // A graph's kernels read as overlapping a little.
+            let is_graph_kernel = get::<u32>(*record, 0) == KERNEL && get::<u64>(*record, 144) != 0;
+            put(*record, 16, [start - if is_graph_kernel { 96 } else { 0 }, end]);
         }
         let (_, complete) = activity.callbacks.unwrap();
         drop(d);

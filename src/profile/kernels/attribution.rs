@@ -152,8 +152,9 @@ impl Attribution {
             return self.rows.batch.losses.count(reason, 1);
         };
         let stream = Stream { device: operation.device, id: operation.stream };
-        call.add(place, stream, time);
-        self.rows.add_operation(collector, &call.node, operation, (stream, time), from);
+        let placed = self.rows.locate(collector, stream, time);
+        call.add(place, &placed);
+        self.rows.add_operation(collector, &call.node, operation, &placed, from);
     }
 
     fn unscoped(&mut self, collector: &Collector) -> Arc<Call> {

@@ -52,7 +52,7 @@ pub(super) struct Work {
     pub operations: u64,
     /// A record was lost, so the times would be too short.
     pub is_incomplete: bool,
-    /// From the first start to the last end on each stream.
+    /// Its slice on each stream, from the first start to the last end.
     pub streams: Vec<(Stream, Range<u64>)>,
     all: Busy,
     own: Busy,
@@ -64,22 +64,30 @@ pub(super) struct Stream {
     pub id: u32,
 }
 
+/// Where and when an operation ran.
+pub(super) struct Placed {
+    pub stream: Stream,
+    pub time: Range<u64>,
+    /// Its slice, which may begin a little later.
+    pub drawn: Range<u64>,
+}
+
 impl Work {
     /// Of all its operations, and of those that no child launched.
     pub(super) fn covers(&mut self) -> [Cover; 2] {
         [self.all.cover(), self.own.cover()]
     }
 
-    fn add(&mut self, stream: Stream, time: &Range<u64>, is_own: bool) {
+    fn add(&mut self, Placed { stream, time, drawn }: &Placed, is_own: bool) {
         self.operations += 1;
         self.all.add(stream.device, time.clone());
         if is_own {
             self.own.add(stream.device, time.clone());
         }
         let has_room = self.streams.len() < MOST_STREAMS;
-        match self.streams.iter_mut().find(|(known, _)| *known == stream) {
-            Some((_, span)) => *span = span.start.min(time.start)..span.end.max(time.end),
-            None => self.streams.extend(has_room.then(|| (stream, time.clone()))),
+        match self.streams.iter_mut().find(|(known, _)| known == stream) {
+            Some((_, span)) => *span = span.start.min(drawn.start)..span.end.max(drawn.end),
+            None => self.streams.extend(has_room.then(|| (*stream, drawn.clone()))),
         }
     }
 }
@@ -111,9 +119,9 @@ impl Call {
         self.owners(place).for_each(|(_, mut progress)| progress.unsettled += 1);
     }
 
-    pub(super) fn add(&self, place: u64, stream: Stream, time: &Range<u64>) {
+    pub(super) fn add(&self, place: u64, operation: &Placed) {
         for (call, mut progress) in self.owners(place) {
-            progress.work.add(stream, time, std::ptr::eq(call, self));
+            progress.work.add(operation, std::ptr::eq(call, self));
         }
     }
 
@@ -231,7 +239,7 @@ mod tests {
     }
 
     fn deliver((call, place, time): (Arc<Call>, u64, Range<u64>)) -> Vec<Finished> {
-        call.add(place, Stream { device: 0, id: 7 }, &time);
+        call.add(place, &Placed { stream: Stream { device: 0, id: 7 }, drawn: time.clone(), time });
         call.settle_launch(place).collect()
     }
 }

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::calls::{Closing, Finished, Stream};
+use super::calls::{Closing, Finished, Placed, Stream};
 use super::names::demangle;
 use crate::backend::kernels::{EPOCH, Operation, Work};
 use crate::output::trace::{Detail, Track};
@@ -13,6 +13,9 @@ use crate::profile::labels::Node;
 use crate::profile::totals::{Batch, Launches, Sample, UNTRACED};
 use crate::profile::trace::{Entry, Placement, Tracks};
 use crate::profile::{Kind, Limit, Reason};
+
+/// In nanoseconds. A graph's kernels read as overlapping the one before by up to about 0.3 µs.
+const FALSE_OVERLAP: u64 = 1_000;
 
 /// A launch's thread, and its time on the host's clock.
 pub(super) type LaunchSite = (Arc<Track>, i64);
@@ -25,7 +28,13 @@ pub(super) struct Rows {
     nodes: HashMap<u64, HashMap<Box<[u8]>, Arc<Node>>>,
     node_count: usize,
     /// Of the streams in the trace, which has a limit.
-    tracks: HashMap<Stream, Arc<Track>>,
+    tracks: HashMap<Stream, StreamTrack>,
+}
+
+struct StreamTrack {
+    track: Arc<Track>,
+    /// Of its latest operation.
+    end: u64,
 }
 
 impl Default for Rows {
@@ -40,12 +49,37 @@ impl Rows {
         *self = Self::default();
     }
 
+    /// Draws an operation after the last on its stream where the two barely overlap. Otherwise
+    /// every other kernel of a graph, with its scopes, would go to a further track.
+    pub(super) fn locate(
+        &mut self,
+        collector: &Collector,
+        stream: Stream,
+        time: &Range<u64>,
+    ) -> Placed {
+        let mut drawn = time.clone();
+        if collector.is_tracing() {
+            let before = std::mem::replace(&mut self.track(stream).end, time.end);
+            if before <= time.end.min(time.start + FALSE_OVERLAP) {
+                drawn.start = time.start.max(before);
+            }
+        }
+        Placed { stream, time: time.clone(), drawn }
+    }
+
+    fn track(&mut self, stream: Stream) -> &mut StreamTrack {
+        let name = || format!("GPU {} stream {}", stream.device, stream.id);
+        self.tracks
+            .entry(stream)
+            .or_insert_with(|| StreamTrack { track: Track::new(name()), end: 0 })
+    }
+
     pub(super) fn add_operation(
         &mut self,
         collector: &Collector,
         scope: &Arc<Node>,
         operation: &Operation<'_>,
-        (stream, time): (Stream, &Range<u64>),
+        Placed { stream, time, drawn }: &Placed,
         from: Option<LaunchSite>,
     ) {
         let (kind, bytes, detail) = match operation.work {
@@ -56,7 +90,7 @@ impl Rows {
                 (Kind::Kernel, 0, Detail::Kernel { grid, block, registers, shared_bytes })
             }
         };
-        let placement = self.place(collector, stream, time, from);
+        let placement = self.place(collector, *stream, drawn, from);
         let nanos = time.end - time.start;
         let sample = Sample {
             node: self.node(collector, scope, kind, operation.name),
@@ -139,8 +173,7 @@ impl Rows {
         if !collector.is_tracing() {
             return UNTRACED;
         }
-        let name = || Track::new(format!("GPU {} stream {}", stream.device, stream.id));
-        let track = self.tracks.entry(stream).or_insert_with(name).clone();
+        let track = self.track(stream).track.clone();
         let (thread, launched) = from.unzip();
         let epoch = collector.host.signed(*EPOCH);
         Ok(Placement {

@@ -11,6 +11,7 @@ use crate::common::{ONE_THREAD, PTX};
 on_both!(
     the_table_names_the_top_kernels_and_fits_120_columns,
     the_trace_has_each_kernel_with_its_shape_and_a_flow_from_its_scope,
+    a_replay_is_drawn_on_one_track,
 );
 
 /// The empty kernel, under another name.
@@ -72,10 +73,7 @@ fn the_trace_has_each_kernel_with_its_shape_and_a_flow_from_its_scope() -> AnyRe
         other.synchronize()?;
         std::thread::sleep(ms(2));
     }
-    let mut file = Vec::new();
-    profiler.report()?.write_chrome_trace(&mut file)?;
-    let trace: Value = serde_json::from_slice(&file)?;
-    let events = trace["traceEvents"].as_array().unwrap();
+    let events = events_of(&profiler.report()?)?;
     let slice = |cat: &str, name: &str| {
         events.iter().find(|e| e["cat"] == cat && e["name"] == name).unwrap()
     };
@@ -106,4 +104,27 @@ fn the_trace_has_each_kernel_with_its_shape_and_a_flow_from_its_scope() -> AnyRe
     assert!(to_spin["tid"] == inner["tid"] && holds(inner, to_spin));
     assert_eq!(flow_to(slice("kernel", "empty")), None);
     Ok(())
+}
+
+fn a_replay_is_drawn_on_one_track() -> AnyResult {
+    let (rig, (profiler, _on)) = (rig(), installed());
+    let graph = capture(&rig.stream, || {
+        for _ in 0..10 {
+            scope!(&rig.stream, "layer");
+            (0..2).for_each(|_| rig.spin(us(10)));
+        }
+        Ok(())
+    })?;
+    graph.launch()?;
+    let events = events_of(&profiler.report()?)?;
+    let slices: Vec<_> = events.iter().filter(|event| event["ph"] == "X").collect();
+    assert_eq!(slices.len(), 30);
+    assert!(slices.iter().all(|slice| slice["tid"] == slices[0]["tid"]));
+    Ok(())
+}
+
+fn events_of(report: &Report) -> AnyResult<Vec<Value>> {
+    let mut file = Vec::new();
+    report.write_chrome_trace(&mut file)?;
+    Ok(serde_json::from_value(serde_json::from_slice::<Value>(&file)?["traceEvents"].take())?)
 }
