@@ -5,6 +5,8 @@
 mod calls;
 #[path = "../common/mod.rs"]
 mod common;
+#[cfg(feature = "cupti")]
+mod kernels;
 #[cfg(feature = "tracing")]
 mod layer;
 #[cfg(feature = "profile")]
@@ -42,6 +44,12 @@ const SECTIONS: &[Section] = &[
     ("baseline", runs::baseline),
     #[cfg(feature = "tracing")]
     ("layer", layer::cost),
+    #[cfg(feature = "cupti")]
+    ("kernels", kernels::costs),
+    #[cfg(feature = "cupti")]
+    ("kernel-memory", kernels::memory),
+    #[cfg(feature = "cupti")]
+    ("kernel-report", kernels::report),
 ];
 
 fn main() -> AnyResult {

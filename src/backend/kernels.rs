@@ -6,13 +6,10 @@
 
 use std::collections::HashMap;
 use std::ops::Range;
-use std::sync::{Arc, LazyLock};
-use std::time::Instant;
+use std::sync::Arc;
 
+use super::StreamRef;
 use crate::error::{Error, Result};
-
-/// Records give their times in nanoseconds since this moment, on the host's clock.
-pub(crate) static EPOCH: LazyLock<Instant> = LazyLock::new(Instant::now);
 
 /// A back end's source of records. The listener hears from it until this drops.
 pub(crate) trait Tracer: Send + Sync {
@@ -65,15 +62,35 @@ pub(crate) struct Receipt {
     pub has_record: bool,
 }
 
+/// A stream, as records number it.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) struct Stream {
+    pub device: u32,
+    pub id: u32,
+}
+
+impl Stream {
+    /// `None` for one that has no records. It must not be capturing. Does not wait.
+    #[cfg_attr(not(feature = "cupti"), allow(unused_variables))]
+    pub(crate) fn of(stream: StreamRef<'_>) -> Option<Self> {
+        #[cfg(feature = "cupti")]
+        if let StreamRef::Cuda(stream) = stream {
+            return super::cuda::cupti::number_of(stream);
+        }
+        None
+    }
+}
+
 /// One kernel, copy or memset that a device ran.
 pub(crate) struct Operation<'a> {
     pub launch: LaunchId,
     /// 0 outside a graph.
     pub graph_node: u64,
-    pub device: u32,
-    pub stream: u32,
-    /// `None` if it did not end.
+    pub stream: Stream,
+    /// By [`host::nanos`](super::host::nanos). `None` if it did not end.
     pub time: Option<Range<u64>>,
+    /// Its own end was wrong, so it is given the start of the next work on its stream.
+    pub is_cut: bool,
     /// A kernel's symbol, or what kind of copy it is.
     pub name: &'a [u8],
     pub work: Work,

@@ -6,7 +6,7 @@
 //! scope is measured from a recent anchor, and each anchor from the one before it.
 
 use std::sync::{Arc, Mutex, OnceLock};
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, SystemTime};
 
 use super::clock_map::ClockMap;
 use crate::backend::Mark;
@@ -30,14 +30,13 @@ const NAP: Duration = Duration::from_micros(100);
 #[derive(Clone, Copy)]
 pub(super) struct HostClock {
     zero: i64,
-    start: Instant,
     /// The wall clock at its zero.
     pub wall: SystemTime,
 }
 
 impl HostClock {
     pub(super) fn new() -> Self {
-        Self { zero: nanos(), start: Instant::now(), wall: SystemTime::now() }
+        Self { zero: nanos(), wall: SystemTime::now() }
     }
 
     #[inline]
@@ -48,11 +47,6 @@ impl HostClock {
     #[inline]
     pub(super) fn at(self, nanos: i64) -> i64 {
         nanos - self.zero
-    }
-
-    /// [`at`](Self::at), for a moment that may be before this clock's start.
-    pub(super) fn signed(self, instant: Instant) -> i64 {
-        (instant - self.start).as_nanos() as i64 - (self.start - instant).as_nanos() as i64
     }
 }
 

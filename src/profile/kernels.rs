@@ -36,7 +36,7 @@ pub(super) use scopes::{Captured, OpenScope};
 /// A read that waits gives up once no launch has finished for this long.
 const PATIENCE: Duration = Duration::from_secs(5);
 /// Launches in a capture bring no batch, so a thread takes the notes itself at this many.
-const MOST_NOTES: usize = 16_384;
+const MOST_NOTES: usize = 65_536;
 
 /// A profiler's part in kernel mode.
 #[derive(Default)]

@@ -34,6 +34,8 @@ pub struct Activity {
     dropped: usize,
     /// How many of the next records are dropped, as if there were no room.
     pub to_drop: usize,
+    /// How many nanoseconds too late the end of each copy is.
+    pub copies_late_by: i64,
     /// How many of the next kernels have no launch's id, as those in a conditional node do not.
     pub launched_by_device: usize,
 }
@@ -44,6 +46,10 @@ struct Buffer {
     used: usize,
     /// Each record's address and times.
     records: Vec<(usize, [Reached; 2])>,
+}
+
+fn number_of(stream: Handle) -> u32 {
+    (stream / 0x10) as u32
 }
 
 fn size_of_record(kind: u32) -> usize {
@@ -98,7 +104,7 @@ impl Driver {
                 Work::Node(node, work) => (node, *work),
                 other => (0, other),
             };
-            let ids = [(context == 2).into(), context as u32, (stream / 0x10) as u32];
+            let ids = [(context == 2).into(), context as u32, number_of(stream)];
             match unsafe { self.record(&work, ids, node) } {
                 Some([start, end]) => queued.extend([Work::Signal(start), work, Work::Signal(end)]),
                 None => queued.push(work),
@@ -168,7 +174,8 @@ unsafe fn deliver(kept: usize, is_forced: bool) {
                 times.each_ref().map(|time| time.load(Relaxed) as i64 + activity.offset);
             // A graph's kernels read as overlapping a little.
             let is_graph_kernel = get::<u32>(*record, 0) == KERNEL && get::<u64>(*record, 144) != 0;
-            put(*record, 16, [start - if is_graph_kernel { 96 } else { 0 }, end]);
+            let late = if get::<u32>(*record, 0) == MEMCPY { activity.copies_late_by } else { 0 };
+            put(*record, 16, [start - if is_graph_kernel { 96 } else { 0 }, end + late]);
         }
         let (_, complete) = activity.callbacks.unwrap();
         drop(d);
@@ -203,6 +210,9 @@ cupti_entry_points! {
         let contexts: Vec<Handle> = driver().retained.keys().copied().collect();
         contexts.into_iter().for_each(|context| drop(drain(driver(), context)));
         driver().activity.kinds.insert(kind)
+    }
+    fn cuptiGetStreamIdEx(context: Handle, stream: Handle, per_thread: u8, id: *mut u32) {
+        *id = number_of(driver().stream(stream)?)
     }
     fn cuptiActivityDisable(kind: u32) { driver().activity.kinds.remove(&kind) }
     fn cuptiActivityFlushAll(flags: u32) { deliver(0, flags == FORCED) }

@@ -66,6 +66,7 @@ pub unsafe extern "C" fn stand_in_control(command: *const c_char, a: i64, b: i64
         "cupti version" => callbacks::VERSION.store(a as u32, Relaxed),
         "drop records" => d.activity.to_drop = a as usize,
         "launch from device" => d.activity.launched_by_device = a as usize,
+        "end copies late" => d.activity.copies_late_by = a,
         "reading" => d.controls.reading = (a != 0).then(|| f32::from_bits(b as u32)),
         "hide faults" => d.controls.elapsed_hides_faults = true,
         "batch" => d.controls.batches = true,

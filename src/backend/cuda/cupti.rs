@@ -14,8 +14,11 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr::null_mut;
 use std::sync::{Arc, LazyLock, Mutex};
 
+use cudarc::driver::CudaStream;
+
 use super::driver::call;
-use crate::backend::kernels::{EPOCH, Listener, Tracer};
+use crate::backend::host;
+use crate::backend::kernels::{Listener, Stream, Tracer};
 use crate::error::Result;
 use crate::sync::lock;
 use library::{Cupti, Subscriber, cupti};
@@ -103,6 +106,14 @@ impl Drop for Subscription {
     }
 }
 
+pub(crate) fn number_of(stream: &CudaStream) -> Option<Stream> {
+    let (cupti, context, mut id) = (Cupti::get()?, stream.context(), 0);
+    let handles = (context.cu_ctx().cast(), stream.cu_stream().cast());
+    // SAFETY: the stream and its context are alive, and the pointer is to a local.
+    unsafe { cupti!(cupti, cuptiGetStreamIdEx(handles.0, handles.1, 0, &mut id)) }.ok()?;
+    Some(Stream { device: context.ordinal() as u32, id })
+}
+
 fn start(cupti: &Cupti) -> Result<Subscriber> {
     let mut subscriber = 0;
     // SAFETY: the pointer is to a local, and the callback takes no user data.
@@ -113,9 +124,8 @@ fn start(cupti: &Cupti) -> Result<Subscriber> {
 
 fn enable_records(cupti: &Cupti) -> Result<()> {
     extern "C" fn now() -> u64 {
-        EPOCH.elapsed().as_nanos() as u64
+        host::nanos() as u64
     }
-    LazyLock::force(&EPOCH);
     // SAFETY: the pointers are to locals, of the attribute's size, and the callbacks are static.
     unsafe {
         // A thread that stopped launching would keep a buffer of its own back for good.

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
-use super::calls::{Call, Closing, Stream};
+use super::calls::{Call, Closing};
 use super::notes::{Note, Notes};
 use super::replay::{Owner, Replay};
 use super::rows::{LaunchSite, Rows};
@@ -41,6 +41,7 @@ pub(in crate::profile) struct Attribution {
     /// The one call, never closed, of the launches in no scope.
     unscoped: Option<Arc<Call>>,
     untraced_nodes: u64,
+    cut_copies: u64,
     rows: Rows,
 }
 
@@ -50,6 +51,8 @@ pub(in crate::profile) struct Summary {
     pub pending: usize,
     /// Operations of graphs whose captured scopes are not known.
     untraced_nodes: u64,
+    /// Copies whose end is only an upper bound.
+    cut_copies: u64,
     /// Calls whose busy time is an estimate.
     estimates: u64,
     /// The operations, busy time and total of the launches in no scope.
@@ -84,6 +87,7 @@ impl Attribution {
                     self.begin(collector, id, launch);
                 }
                 Note::Launched { id, receipt } => self.launched(collector, id, receipt),
+                Note::Named { stream, name } => self.rows.name_stream(collector, stream, name),
                 Note::Closed { call, closing } => match call.close(place, closing) {
                     Some(finished) => self.rows.add_call(collector, finished),
                     None => self.pending_calls += 1,
@@ -151,8 +155,8 @@ impl Attribution {
             let reason = if self.has_faulted { Reason::Failed } else { Reason::Unfinished };
             return self.rows.batch.losses.count(reason, 1);
         };
-        let stream = Stream { device: operation.device, id: operation.stream };
-        let placed = self.rows.locate(collector, stream, time);
+        self.cut_copies += u64::from(operation.is_cut);
+        let placed = self.rows.locate(collector, operation.stream, time);
         call.add(place, &placed);
         self.rows.add_operation(collector, &call.node, operation, &placed, from);
     }
@@ -202,6 +206,7 @@ impl Attribution {
         let mut summary = Summary {
             pending: self.pending_calls + self.launches.values().filter(in_no_closed_call).count(),
             untraced_nodes: self.untraced_nodes,
+            cut_copies: self.cut_copies,
             estimates: self.rows.estimates,
             unscoped: [0; 3],
         };
@@ -211,7 +216,7 @@ impl Attribution {
             summary.estimates += u64::from(all.is_estimate);
         }
         if reset {
-            (self.unscoped, self.untraced_nodes) = (None, 0);
+            (self.unscoped, self.untraced_nodes, self.cut_copies) = (None, 0, 0);
             self.rows.reset();
         }
         summary
@@ -230,10 +235,14 @@ impl Summary {
 
     /// A sentence for each thing that a reader of the figures should know.
     pub(in crate::profile) fn notes(&self) -> impl Iterator<Item = String> {
-        let Self { untraced_nodes, estimates, .. } = *self;
+        let Self { untraced_nodes, cut_copies, estimates, .. } = *self;
         let untraced = format!(
             "graph nodes with no known capture: {untraced_nodes} (as in an earlier, child or \
              updated graph); they are under the scope around the launch, or in no scope"
+        );
+        let cut = format!(
+            "copies that may read too long: {cut_copies} (CUPTI's end was wrong, so each ends \
+             where the next work on its stream begins)"
         );
         let estimated = format!(
             "busy times that are estimates: {estimates} (a kernel overlapped so many others that \
@@ -241,8 +250,13 @@ impl Summary {
         );
         let cost = "CUPTI adds about 1 µs to each launch, which shows as idle time, \
                     and reads a kernel about 0.9 µs over `Bench`";
-        [(untraced_nodes > 0, untraced), (estimates > 0, estimated), (true, cost.into())]
-            .into_iter()
-            .filter_map(|(applies, note)| applies.then_some(note))
+        [
+            (untraced_nodes > 0, untraced),
+            (cut_copies > 0, cut),
+            (estimates > 0, estimated),
+            (true, cost.into()),
+        ]
+        .into_iter()
+        .filter_map(|(applies, note)| applies.then_some(note))
     }
 }

@@ -7,6 +7,7 @@ use std::ops::Range;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 
 use super::busy::{Busy, Cover};
+use crate::backend::kernels::Stream;
 use crate::profile::labels::Node;
 use crate::profile::trace::Tracks;
 use crate::sync::lock;
@@ -56,12 +57,6 @@ pub(super) struct Work {
     pub streams: Vec<(Stream, Range<u64>)>,
     all: Busy,
     own: Busy,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(super) struct Stream {
-    pub device: u32,
-    pub id: u32,
 }
 
 /// Where and when an operation ran.

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 use super::calls::{Call, Closing};
 use super::replay::Owner;
 use super::rows::LaunchSite;
-use crate::backend::kernels::{LaunchId, Origins, Receipt};
+use crate::backend::kernels::{LaunchId, Origins, Receipt, Stream};
 use crate::sync::lock;
 
 /// How many notes gather before they join the earlier ones.
@@ -15,6 +15,7 @@ pub(super) enum Note {
     Launching { id: LaunchId, call: Owner, replay: Option<Arc<Origins>>, from: Option<LaunchSite> },
     Launched { id: LaunchId, receipt: Receipt },
     Closed { call: Arc<Call>, closing: Closing },
+    Named { stream: Stream, name: Arc<str> },
 }
 
 /// On cache lines of its own, away from all that the attribution writes.

@@ -4,9 +4,9 @@ use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::calls::{Closing, Finished, Placed, Stream};
+use super::calls::{Closing, Finished, Placed};
 use super::names::demangle;
-use crate::backend::kernels::{EPOCH, Operation, Work};
+use crate::backend::kernels::{Operation, Stream, Work};
 use crate::output::trace::{Detail, Track};
 use crate::profile::collector::Collector;
 use crate::profile::labels::Node;
@@ -27,12 +27,14 @@ pub(super) struct Rows {
     /// The rows of operations: by the id of their scope's node, and then by symbol.
     nodes: HashMap<u64, HashMap<Box<[u8]>, Arc<Node>>>,
     node_count: usize,
-    /// Of the streams in the trace, which has a limit.
+    /// Of the streams in the trace.
     tracks: HashMap<Stream, StreamTrack>,
 }
 
 struct StreamTrack {
     track: Arc<Track>,
+    /// As a timeline gave it.
+    name: Option<Arc<str>>,
     /// Of its latest operation.
     end: u64,
 }
@@ -59,7 +61,7 @@ impl Rows {
     ) -> Placed {
         let mut drawn = time.clone();
         if collector.is_tracing() {
-            let before = std::mem::replace(&mut self.track(stream).end, time.end);
+            let before = std::mem::replace(&mut self.track(collector, stream).end, time.end);
             if before <= time.end.min(time.start + FALSE_OVERLAP) {
                 drawn.start = time.start.max(before);
             }
@@ -67,11 +69,24 @@ impl Rows {
         Placed { stream, time: time.clone(), drawn }
     }
 
-    fn track(&mut self, stream: Stream) -> &mut StreamTrack {
+    pub(super) fn name_stream(&mut self, collector: &Collector, stream: Stream, name: Arc<str>) {
+        let known = self.track(collector, stream);
+        if known.name.as_ref() != Some(&name) {
+            (known.track, known.name) = (known.track.renamed(name.to_string()), Some(name));
+        }
+    }
+
+    fn track(&mut self, collector: &Collector, stream: Stream) -> &mut StreamTrack {
+        // Streams come and go unseen. One that is still in use then goes on in a new track.
+        if self.tracks.len() > collector.settings.limit(Limit::Streams) {
+            self.tracks.clear();
+        }
         let name = || format!("GPU {} stream {}", stream.device, stream.id);
-        self.tracks
-            .entry(stream)
-            .or_insert_with(|| StreamTrack { track: Track::new(name()), end: 0 })
+        self.tracks.entry(stream).or_insert_with(|| StreamTrack {
+            track: Track::new(name()),
+            name: None,
+            end: 0,
+        })
     }
 
     pub(super) fn add_operation(
@@ -173,13 +188,12 @@ impl Rows {
         if !collector.is_tracing() {
             return UNTRACED;
         }
-        let track = self.track(stream).track.clone();
+        let track = self.track(collector, stream).track.clone();
         let (thread, launched) = from.unzip();
-        let epoch = collector.host.signed(*EPOCH);
         Ok(Placement {
             tracks: Arc::new(Tracks { thread, device: Some((track, None)) }),
             host: [launched.unwrap_or(0); 2],
-            device: [time.start, time.end].map(|nanos| epoch + nanos as i64),
+            device: [time.start, time.end].map(|nanos| collector.host.at(nanos as i64)),
             detail: None,
         })
     }

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::Kernels;
-use super::notes::Note;
 use super::calls::{Call, Closing};
-use crate::backend::kernels::{CapturedScope, Origin};
+use super::notes::Note;
+use crate::backend::kernels::{CapturedScope, Origin, Stream};
 use crate::backend::profile::Capture;
 use crate::profile::frames::{Frame, FrameId, Frames, Nesting, TimedOn};
 use crate::profile::labels::Label;
@@ -35,8 +35,14 @@ impl OpenScope {
         label: &Label,
     ) -> Self {
         let (collector, capture) = (&*recorder.collector, kernels.latest_capture.load(Relaxed));
-        let is_on_capturing_stream =
-            capture > 0 && timeline.as_ref().stream.capture() == Ok(Capture::Active);
+        let on = timeline.as_ref().stream;
+        let is_on_capturing_stream = capture > 0 && on.capture() == Ok(Capture::Active);
+        if let Some(name) =
+            timeline.name().filter(|_| collector.is_tracing() && !is_on_capturing_stream)
+            && let Some(stream) = Stream::of(on)
+        {
+            kernels.note(collector, Note::Named { stream, name: name.clone() });
+        }
         let kind = if timeline.is_host() { Kind::Host } else { Kind::Device };
 
         let state = &mut *recorder.lock();

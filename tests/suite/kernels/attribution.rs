@@ -17,7 +17,7 @@ on_both!(
     launches_of_a_call_that_is_not_sampled_go_to_no_row,
     threads_that_launch_at_once_each_keep_their_own,
 );
-on_stand_in!(stand_in_only: a_scope_makes_no_driver_call, each_device_is_busy_by_itself);
+on_stand_in!(stand_in_only: a_scope_makes_no_driver_call, each_device_is_busy_by_itself, a_copy_whose_end_is_wrong_is_cut_and_counted);
 
 fn a_launch_goes_to_the_innermost_scope_of_its_thread_on_any_stream() -> AnyResult {
     let rig = rig();
@@ -236,5 +236,19 @@ fn each_device_is_busy_by_itself() -> AnyResult {
     let report = profiler.report()?;
     assert_busy(&report.rows()[0], ms(50));
     assert_near(report.rows()[0].total(), ms(50));
+    Ok(())
+}
+
+fn a_copy_whose_end_is_wrong_is_cut_and_counted() -> AnyResult {
+    let rig = rig();
+    let (from, mut to) = (rig.stream.alloc_zeros::<u8>(64)?, rig.stream.alloc_zeros(64)?);
+    let (profiler, _on) = installed();
+    for late in [0, 2_000_000] {
+        stand_in::control(c"end copies late", late, 0);
+        rig.held(|| rig.stream.memcpy_dtod(&from, &mut to).map(|()| rig.spin(ms(3))))?;
+        let report = profiler.take_report()?;
+        assert_busy(row(&report, &["(no scope)", "memcpy DtoD"]), us(1));
+        assert_eq!(report.to_string().contains("copies that may read too long: 1"), late > 0);
+    }
     Ok(())
 }

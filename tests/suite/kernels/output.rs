@@ -12,6 +12,7 @@ on_both!(
     the_table_names_the_top_kernels_and_fits_120_columns,
     the_trace_has_each_kernel_with_its_shape_and_a_flow_from_its_scope,
     a_replay_is_drawn_on_one_track,
+    a_named_timeline_names_its_streams_track_without_waiting,
 );
 
 /// The empty kernel, under another name.
@@ -120,6 +121,25 @@ fn a_replay_is_drawn_on_one_track() -> AnyResult {
     let slices: Vec<_> = events.iter().filter(|event| event["ph"] == "X").collect();
     assert_eq!(slices.len(), 30);
     assert!(slices.iter().all(|slice| slice["tid"] == slices[0]["tid"]));
+    Ok(())
+}
+
+fn a_named_timeline_names_its_streams_track_without_waiting() -> AnyResult {
+    let rig = rig();
+    let (other, (profiler, _on)) = (rig.new_stream(), installed());
+    let upload = Timeline::new(&other).named("upload");
+    assert!(rig.passes_a_full_queue(ms(3_000), || {
+        scope!(&upload, "copy");
+        rig.spin_on(&other, us(77));
+    }));
+    let events = events_of(&profiler.report()?)?;
+    let track_of = |cat: &str, name: &str| {
+        let slice = events.iter().find(|event| event["cat"] == cat && event["name"] == name)?;
+        let names = |event: &&Value| event["name"] == "thread_name" && event["tid"] == slice["tid"];
+        events.iter().find(names)?["args"]["name"].as_str()
+    };
+    assert_eq!(track_of("gpu", "copy"), Some("upload"));
+    assert!(track_of("kernel", "hold").unwrap().contains("stream"));
     Ok(())
 }
 

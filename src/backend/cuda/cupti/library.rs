@@ -50,6 +50,7 @@ functions! {
     cuptiUnsubscribe(Subscriber);
     cuptiGetCallbackName(u32, u32, *mut *const c_char);
     cuptiEnableCallback(u32, Subscriber, u32, u32);
+    cuptiGetStreamIdEx(*mut c_void, *mut c_void, u8, *mut u32);
     cuptiGetGraphNodeId(usize, *mut u64);
     cuptiActivitySetAttribute(u32, *mut usize, *mut c_void);
     cuptiActivityRegisterCallbacks(BufferRequested, BufferCompleted);

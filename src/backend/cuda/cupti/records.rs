@@ -3,9 +3,10 @@
 //! Each struct here is the start of one of CUPTI's, named in its comment. Later versions have only
 //! added fields at the end.
 
+use std::collections::HashMap;
 use std::ffi::{CStr, c_char};
 
-use crate::backend::kernels::{Operation, Shape, Work};
+use crate::backend::kernels::{Operation, Shape, Stream, Work};
 
 const MEMCPY: u32 = 1;
 const MEMSET: u32 = 2;
@@ -98,9 +99,9 @@ impl Kernel {
         Operation {
             launch: self.correlation,
             graph_node: self.graph_node,
-            device: self.device,
-            stream: self.stream,
+            stream: Stream { device: self.device, id: self.stream },
             time: time(self.start, self.end),
+            is_cut: false,
             name: name.to_bytes(),
             work: Work::Kernel(shape),
         }
@@ -112,11 +113,30 @@ impl<const BEFORE: usize, const AFTER: usize> Transfer<Ids<BEFORE, AFTER>> {
         Operation {
             launch: self.rest.correlation,
             graph_node: self.rest.graph_node,
-            device: self.device,
-            stream: self.stream,
+            stream: Stream { device: self.device, id: self.stream },
             time: time(self.start, self.end),
+            is_cut: false,
             name: name(self.route).as_bytes(),
             work: Work::Copy { bytes: self.bytes },
+        }
+    }
+}
+
+/// CUPTI 13.0 has given a copy just before a graph's first replay an end near that graph's last
+/// replay. No copy can outlast the start of the next launch on its stream, so that bounds it.
+pub(super) fn cut_overlong_copies(operations: &mut [Operation<'_>]) {
+    /// In nanoseconds. Neighbours often read as overlapping by less.
+    const SLACK: u64 = 1_000;
+    let mut following = HashMap::new();
+    for operation in operations.iter_mut().rev() {
+        let Some(time) = &mut operation.time else { continue };
+        let next = following.insert(operation.stream, (operation.launch, time.start));
+        if let (Work::Copy { .. }, 0, Some((launch, start))) =
+            (operation.work, operation.graph_node, next)
+            && launch != operation.launch
+            && (time.start..time.end.saturating_sub(SLACK)).contains(&start)
+        {
+            (time.end, operation.is_cut) = (start, true);
         }
     }
 }
