@@ -6,7 +6,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::device::{Marks, Pair, Stream};
+use super::device::{Marks, POOL_RESERVE, POOL_STEP, Pair, Stream};
 use super::frames::{FrameId, TimedOn};
 use super::kernels::OpenScope;
 use super::labels::Label;
@@ -189,13 +189,18 @@ impl Span {
         let (collector, device) = (&self.recorder.collector, &stream.device);
         let (shares_marks, is_ours) =
             (device.backend.shares_marks(), |queue: &Queue| queue.number == stream.number);
-        if !collector.has_room() || shares_marks && device.is_short_of_pairs() {
+        let was_short = shares_marks && device.is_short_of_pairs();
+        if was_short || !collector.has_room() {
             collector.sweep();
         }
         if !collector.has_room() {
             return Err(Limit::Pending.into());
         }
-        let reserve = self.recorder.lock().queues.find(is_ours).map_or(0, |queue| queue.reserve());
+        // A stream with a backlog grows the pool well clear of the reserve. If the sweep left it only
+        // just enough, nearly every scope would come this slow way.
+        let has_backlog =
+            self.recorder.lock().queues.find(is_ours).is_some_and(|queue| queue.reserve() > 0);
+        let reserve = if has_backlog && was_short { POOL_STEP - POOL_RESERVE } else { 0 };
         let mut pair = match shares_marks {
             true => device.pair(reserve)?,
             false => Marks::new(self.timeline.as_ref().stream.pair([None, None])?),
