@@ -14,8 +14,8 @@ use crate::output::text::OneLine;
 const LISTED: usize = 5;
 /// A change is listed if it is this part of its own row's time,
 const OF_THE_ROW: f64 = 0.03;
-/// and this part of the largest change.
-const OF_THE_LARGEST: f64 = 0.02;
+/// and this part of the whole run's.
+const OF_THE_RUN: f64 = 0.002;
 
 pub(super) struct Comparison<'a> {
     pub now: &'a Report,
@@ -91,9 +91,9 @@ fn pair_up<'a>(
 }
 
 impl Pair<'_> {
-    fn is_notable(&self, largest: f64) -> bool {
+    fn is_notable(&self, run: f64) -> bool {
         let whole = self.now.or(self.before).map_or(0.0, time);
-        self.own_change.abs() > (OF_THE_ROW * whole).max(OF_THE_LARGEST * largest)
+        self.own_change.abs() > (OF_THE_ROW * whole).max(OF_THE_RUN * run)
     }
 
     /// The calls, the time of one before and now, and the change.
@@ -137,12 +137,20 @@ impl fmt::Display for Comparison<'_> {
         if modes[0] != modes[1] && !self.before.rows().is_empty() && !self.now.rows().is_empty() {
             write!(f, "\nonly one run is in kernel mode, whose times leave out idle gaps")?;
         }
+        if !modes[1]
+            && pairs.iter().any(|pair| pair.now.is_some_and(|row| row.kind() == Kind::Device))
+        {
+            write!(
+                f,
+                "\nthese times include waiting for other streams and for launches; kernel mode leaves that out"
+            )?;
+        }
         for difference in self.before.machine.differences(self.now.card().as_ref()) {
             write!(f, "\n{difference}")?;
         }
 
-        let largest = pairs.iter().map(|pair| pair.own_change.abs()).fold(0.0, f64::max);
-        let mut notable: Vec<_> = pairs.iter().filter(|pair| pair.is_notable(largest)).collect();
+        let run = self.now.rows().iter().map(time).sum();
+        let mut notable: Vec<_> = pairs.iter().filter(|pair| pair.is_notable(run)).collect();
         notable.sort_by(|a, b| b.own_change.abs().total_cmp(&a.own_change.abs()));
         let mut list =
             Table::new(["largest changes", "calls", "before", "now", "change", "in all"]);
@@ -152,7 +160,12 @@ impl fmt::Display for Comparison<'_> {
             list.push([pair.path.clone()].into_iter().chain(pair.cells()).chain([in_all]));
         }
         match notable.is_empty() {
-            true => write!(f, "\n\nno row changed by more than {:.0}%", OF_THE_ROW * 100.0),
+            true => write!(
+                f,
+                "\n\nno row changed by more than {:.0}% of its own time and {:.1}% of the run's",
+                OF_THE_ROW * 100.0,
+                OF_THE_RUN * 100.0
+            ),
             false => write!(f, "\n\n{list}"),
         }?;
 

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use gpu_timer::profile::SavedReport;
+use gpu_timer::profile::{Kind, SavedReport};
 use gpu_timer::{Timeline, scope};
 
 use super::graphs::{captured_step, replay};
@@ -135,7 +135,28 @@ fn read(text: &str) -> std::io::Result<SavedReport> {
 #[test]
 fn format_1_opens_whole() -> AnyResult {
     let saved = read(FORMAT_1)?;
-    assert_eq!(outline(saved.rows()), "prove 5 [ntt 5 [spin 5], fold 5 [spin 5]]");
+    let [prove, unscoped] = saved.rows() else { panic!("{saved}") };
+    assert_says(
+        outline(saved.rows()),
+        "prove 48 [upload 48 [memcpy HtoD 192], column 192 [extend 192 [",
+    );
+    assert_says(outline(saved.rows()), "download 48 [memcpy DtoH 48]], (no scope) 1 [memset 15]");
+    let times = [
+        Some(prove.total()),
+        prove.busy(),
+        prove.host_time(),
+        prove.min(),
+        prove.median(),
+        prove.p99(),
+        prove.max(),
+    ];
+    let nanos = [75_513_382, 74_193_524, 76_469_957, 1_498_523, 1_536_000, 1_673_723, 1_673_723];
+    assert_eq!(times, nanos.map(|nanos| Some(Duration::from_nanos(nanos))));
+    assert_eq!((prove.launches(), unscoped.kind()), (Some(8304), Kind::Unscoped));
+    assert_eq!(prove.children()[0].children()[0].bytes(), Some(402_653_184));
+    assert_eq!(saved.kernels().len(), 10);
+    assert_says(saved.kernels()[0].label(), "prover::hash_level(unsigned long long const*, ");
+    assert_eq!(saved.notes()[0], "skipped the first 2 calls of each outermost scope");
     Ok(())
 }
 
