@@ -5,7 +5,7 @@
 
 use std::collections::BTreeSet;
 use std::ffi::CString;
-use std::sync::Once;
+use std::sync::OnceLock;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
@@ -183,6 +183,9 @@ unsafe fn deliver(kept: usize, is_forced: bool) {
     }
 }
 
+/// The process that has the worker thread.
+static WORKER: OnceLock<u32> = OnceLock::new();
+
 fn work_in_background() {
     loop {
         std::thread::sleep(Duration::from_millis(1));
@@ -196,9 +199,11 @@ cupti_entry_points! {
         (callbacks::VERSION.load(Relaxed) >= 21).then_some(()).ok_or(INVALID_PARAMETER)?
     }
     fn cuptiActivityRegisterCallbacks(request: Request, complete: Complete) {
-        static WORKER: Once = Once::new();
         driver().activity.callbacks = Some((request, complete));
-        WORKER.call_once(|| drop(std::thread::spawn(work_in_background)))
+        WORKER.get_or_init(|| {
+            std::thread::spawn(work_in_background);
+            std::process::id()
+        })
     }
     // The reading that was quickest to take is the one that was not interrupted.
     fn cuptiActivityRegisterTimestampCallback(now: extern "C" fn() -> i64) {
@@ -215,7 +220,10 @@ cupti_entry_points! {
         *id = number_of(driver().stream(stream)?)
     }
     fn cuptiActivityDisable(kind: u32) { driver().activity.kinds.remove(&kind) }
-    fn cuptiActivityFlushAll(flags: u32) { deliver(0, flags == FORCED) }
+    fn cuptiActivityFlushAll(flags: u32) {
+        assert_eq!(WORKER.get(), Some(&std::process::id()), "the real one needs its worker thread");
+        deliver(0, flags == FORCED)
+    }
     fn cuptiActivityGetNextRecord(buffer: *const u8, used: usize, record: *mut *const u8) {
         let next = if (*record).is_null() { buffer } else { (*record).add(size_of_record(*(*record).cast())) };
         *record = (next < buffer.add(used)).then_some(next).ok_or(MAX_LIMIT_REACHED)?

@@ -51,6 +51,7 @@ fn guarded(body: impl FnOnce()) {
 pub(crate) struct Subscription {
     cupti: &'static Cupti,
     listener: Arc<dyn Listener>,
+    process: u32,
 }
 
 impl Subscription {
@@ -64,12 +65,20 @@ impl Subscription {
         *lock(&LISTENERS) = all;
         graphs::announce_captures();
         listener.delivered(buffers::delivered());
-        Ok(Self { cupti, listener })
+        Ok(Self { cupti, listener, process: std::process::id() })
+    }
+
+    /// A child made by `fork` lacks CUPTI's thread, which is the one that completes a flush.
+    fn is_inherited(&self) -> bool {
+        self.process != std::process::id()
     }
 }
 
 impl Tracer for Subscription {
     fn flush(&self) {
+        if self.is_inherited() {
+            return;
+        }
         // SAFETY: the call takes no pointer.
         let flushed = unsafe { cupti!(self.cupti, cuptiActivityFlushAll(0)) };
         if let Err(error) = flushed {
@@ -85,6 +94,9 @@ impl Tracer for Subscription {
     }
 
     fn force_flush(&self) {
+        if self.is_inherited() {
+            return;
+        }
         // SAFETY: the call takes no pointer.
         let _ = unsafe { cupti!(self.cupti, cuptiActivityFlushAll(FLUSH_FORCED)) };
     }
@@ -92,6 +104,9 @@ impl Tracer for Subscription {
 
 impl Drop for Subscription {
     fn drop(&mut self) {
+        if self.is_inherited() {
+            return;
+        }
         // A callback can hold a profiler's last reference. CUPTI cannot be stopped from there, so
         // the session then lasts until another subscription ends it.
         let mut session = (!IS_IN_CALLBACK.get()).then(|| lock(&SESSION));

@@ -11,6 +11,7 @@ on_both!(
     a_fault_that_the_program_has_seen_is_known_on_any_thread,
     dropping_the_profiler_does_not_wait,
     a_process_may_exit_with_work_pending,
+    a_forked_child_may_read_and_drop_the_profiler,
 );
 
 /// Leaves one call finished, and one cut off by a fault.
@@ -69,5 +70,27 @@ fn a_process_may_exit_with_work_pending() -> AnyResult {
     (0..3_000).for_each(|_| rig.spin(us(100)));
     assert!(profiler.0.try_report()?.rows().iter().all(|row| row.calls() == 0));
     std::mem::forget((rig, profiler));
+    Ok(())
+}
+
+fn a_forked_child_may_read_and_drop_the_profiler() -> AnyResult {
+    let (rig, (profiler, on)) = (rig(), installed());
+    rig.spin(ms(1));
+    profiler.report()?;
+    let mut status = -1;
+    // SAFETY: no other thread is in the profiler, and the child ends without returning.
+    unsafe {
+        let child = libc::fork();
+        if child == 0 {
+            libc::alarm(20);
+            let kernels = profiler.report().map_or(0, |report| report.kernels().len());
+            drop((profiler, on));
+            libc::_exit(i32::from(kernels != 1));
+        }
+        libc::waitpid(child, &mut status, 0);
+    }
+    assert_eq!(status, 0);
+    rig.spin(ms(1));
+    assert_whole(&profiler.report()?, "(no scope) 1 [spin 2]");
     Ok(())
 }
