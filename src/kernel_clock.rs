@@ -32,16 +32,20 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+mod builder;
 mod decode;
+mod footer;
 mod interval;
 mod layout;
 mod left_out;
 mod recorder;
 mod report;
+mod sample;
 
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
+pub use builder::Builder;
 pub use interval::Interval;
 pub use left_out::{LeftOut, Reason};
 pub use recorder::Recorder;
@@ -49,7 +53,12 @@ pub use report::{Report, Row, Spread};
 
 /// The CUDA header, which includes no other. For NVRTC, put it before the kernel's source, which
 /// keeps its own line numbers in the compiler's messages.
-pub const HEADER: &str = include_str!("kernel_clock/gpu_timer.cuh");
+pub const HEADER: &str = concat!(
+    include_str!("kernel_clock/header/basics.cuh"),
+    include_str!("kernel_clock/header/buffer.cuh"),
+    include_str!("kernel_clock/header/intervals.cuh"),
+    include_str!("kernel_clock/header/timer.cuh"),
+);
 
 /// Writes [`HEADER`] to `gpu_timer.cuh` in `folder`, for a build script, and gives the file's path.
 /// It makes the folder, and leaves a file that is up to date alone. Touches no device.

@@ -15,6 +15,13 @@ extern "C" __global__ void known(unsigned long long first, unsigned long long se
     }
 }
 
+// Every block spends 4 µs in region 0. One in `period` spends as much as all of them in region 1.
+extern "C" __global__ void uneven(unsigned period, unsigned phase, gpu_timer::Recorder recorder) {
+    gpu_timer::Timer timer(recorder);
+    { GPU_TIMER_SCOPE(timer, 0); spin(4000); }
+    if (blockIdx.x % period == phase) { GPU_TIMER_SCOPE(timer, 1); spin(4000 * period); }
+}
+
 // Nothing but arithmetic, in 100 regions.
 extern "C" __global__ void busy(float *out, int steps, gpu_timer::Recorder recorder) {
     gpu_timer::Timer timer(recorder);

@@ -1,37 +1,37 @@
 //! From the buffer's words to a report. A kernel may have scribbled on them, so none is trusted.
 
+mod intervals;
+
 use std::array::from_fn;
 use std::sync::Arc;
 
 use super::layout::{
-    self, COUNTERS, FIELDS, HEADER_WORDS, MAX_REGIONS, RECORD_WORDS, Read, WARP_WORDS, each_block,
+    COUNTERS, EXTRA_COUNTERS, LOSS_KINDS, Layout, MAX_REGIONS, Read, SCRATCH_SLOT, TOTALS,
+    WARP_WORDS,
 };
-use super::{Interval, LeftOut, Reason, Report, Row, Spread};
-use crate::backend::cuda::buffer::Argument;
+use super::{LeftOut, Reason, Report, Row, Spread};
 use crate::error::Result;
 use crate::output::summary::Summary;
 
 /// In the order of the header's `enum Loss`.
-const LOSSES: [Reason; layout::LOSS_KINDS] =
+const LOSSES: [Reason; LOSS_KINDS] =
     [Reason::LeftOpen, Reason::NotBegun, Reason::Reentered, Reason::Diverged, Reason::Moved];
-/// A warp's intervals use its own rate once that rests on this many ticks, and else the mean rate.
-const ENOUGH_TICKS: u64 = 1000;
-/// The same for its totals, which are then within 1%.
-const ENOUGH_TICKS_FOR_TOTALS: u64 = 100;
+/// A warp's totals use its own rate once that rests on this many ticks, which puts it within 1%.
+const ENOUGH_TICKS: u64 = 100;
 /// Nanoseconds, assumed where no warp measured the tick.
 const COARSE_TICK: u64 = 1024;
-/// Beyond any real clock, and low enough for a trace's signed nanoseconds.
-const LATEST: u64 = i64::MAX as u64;
+/// What the header gives for the tick of a `%globaltimer` that stood still.
+const NO_TICK: u64 = u64::MAX;
 
 /// One region's sums over all warps.
 #[derive(Clone, Default)]
-struct Tally {
+struct Sums {
     cycles: u64,
     calls: u64,
     picos: f64,
     nested: u64,
     inside: u64,
-    unrated: u64,
+    unconverted: u64,
     partial: u64,
     /// Each warp's and each block's cycles.
     warps: Vec<f64>,
@@ -41,76 +41,107 @@ struct Tally {
 }
 
 /// There is a name for each region.
-pub(super) fn decode(sizes: &Argument, names: &[Arc<str>], read: Read<'_>) -> Result<Report> {
-    let mut header = [0; HEADER_WORDS];
-    read(0, &mut header)?;
-    let [_, empty_cycles, tick, outside, unknown, highest]: [u64; COUNTERS] =
-        from_fn(|i| header[i]);
+pub(super) fn decode(layout: &Layout, names: &[Arc<str>], read: Read<'_>) -> Result<Report> {
+    let mut counters = [0; SCRATCH_SLOT + EXTRA_COUNTERS];
+    read(0, &mut counters)?;
+    let [_, empty_cycles, tick, ..]: [u64; COUNTERS] = from_fn(|i| counters[i]);
+    let [_, set_up, hand_over_cycles, hand_overs] = from_fn(|i| counters[SCRATCH_SLOT + i]);
     let empty_cycles = (tick > 0).then_some(empty_cycles);
     let tick = if tick > 0 { tick } else { COARSE_TICK };
-    let slot_words = layout::slot_words(sizes);
 
-    let mut tallies = vec![Tally::default(); names.len()];
-    let mut all_warps = [0; WARP_WORDS];
-    each_block(sizes, read, |_, block| {
-        let warps = block.chunks(slot_words);
+    let mut regions = vec![Sums::default(); names.len()];
+    let (mut all_warps, mut blocks) = ([0; WARP_WORDS], 0);
+    layout.each_block(read, |_, block| {
+        let warps = block.chunks(layout.slot_words());
+        blocks += u64::from(warps.clone().any(|warp| warp[..WARP_WORDS] != [0; WARP_WORDS]));
         for warp in warps.clone() {
             all_warps.iter_mut().zip(warp).for_each(|(sum, word)| add(sum, *word));
         }
-        for (region, tally) in tallies.iter_mut().enumerate() {
-            let cell = |warp: &[u64]| from_fn(|i| warp[WARP_WORDS + i * names.len() + region]);
-            tally.add_block(warps.clone().map(|warp| (cell(warp), has_own_rate(warp, tick))));
+        for (region, sums) in regions.iter_mut().enumerate() {
+            let totals = |warp: &[u64]| from_fn(|i| warp[WARP_WORDS + i * names.len() + region]);
+            sums.add_block(warps.clone().map(|warp| (totals(warp), has_own_rate(warp, tick))));
         }
     })?;
-    let [running, passes, life_cycles, life_nanos, _] = all_warps;
-    let rate = nanos_per_cycle(life_nanos, life_cycles);
-    let intervals = match sizes.intervals {
+    let [running, exits, life_cycles, life_nanos, _] = all_warps;
+    // A clock that stood still for the calibration may have moved in jumps, which give no rate.
+    let rate = nanos_per_cycle(life_nanos, life_cycles).filter(|_| tick != NO_TICK);
+    let intervals = match layout.intervals {
         0 => Vec::new(),
-        _ => intervals(sizes, read, tick, rate, &mut tallies)?,
+        _ => intervals::decode(layout, read, tick, rate, &mut regions)?,
     };
 
-    let mut left_out = Vec::new();
-    let mut lose = |reason, label: Option<&Arc<str>>, count| {
-        left_out.extend((count > 0).then(|| LeftOut { reason, label: label.cloned(), count }));
-    };
-    lose(Reason::OutsideGrid, None, outside);
-    lose(Reason::UnknownRegion { highest: highest as u32 }, None, unknown);
-    lose(Reason::Unfinished, None, running);
-    for (region, (name, tally)) in names.iter().zip(&tallies).enumerate() {
-        for (kind, reason) in LOSSES.into_iter().enumerate() {
-            lose(reason, Some(name), header[COUNTERS + kind * MAX_REGIONS + region]);
-        }
-        if sizes.intervals > 0 {
-            lose(Reason::IntervalsFull, Some(name), tally.calls.saturating_sub(tally.records));
-            lose(Reason::Unplaced, Some(name), tally.unplaced);
-        }
-    }
-
-    let whole = outermost_cycles(&tallies).max(1.0);
-    let rows = names.iter().zip(tallies).map(|(name, tally)| {
-        let inside = tally.inside & ((1 << names.len()) - 1);
-        Tally { inside, ..tally }.into_row(name, rate, whole)
+    let overhead = empty_cycles.filter(|_| hand_overs > 0 && life_cycles > 0).map(|empty| {
+        // A warp's recorded life runs from the end of its set-up to the start of its hand-over.
+        let hand_over = hand_over_cycles as f64 / hand_overs as f64;
+        let around_life = (f64::from(!(set_up as u32)) + hand_over) * exits as f64;
+        let calls: f64 = regions.iter().map(|sums| sums.calls as f64).sum();
+        let within_life = (calls * empty as f64).min(life_cycles as f64);
+        (around_life + within_life) / (around_life + life_cycles as f64)
+    });
+    let left_out = left_out(layout, names, &counters, running, &regions);
+    let whole = outermost_cycles(&regions).max(1.0);
+    let rows = names.iter().zip(regions).map(|(name, sums)| {
+        let inside = sums.inside & ((1 << names.len()) - 1);
+        Sums { inside, ..sums }.into_row(name, rate, whole)
     });
     Ok(Report {
         rows: rows.collect(),
         intervals,
         left_out,
+        one_in: layout.sample.one_in,
+        blocks,
         nanos_per_cycle: rate,
-        rate_error: rate.map_or(0.0, |_| tick as f64 * passes as f64 / life_nanos as f64),
+        rate_error: rate.map_or(0.0, |_| tick as f64 * exits as f64 / life_nanos as f64),
+        clock_stood_still: tick == NO_TICK,
         empty_cycles,
+        overhead,
     })
 }
 
-impl Tally {
-    fn add_block(&mut self, cells: impl Iterator<Item = ([u64; FIELDS], bool)>) {
+fn left_out(
+    layout: &Layout,
+    names: &[Arc<str>],
+    counters: &[u64],
+    running: u64,
+    regions: &[Sums],
+) -> Vec<LeftOut> {
+    let [.., outside, unknown, highest]: [u64; COUNTERS] = from_fn(|i| counters[i]);
+    let [sample_outside, ..]: [u64; EXTRA_COUNTERS] = from_fn(|i| counters[SCRATCH_SLOT + i]);
+    let mut left_out = Vec::new();
+    let mut lose = |reason, label: Option<&Arc<str>>, count| {
+        left_out.extend((count > 0).then(|| LeftOut { reason, label: label.cloned(), count }));
+    };
+    if layout.sample.one_in > 1 {
+        lose(Reason::OldHeader, None, outside);
+        lose(Reason::OutsideGrid, None, sample_outside);
+    } else {
+        lose(Reason::OutsideGrid, None, outside);
+    }
+    lose(Reason::UnknownRegion { highest: highest as u32 }, None, unknown);
+    lose(Reason::Unfinished, None, running);
+    for (region, (name, sums)) in names.iter().zip(regions).enumerate() {
+        for (kind, reason) in LOSSES.into_iter().enumerate() {
+            lose(reason, Some(name), counters[COUNTERS + kind * MAX_REGIONS + region]);
+        }
+        if layout.intervals > 0 {
+            lose(Reason::IntervalsFull, Some(name), sums.calls.saturating_sub(sums.records));
+            lose(Reason::Unplaced, Some(name), sums.unplaced);
+        }
+    }
+    left_out
+}
+
+impl Sums {
+    fn add_block(&mut self, warps: impl Iterator<Item = ([u64; TOTALS], bool)>) {
         let mut slowest = None;
-        for ([cycles, calls, picos, nested, inside, unrated, partial], own_rate) in cells {
+        for ([cycles, calls, picos, nested, inside, unconverted, partial], own_rate) in warps {
             if calls > 0 {
-                let (picos, unrated) = if own_rate { (picos, unrated) } else { (0, cycles) };
+                let (picos, unconverted) =
+                    if own_rate { (picos, unconverted) } else { (0, cycles) };
                 add(&mut self.cycles, cycles);
                 add(&mut self.calls, calls);
                 add(&mut self.nested, nested);
-                add(&mut self.unrated, unrated);
+                add(&mut self.unconverted, unconverted);
                 add(&mut self.partial, partial);
                 self.picos += picos as f64;
                 self.inside |= inside;
@@ -126,7 +157,7 @@ impl Tally {
         // those that lived for too few ticks.
         let nanos = rate.filter(|_| self.calls > 0).map(|rate| match self.picos {
             0.0 => self.cycles as f64 * rate,
-            picos => picos / 1e3 + self.unrated as f64 * rate,
+            picos => picos / 1e3 + self.unconverted as f64 * rate,
         });
         // One rate for the whole spread, or the coarse ticks would show as imbalance.
         let spread = |mut totals: Vec<f64>| {
@@ -149,71 +180,16 @@ impl Tally {
 }
 
 fn has_own_rate(warp: &[u64], tick: u64) -> bool {
-    let [_, passes, _, life_nanos, _]: [u64; WARP_WORDS] = from_fn(|i| warp[i]);
-    life_nanos / ENOUGH_TICKS_FOR_TOTALS >= passes.saturating_mul(tick)
+    let [_, exits, _, life_nanos, _]: [u64; WARP_WORDS] = from_fn(|i| warp[i]);
+    life_nanos / ENOUGH_TICKS >= exits.saturating_mul(tick)
 }
 
 /// Calls inside regions that were all left out count as outermost.
-fn outermost_cycles(tallies: &[Tally]) -> f64 {
-    let timed: u64 = tallies.iter().enumerate().map(|(n, t)| u64::from(t.calls > 0) << n).sum();
-    let nested = |tally: &Tally| if tally.inside & timed == 0 { 0 } else { tally.nested };
-    tallies.iter().map(|tally| tally.cycles.saturating_sub(nested(tally)) as f64).sum()
-}
-
-/// A record counts cycles from its own warp's start, which `%globaltimer` dates. So no two SMs'
-/// counters ever meet.
-fn intervals(
-    sizes: &Argument,
-    read: Read<'_>,
-    tick: u64,
-    mean_rate: Option<f64>,
-    tallies: &mut [Tally],
-) -> Result<Vec<Interval>> {
-    let calls = tallies.iter().map(|tally| tally.calls).fold(0, u64::saturating_add);
-    let room = sizes.blocks * sizes.warps * sizes.intervals;
-    let mut intervals = Vec::with_capacity(calls.min(room.into()) as usize);
-    let mut add_warp = |block, warp, slot: &[u64]| {
-        let (records, _) = slot[WARP_WORDS + FIELDS * tallies.len()..].as_chunks::<RECORD_WORDS>();
-        // The records of one launch share their origin.
-        for launch in records.chunk_by(|a, b| a[0] == b[0]) {
-            let own_rate = (launch.iter().max_by_key(|[_, age, ..]| age))
-                .filter(|[_, age, ..]| age / tick >= ENOUGH_TICKS)
-                .and_then(|&[_, age, from, length, _]| {
-                    nanos_per_cycle(age, from.wrapping_add(length))
-                });
-            for &[origin, _, from, cycles, tag] in launch {
-                let region = (tag as u8).wrapping_sub(1);
-                let Some(tally) = tallies.get_mut(usize::from(region)) else { continue };
-                tally.records += 1;
-                let at = |cycles: u64| {
-                    let since = (cycles as f64 * own_rate.or(mean_rate)?) as u64;
-                    origin.checked_add(since).filter(|nanos| *nanos <= LATEST)
-                };
-                let Some((start_nanos, end)) = at(from).zip(at(from.saturating_add(cycles))) else {
-                    tally.unplaced += 1;
-                    continue;
-                };
-                let (nanos, sm, seat) = (end - start_nanos, (tag >> 32) as u32, (tag >> 16) as u16);
-                intervals.push(Interval {
-                    start_nanos,
-                    nanos,
-                    cycles,
-                    block,
-                    sm,
-                    seat,
-                    warp,
-                    region,
-                });
-            }
-        }
-    };
-    each_block(sizes, read, |block, slots| {
-        let slots = slots.chunks(layout::slot_words(sizes));
-        (0..).zip(slots).for_each(|(warp, slot)| add_warp(block, warp, slot));
-    })?;
-    let earliest = intervals.iter().map(|interval| interval.start_nanos).min().unwrap_or(0);
-    intervals.iter_mut().for_each(|interval| interval.start_nanos -= earliest);
-    Ok(intervals)
+fn outermost_cycles(regions: &[Sums]) -> f64 {
+    let timed: u64 =
+        regions.iter().enumerate().map(|(n, sums)| u64::from(sums.calls > 0) << n).sum();
+    let nested = |sums: &Sums| if sums.inside & timed == 0 { 0 } else { sums.nested };
+    regions.iter().map(|sums| sums.cycles.saturating_sub(nested(sums)) as f64).sum()
 }
 
 fn nanos_per_cycle(nanos: u64, cycles: u64) -> Option<f64> {

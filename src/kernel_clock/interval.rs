@@ -10,8 +10,8 @@ pub struct Interval {
     pub(super) cycles: u64,
     pub(super) block: u32,
     pub(super) sm: u32,
-    /// The hardware's place for the warp on its SM, which holds one warp at a time.
-    pub(super) seat: u16,
+    /// `%warpid`: which of its SM's places for a warp it had. Each holds one warp at a time.
+    pub(super) hardware_warp: u16,
     pub(super) warp: u8,
     pub(super) region: u8,
 }
@@ -53,29 +53,27 @@ impl Interval {
     }
 }
 
-/// Gives each SM a track, with a row for each seat: on one row, viewers would nest one warp's calls
-/// in another's.
+/// Gives each SM a track, with a row for each hardware warp: on one row, viewers would nest one
+/// warp's calls in another's.
 #[cfg(feature = "profile")]
 pub(super) fn slices(report: &super::Report) -> Vec<crate::output::trace::Slice> {
     use crate::output::trace::{self, Slice, Track};
 
     let mut intervals = report.intervals.clone();
-    intervals.sort_by_key(|interval| (interval.sm, interval.seat));
+    intervals.sort_by_key(|interval| (interval.sm, interval.hardware_warp));
     let mut slices = Vec::with_capacity(intervals.len());
     for on_sm in intervals.chunk_by(|a, b| a.sm == b.sm) {
-        for (row, in_seat) in on_sm.chunk_by(|a, b| a.seat == b.seat).enumerate() {
+        for (row, on_row) in on_sm.chunk_by(|a, b| a.hardware_warp == b.hardware_warp).enumerate() {
             let track = Track::new(match row {
                 0 => format!("SM {}", on_sm[0].sm),
                 _ => format!("SM {} ({})", on_sm[0].sm, row + 1),
             });
-            slices.extend(in_seat.iter().map(
-                |&Interval { start_nanos, nanos, region, .. }| {
-                    let (start, end) = (start_nanos as i64, (start_nanos + nanos) as i64);
-                    let device = Some(trace::Interval { track: track.clone(), start, end });
-                    let label = report.rows[usize::from(region)].label.clone();
-                    Slice { label, nanos, host: None, device, detail: None }
-                },
-            ));
+            slices.extend(on_row.iter().map(|&Interval { start_nanos, nanos, region, .. }| {
+                let (start, end) = (start_nanos as i64, (start_nanos + nanos) as i64);
+                let device = Some(trace::Interval { track: track.clone(), start, end });
+                let label = report.rows[usize::from(region)].label.clone();
+                Slice { label, nanos, host: None, device, detail: None }
+            }));
         }
     }
     slices

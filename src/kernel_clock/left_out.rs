@@ -33,6 +33,9 @@ pub enum Reason {
     IntervalsFull,
     /// The call is in the totals, but its interval could not be placed on a clock.
     Unplaced,
+    /// The recorder samples, and the kernel was built with release 0.1.0's header, which cannot.
+    /// Counts warps.
+    OldHeader,
 }
 
 /// How much was left out for one reason. It prints as a sentence with the cause and the fix.
@@ -77,6 +80,11 @@ impl fmt::Display for LeftOut {
                 ("interval", "the buffer is full; raise `per_warp`. Totals are whole")
             }
             Reason::Unplaced => ("interval", "no clock to place them on"),
+            Reason::OldHeader => (
+                "warp",
+                "the kernel has the old header of 0.1.0, which cannot sample; build it again with \
+                 this release's header, or use `Recorder::new`",
+            ),
         };
         write!(f, "left out: {} {unit}{}", self.count, if self.count == 1 { "" } else { "s" })?;
         if let Some(label) = &self.label {

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use cudarc::driver::{CudaStream, LaunchConfig};
 
 use super::decode::decode;
-use super::{Report, layout};
+use super::layout::Layout;
+use super::{Builder, Report};
 use crate::backend::cuda::buffer::{Argument, Buffer, pass_to_kernels};
 use crate::error::{Error, Result};
 
@@ -14,12 +15,19 @@ use crate::error::{Error, Result};
 /// Pass it with `launch_builder(..).arg(&recorder)` for a parameter of type `gpu_timer::Recorder`,
 /// as the [module's example](super) does. Launches and graph replays add up until
 /// [`reset`](Self::reset). Like any buffer, it must outlive a graph that uses it. Dropping it
-/// **waits** for the device.
+/// **waits** for its stream, and launches on other streams must have finished by then.
 #[derive(Debug)]
 pub struct Recorder {
     argument: Argument,
+    /// `None` in the null recorder.
+    storage: Option<Storage>,
+}
+
+#[derive(Debug)]
+struct Storage {
     names: Vec<Arc<str>>,
-    buffer: Option<Buffer>,
+    layout: Layout,
+    buffer: Buffer,
 }
 
 pass_to_kernels!(Recorder, argument);
@@ -38,7 +46,7 @@ impl Recorder {
         regions: impl IntoIterator<Item = impl AsRef<str>>,
         launch: LaunchConfig,
     ) -> Result<Self> {
-        Self::with_intervals(stream, regions, launch, 0)
+        Self::builder(regions, launch).build(stream)
     }
 
     /// Like [`new`](Self::new), and also keeps each warp's first `per_warp` calls as
@@ -53,22 +61,35 @@ impl Recorder {
         launch: LaunchConfig,
         per_warp: usize,
     ) -> Result<Self> {
-        let regions = regions.into_iter().take(layout::MAX_REGIONS + 1);
-        let names: Vec<Arc<str>> = regions.map(|name| name.as_ref().into()).collect();
-        let sizes = layout::plan(names.len(), launch, per_warp)?;
-        let buffer = Buffer::zeroed(stream, layout::words(&sizes))?;
-        let argument = Argument { address: buffer.address(), ..sizes };
-        Ok(Self { argument, names, buffer: Some(buffer) })
+        Self::builder(regions, launch).intervals(per_warp).build(stream)
+    }
+
+    /// The settings of [`new`](Self::new), to add sampling or intervals to. Touches no driver.
+    pub fn builder(
+        regions: impl IntoIterator<Item = impl AsRef<str>>,
+        launch: LaunchConfig,
+    ) -> Builder {
+        Builder::new(regions, launch)
+    }
+
+    pub(super) fn allocate(
+        stream: &Arc<CudaStream>,
+        names: Vec<Arc<str>>,
+        layout: Layout,
+    ) -> Result<Self> {
+        let buffer = Buffer::zeroed(stream, layout.words())?;
+        let argument = layout.argument(buffer.address());
+        Ok(Self { argument, storage: Some(Storage { names, layout, buffer }) })
     }
 
     /// The null recorder: a kernel that gets it records nothing. Touches no driver.
     pub fn off() -> Self {
-        Self { argument: Argument::default(), names: Vec::new(), buffer: None }
+        Self { argument: Argument::default(), storage: None }
     }
 
     /// Whether this is the [null recorder](Self::off), which has no report. Touches no driver.
     pub fn is_off(&self) -> bool {
-        self.buffer.is_none()
+        self.storage.is_none()
     }
 
     /// Everything recorded since the last reset. **Waits** for the recorder's stream, and for no
@@ -83,8 +104,9 @@ impl Recorder {
     /// stream is capturing. Those of the driver, such as a kernel's fault.
     pub fn report(&mut self) -> Result<Report> {
         let rule = "`Recorder::off` has nothing to report: make the recorder with `Recorder::new`";
-        let buffer = self.buffer.as_ref().ok_or(Error::InvalidSetting { rule })?;
-        decode(&self.argument, &self.names, &|first, words| buffer.read(first, words))
+        let Storage { names, layout, buffer } =
+            self.storage.as_ref().ok_or(Error::InvalidSetting { rule })?;
+        decode(layout, names, &|first, words| buffer.read(first, words))
     }
 
     /// Forgets the launches queued on the recorder's stream so far. Does not wait.
@@ -96,6 +118,6 @@ impl Recorder {
     /// # Errors
     /// [`Error::Capturing`] if the stream is capturing. Those of the driver.
     pub fn reset(&self) -> Result<()> {
-        self.buffer.as_ref().map_or(Ok(()), Buffer::clear)
+        self.storage.as_ref().map_or(Ok(()), |storage| storage.buffer.clear())
     }
 }

@@ -4,28 +4,29 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Interval, LeftOut};
+use super::{Interval, LeftOut, footer};
 use crate::output::duration::display;
 use crate::output::summary::{Summary, from_nanos};
 use crate::output::table::Table;
-use crate::output::text::OneLine;
-
-/// Cycles for a call: little more than two reads in a row take.
-const ALMOST_EMPTY: u64 = 32;
 
 /// A [`Recorder`](super::Recorder)'s figures at one moment. No method waits or touches a device.
 ///
 /// It prints as a table with the spread across warps, or across blocks with `{:#}`. Then come the
-/// clock rate, the cost of an empty region, and a line for each thing to beware of.
+/// clock rate, the timer's own cost, and a line for each thing to beware of.
 #[derive(Clone, Debug)]
 pub struct Report {
     pub(super) rows: Vec<Row>,
     pub(super) intervals: Vec<Interval>,
     pub(super) left_out: Vec<LeftOut>,
+    pub(super) one_in: u32,
+    /// Those that recorded.
+    pub(super) blocks: u64,
     pub(super) nanos_per_cycle: Option<f64>,
     /// How far off the mean rate can be, as a fraction: a tick of `%globaltimer` in a warp's mean life.
     pub(super) rate_error: f64,
+    pub(super) clock_stood_still: bool,
     pub(super) empty_cycles: Option<u64>,
+    pub(super) overhead: Option<f64>,
 }
 
 impl Report {
@@ -34,7 +35,7 @@ impl Report {
         &self.rows
     }
 
-    /// What [`with_intervals`](super::Recorder::with_intervals) kept, by block, warp and end.
+    /// The single calls that the recorder [kept](super::Builder::intervals), by block, warp and end.
     pub fn intervals(&self) -> &[Interval] {
         &self.intervals
     }
@@ -44,7 +45,8 @@ impl Report {
         &self.left_out
     }
 
-    /// The SMs' mean clock rate as the warps measured it. `None` if no warp saw `%globaltimer` tick.
+    /// The SMs' mean clock rate as the warps measured it. `None` if no warp saw `%globaltimer` tick,
+    /// or it was found standing still.
     pub fn cycles_per_second(&self) -> Option<f64> {
         self.nanos_per_cycle.map(|nanos| 1e9 / nanos)
     }
@@ -55,6 +57,22 @@ impl Report {
         self.empty_cycles
     }
 
+    /// The fraction of a recording warp's life that the timer took: making the `Timer`, the cost of
+    /// an empty region for each call, and handing the totals over. Above 0.1 the timer has changed
+    /// the kernel, and [sampling](super::Builder::sample_one_in) helps.
+    ///
+    /// It leaves out what the timer's registers, instructions and memory traffic cost other warps.
+    /// `None` if the first block made no `Timer`, or the kernel has release 0.1.0's header.
+    pub fn overhead(&self) -> Option<f64> {
+        self.overhead
+    }
+
+    /// One block in this many [recorded](super::Builder::sample_one_in), and all counts and totals
+    /// are of those alone. It is 1 without sampling.
+    pub fn sampled_one_in(&self) -> u32 {
+        self.one_in
+    }
+
     /// Writes the [intervals](Self::intervals) as Chrome trace JSON, with a track for each SM and in
     /// it a row for each resident warp. The output is buffered and flushed here.
     ///
@@ -62,48 +80,11 @@ impl Report {
     /// Those of the writer.
     #[cfg(feature = "profile")]
     pub fn write_chrome_trace(&self, out: impl std::io::Write) -> std::io::Result<()> {
-        let mut notes = self.notes();
+        let mut notes = footer::lines(self);
         if self.intervals.is_empty() {
-            notes.push("no intervals: only `Recorder::with_intervals` keeps them".into());
+            notes.push("no intervals: ask for them with `Recorder::with_intervals`".into());
         }
         crate::output::trace::write(&super::interval::slices(self), &notes, out)
-    }
-
-    fn notes(&self) -> Vec<String> {
-        let mut notes = Vec::new();
-        match self.cycles_per_second() {
-            Some(rate) => notes.push(format!("measured clock: {:.0} MHz", rate / 1e6)),
-            None if self.rows.iter().all(|row| row.calls == 0) => {}
-            None => notes.push("no times: no warp ran for a tick of %globaltimer".into()),
-        }
-        if let (Some(nanos), Some(cycles)) = (self.nanos_per_cycle, self.empty_cycles) {
-            let time = display(from_nanos(cycles as f64 * nanos));
-            notes.push(format!("an empty region costs {cycles} cycles ({time:.3})"));
-        }
-        if self.rate_error > 0.01 {
-            let percent = self.rate_error * 100.0;
-            notes.push(format!(
-                "times may be {percent:.0}% off: the warps ran for few ticks of %globaltimer"
-            ));
-        }
-        for row in self.rows.iter().filter(|row| row.calls > 0) {
-            let Row { calls, partial_calls, .. } = *row;
-            let label = OneLine(&row.label);
-            if partial_calls > 0 {
-                notes.push(format!(
-                    "{label}: {partial_calls} of {calls} calls were by part of a warp (divergent \
-                     lanes); such calls can overlap"
-                ));
-            }
-            if row.cycles / calls < ALMOST_EMPTY {
-                notes.push(format!(
-                    "{label}: almost empty; if the compiler moved its work out, hold it with \
-                     `gpu_timer::pin`"
-                ));
-            }
-        }
-        notes.extend(self.left_out.iter().map(LeftOut::to_string));
-        notes
     }
 }
 
@@ -135,7 +116,7 @@ impl fmt::Display for Report {
             ]);
         }
         write!(f, "{table}")?;
-        self.notes().iter().try_for_each(|note| write!(f, "\n{note}"))
+        footer::lines(self).iter().try_for_each(|line| write!(f, "\n{line}"))
     }
 }
 

@@ -12,6 +12,7 @@ use crate::rig::*;
 on_both!(
     a_new_recorder_reports_no_time_rather_than_zero,
     bad_sizes_are_refused_with_the_rule,
+    a_sample_fits_a_larger_grid_and_has_limits_of_its_own,
     a_capture_is_refused_and_survives,
     a_capture_on_another_stream_survives,
     the_threads_context_and_a_parked_error_are_left_alone,
@@ -58,6 +59,23 @@ fn bad_sizes_are_refused_with_the_rule() -> AnyResult {
         assert!(matches!(error, Error::InvalidSetting { .. }));
         assert_says(error, rule);
     }
+    Ok(())
+}
+
+fn a_sample_fits_a_larger_grid_and_has_limits_of_its_own() -> AnyResult {
+    let rig = Rig::new();
+    let build = |launch, n| Recorder::builder(NAMES, launch).sample_one_in(n).build(&rig.stream);
+    for (launch, n, rule) in [
+        (grid(1, 32), 0, "one block in 1 to 1024"),
+        (grid(1, 32), 1025, "one block in 1 to 1024"),
+        (grid(1 << 25, 32), 1, "or use `sample_one_in`"),
+        (grid(1 << 23, 32), 2, "at most 2,000,000 blocks"),
+    ] {
+        assert_says(build(launch, n).unwrap_err(), rule);
+    }
+    let report = build(grid(1 << 25, 32), 1024)?.report()?;
+    assert_eq!((report.sampled_one_in(), report.overhead()), (1024, None));
+    assert_says(report, "a sample of one block in 1024");
     Ok(())
 }
 
@@ -113,7 +131,8 @@ fn any_failed_call_is_an_error_and_leaks_nothing() -> AnyResult {
     whole_life(&rig)?; // The first one also asks for the driver's version.
     let before = stand_in::live(c"allocations");
     let calls = stand_in::calls(|| whole_life(&rig).unwrap());
-    let freeing = calls.iter().rposition(|call| *call == "cuCtxGetCurrent").unwrap();
+    let recorder = Recorder::new(&rig.stream, NAMES, grid(1, 32))?;
+    let freeing = calls.len() - stand_in::calls(|| drop(recorder)).len();
     for (nth, call) in calls[..freeing].iter().enumerate() {
         assert_says(stand_in::failing(nth, || whole_life(&rig)).0.unwrap_err(), call);
         assert_eq!(stand_in::live(c"allocations"), before, "after call {nth}, {call}");

@@ -35,16 +35,7 @@ macro_rules! tools_on {
 
 tools_on!(cuda_12_2, stand_in::load_cuda_12_2());
 tools_on!(batching, (stand_in::load(), stand_in::batch_work()));
-tools_on!(
-    freeing_at_once,
-    (stand_in::load(), stand_in::free_without_waiting()),
-    timer,
-    logged_scope,
-    bench,
-    check,
-    #[cfg(feature = "profile")]
-    profiler
-);
+tools_on!(freeing_at_once, (stand_in::load(), stand_in::free_without_waiting()));
 
 fn timer(rig: &Rig) -> AnyResult {
     for timeline in [Timeline::new(&rig.stream), Timeline::new(&rig.stream).sleeping()] {

@@ -6,6 +6,7 @@ use cudarc::driver::{CudaStream, DeviceRepr};
 
 use super::context::{Context, Retained};
 use super::driver::call;
+use super::fence::Fence;
 use super::memory::Memory;
 use super::stream::refuse_capture;
 use crate::error::Result;
@@ -13,8 +14,9 @@ use crate::error::Result;
 /// Words of device memory, cleared and read in one stream's order.
 #[derive(Debug)]
 pub(crate) struct Buffer {
+    /// Dropping it first lets the stream's work end before the memory is freed.
+    fence: Fence<Retained<CudaStream>>,
     memory: Memory,
-    stream: Retained<CudaStream>,
 }
 
 impl Buffer {
@@ -23,8 +25,8 @@ impl Buffer {
         let context = Context::new(stream.context())?;
         refuse_capture(stream)?;
         let new = Self {
+            fence: Fence::new(context.clone(), Retained::new(stream.clone()))?,
             memory: Memory::new(context, words * 8)?,
-            stream: Retained::new(stream.clone()),
         };
         new.clear()?;
         // SAFETY: the stream is alive.
@@ -37,15 +39,16 @@ impl Buffer {
     }
 
     pub(crate) fn clear(&self) -> Result<()> {
-        refuse_capture(&self.stream)?;
-        self.memory.clear(&self.stream)
+        refuse_capture(self.fence.stream())?;
+        self.memory.clear(self.fence.stream())?;
+        self.fence.advance()
     }
 
     /// Fills `words` from the word at `first` on. Waits for the stream.
     pub(crate) fn read(&self, first: usize, words: &mut [u64]) -> Result<()> {
         assert!(first + words.len() <= self.memory.bytes / 8);
-        refuse_capture(&self.stream)?;
-        let (from, stream) = (self.address() + first as u64 * 8, self.stream.cu_stream());
+        refuse_capture(self.fence.stream())?;
+        let (from, stream) = (self.address() + first as u64 * 8, self.fence.stream().cu_stream());
         // SAFETY: both ends are this long, and a copy to pageable memory is over when it returns.
         self.memory.context.relaxed(|| unsafe {
             call!(cuMemcpyDtoHAsync_v2(

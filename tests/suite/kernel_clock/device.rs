@@ -1,12 +1,16 @@
 //! The header on a real GPU, where NVRTC compiles each test's kernel.
 
+mod intervals;
 #[path = "../../../examples/kernel_clock/nvrtc.rs"]
 mod nvrtc;
+mod release_0_1_0;
+mod sampling;
+mod sanitizer;
 
 use std::time::Duration;
 
 use cudarc::driver::{CudaFunction, LaunchConfig, PushKernelArg};
-use gpu_timer::kernel_clock::{Reason, Recorder, Report};
+use gpu_timer::kernel_clock::{HEADER, Reason, Recorder, Report};
 
 use super::{NAMES, grid};
 use crate::rig::*;
@@ -21,9 +25,10 @@ on_gpu!("needs a GPU and NVRTC":
     misused_regions_are_counted_and_named,
     divergent_lanes_are_timed_or_counted,
     early_returns_and_exits_are_timed_or_counted,
-    intervals_lie_on_one_clock_and_a_full_buffer_keeps_the_totals,
     pinned_arithmetic_stays_in_its_region_unchanged,
     off_records_nothing,
+    the_footer_gives_the_timers_part_and_warns_of_short_warps,
+    a_clock_that_stands_still_gives_cycles_and_no_time,
 );
 
 const PRELUDE: &str = r#"
@@ -43,13 +48,22 @@ struct Kernel {
 
 impl Kernel {
     fn new(body: &str) -> AnyResult<Self> {
+        Self::with_header(HEADER, body)
+    }
+
+    fn with_header(header: &str, body: &str) -> AnyResult<Self> {
         let rig = Rig::new();
-        let function = nvrtc::kernel(&rig.stream, &format!("{PRELUDE}{body}}}"), "test")?;
-        Ok(Self { rig, function })
+        let module = nvrtc::module(&rig.stream, &format!("{header}{PRELUDE}{body}}}"))?;
+        Ok(Self { rig, function: module.load_function("test")? })
     }
 
     fn recorder(&self, launch: LaunchConfig, per_warp: usize) -> AnyResult<Recorder> {
         Ok(Recorder::with_intervals(&self.rig.stream, NAMES, launch, per_warp)?)
+    }
+
+    fn sampled(&self, launch: LaunchConfig, one_in: u32, per_warp: usize) -> AnyResult<Recorder> {
+        let builder = Recorder::builder(NAMES, launch).sample_one_in(one_in).intervals(per_warp);
+        Ok(builder.build(&self.rig.stream)?)
     }
 
     fn launch(&self, recorder: &Recorder, launch: LaunchConfig) -> AnyResult {
@@ -245,38 +259,6 @@ fn early_returns_and_exits_are_timed_or_counted() -> AnyResult {
     Ok(())
 }
 
-fn intervals_lie_on_one_clock_and_a_full_buffer_keeps_the_totals() -> AnyResult {
-    let kernel = Kernel::new(
-        "for (int i = 0; i < 2; i++) { GPU_TIMER_SCOPE(timer, A); spin(100);
-             GPU_TIMER_SCOPE(timer, B); spin(200); }",
-    )?;
-    let (launch, rig) = (grid(16, 64), &kernel.rig);
-    let mut recorder = kernel.recorder(launch, 7)?;
-    kernel.launch(&Recorder::off(), launch)?;
-    rig.held(|| {
-        kernel.launch(&recorder, launch)?;
-        rig.spin(ms(2));
-        kernel.launch(&recorder, launch)
-    })?;
-    let report = recorder.report()?;
-    assert_eq!(
-        (calls(&report), losses(&report)),
-        ([128, 128, 0], vec![(Reason::IntervalsFull, "a", 32)])
-    );
-    assert_eq!(report.intervals().len(), 32 * 7);
-    for (index, interval) in report.intervals().iter().enumerate() {
-        let (warp, call) = (index as u32 / 7, index % 7);
-        assert_eq!(
-            (interval.block(), interval.warp(), interval.region()),
-            (warp / 2, warp % 2, 1 - call % 2)
-        );
-        assert_near(interval.start(), us([100, 0, 400, 300, 2700, 2600, 3000][call]));
-        assert_near(interval.duration(), us([200, 300][call % 2]));
-    }
-    assert!(report.intervals().iter().any(|interval| interval.sm() != report.intervals()[0].sm()));
-    Ok(())
-}
-
 fn pinned_arithmetic_stays_in_its_region_unchanged() -> AnyResult {
     let kernel = Kernel::new(
         r#"unsigned x = lane; char odd[3] = {1, 2, 3}; double wide = 0.1;
@@ -299,9 +281,36 @@ fn off_records_nothing() -> AnyResult {
     // A write through the null recorder would fault, and fail the report below.
     kernel.launch(&Recorder::off(), grid(4, 48))?;
     let source = format!("{PRELUDE}{body}}}");
-    kernel.function =
-        nvrtc::kernel_with(&kernel.rig.stream, "#define GPU_TIMER_OFF", &source, "test")?;
+    [_, kernel.function] = nvrtc::timed_and_plain(&kernel.rig.stream, &source, "test")?;
     let report = kernel.run(grid(4, 48))?;
     assert_eq!((calls(&report), losses(&report)), ([0; 3], vec![]));
+    Ok(())
+}
+
+fn the_footer_gives_the_timers_part_and_warns_of_short_warps() -> AnyResult {
+    let long = Kernel::new("GPU_TIMER_SCOPE(timer, A); spin(500);")?.run(grid(64, 64))?;
+    assert!((1e-5..0.02).contains(&long.overhead().unwrap()), "{long}");
+    assert!(!long.to_string().contains("warning"));
+
+    // One region costs little beside 2 µs, so only set-up and hand-over can bring this warning.
+    let short = Kernel::new("GPU_TIMER_SCOPE(timer, A); spin(2);")?.run(grid(20_000, 256))?;
+    let (row, empty) = (&short.rows()[0], short.empty_region_cycles().unwrap());
+    let regions_alone = (row.calls() * empty) as f64 / row.cycles() as f64;
+    assert!(short.overhead().unwrap() > 2.0 * regions_alone, "{short}");
+    assert_says(&short, "warning: the timer changes this kernel; use sampling");
+    Ok(())
+}
+
+fn a_clock_that_stands_still_gives_cycles_and_no_time() -> AnyResult {
+    let header = HEADER.replace("%%globaltimer", "12345");
+    let body = "GPU_TIMER_SCOPE(timer, A);
+                for (auto start = gpu_timer::cycles(); gpu_timer::cycles() - start < 100000;) {}";
+    let kernel = Kernel::with_header(&header, body)?;
+    let mut recorder = kernel.recorder(grid(2, 32), 1)?;
+    kernel.launch(&recorder, grid(2, 32))?;
+    let report = recorder.report()?;
+    assert_eq!((calls(&report), losses(&report)), ([2, 0, 0], vec![(Reason::Unplaced, "a", 2)]));
+    assert!(report.rows()[0].cycles() >= 200_000 && report.rows()[0].total().is_none());
+    assert_says(&report, "no times: %globaltimer stood still");
     Ok(())
 }

@@ -1,0 +1,137 @@
+//! From the slots' records to intervals on one clock. `header/intervals.cuh` writes the records.
+
+use super::{Sums, nanos_per_cycle};
+use crate::error::Result;
+use crate::kernel_clock::Interval;
+use crate::kernel_clock::layout::{Layout, RECORD_WORDS, Read, WARP_WORDS};
+
+/// A warp's intervals use its own rate once that rests on this many ticks, and else the mean rate.
+const ENOUGH_TICKS: u64 = 1000;
+/// Beyond any real clock, and low enough for a trace's signed nanoseconds.
+const LATEST: u64 = i64::MAX as u64;
+
+/// What a record says, in either of its forms. The origin is when the warp made its `Timer`.
+#[derive(Clone, Copy)]
+struct Call {
+    /// On `%globaltimer`.
+    origin: u64,
+    /// Nanoseconds from the origin to the call's end.
+    age: u64,
+    /// Cycles from the origin to the call's start, and to its end.
+    start: u64,
+    end: u64,
+    sm: u32,
+    hardware_warp: u16,
+    region: u8,
+}
+
+/// Each call counts cycles from its own warp's origin, so no two SMs' counters ever meet.
+pub(super) fn decode(
+    layout: &Layout,
+    read: Read<'_>,
+    tick: u64,
+    mean_rate: Option<f64>,
+    regions: &mut [Sums],
+) -> Result<Vec<Interval>> {
+    let all_calls = regions.iter().map(|sums| sums.calls).fold(0, u64::saturating_add);
+    let room = layout.blocks * layout.warps * layout.intervals;
+    let mut intervals = Vec::with_capacity(all_calls.min(room.into()) as usize);
+    let mut calls = Vec::new();
+    layout.each_block(read, |block, slots| {
+        for (warp, slot) in (0..).zip(slots.chunks(layout.slot_words())) {
+            read_calls(
+                slot[WARP_WORDS - 1],
+                slot[layout.first_record()..].as_chunks().0,
+                &mut calls,
+            );
+            for launch in calls.chunk_by(|a, b| a.origin == b.origin) {
+                let rate = own_rate(launch, tick).or(mean_rate);
+                for call in launch {
+                    let Some(sums) = regions.get_mut(usize::from(call.region)) else { continue };
+                    sums.records += 1;
+                    match rate.and_then(|rate| call.place(rate, block, warp)) {
+                        Some(interval) => intervals.push(interval),
+                        None => sums.unplaced += 1,
+                    }
+                }
+            }
+        }
+    })?;
+    let earliest = intervals.iter().map(|interval| interval.start_nanos).min().unwrap_or(0);
+    intervals.iter_mut().for_each(|interval| interval.start_nanos -= earliest);
+    Ok(intervals)
+}
+
+/// Replaces `calls` with those of one slot, in the order in which they ended.
+fn read_calls(used: u64, records: &[[u64; RECORD_WORDS]], calls: &mut Vec<Call>) {
+    let (front, back) = (used as u32 as usize, (used << 1 >> 33) as usize);
+    // Two launches that run at once can fill a slot from both ends, and overwrite each other.
+    let overwritten = records.len().saturating_sub(back)..front;
+    let mut first_of_launch = None;
+    calls.clear();
+    for (index, record) in records.iter().enumerate() {
+        let [_, origin_cycles, _, region_and_length, _] = *record;
+        if overwritten.contains(&index) {
+            continue;
+        } else if region_and_length >> 56 == 0 {
+            first_of_launch = None;
+            calls.extend(Call::from_full(record));
+        } else if index < front {
+            first_of_launch = (origin_cycles > 0).then_some(record).or(first_of_launch);
+            calls.extend(first_of_launch.and_then(|first| Call::from_short(record, first)));
+        }
+    }
+    if back > 0 {
+        calls.sort_by_key(|call| (call.origin, call.end));
+    }
+}
+
+/// Nanoseconds per cycle. All calls of a launch take the same, so that nested ones stay nested.
+fn own_rate(launch: &[Call], tick: u64) -> Option<f64> {
+    let last = launch.iter().max_by_key(|call| call.age)?;
+    nanos_per_cycle(last.age, last.end).filter(|_| last.age / tick >= ENOUGH_TICKS)
+}
+
+impl Call {
+    /// `None` for an empty record.
+    fn from_full(&[origin, age, start, length, tag]: &[u64; RECORD_WORDS]) -> Option<Self> {
+        Some(Self {
+            origin,
+            age,
+            start,
+            end: start.saturating_add(length),
+            sm: (tag >> 32) as u32,
+            hardware_warp: (tag >> 16) as u16,
+            region: (tag as u8).checked_sub(1)?,
+        })
+    }
+
+    fn from_short(
+        &[_, _, start_cycles, region_and_length, _]: &[u64; RECORD_WORDS],
+        &[origin, origin_cycles, _, _, rate_and_place]: &[u64; RECORD_WORDS],
+    ) -> Option<Self> {
+        let picos_per_cycle = f64::from(f32::from_bits((rate_and_place >> 32) as u32));
+        let start = start_cycles.checked_sub(origin_cycles)?;
+        let end = start.saturating_add(region_and_length << 8 >> 8);
+        Some(Self {
+            origin,
+            age: (end as f64 * picos_per_cycle / 1e3) as u64,
+            start,
+            end,
+            sm: u32::from((rate_and_place >> 16) as u16),
+            hardware_warp: u16::from((rate_and_place >> 8) as u8),
+            region: (region_and_length >> 56) as u8 - 1,
+        })
+    }
+
+    fn place(&self, nanos_per_cycle: f64, block: u32, warp: u8) -> Option<Interval> {
+        let at = |cycles: u64| {
+            let since = (cycles as f64 * nanos_per_cycle) as u64;
+            self.origin.checked_add(since).filter(|nanos| *nanos <= LATEST)
+        };
+        let Self { start, end, sm, hardware_warp, region, .. } = *self;
+        let (start_nanos, cycles) = (at(start)?, end - start);
+        let nanos = at(end)? - start_nanos;
+        Some(Interval { start_nanos, nanos, cycles, block, sm, hardware_warp, warp, region })
+    }
+}

@@ -1,0 +1,72 @@
+use super::*;
+
+/// Four warps that each make `calls` calls in a life of 8,500 cycles, with 1,500 more around it.
+fn short_warps(calls: u64, one_in: u32) -> Words {
+    let mut words = Words::new(0);
+    words.layout.sample = Sample { one_in };
+    for warp in 0..4 {
+        words.life(warp, 8_500, 4_250);
+        words.totals(warp, 0, &[("kCalls", calls), ("kCycles", 8_000)]);
+    }
+    words
+}
+
+#[test]
+fn the_overhead_has_set_up_hand_over_and_calls_and_warns_above_a_tenth() {
+    for (each, calls, percent, warns) in
+        [(750, 10, 20, true), (0, 17, 10, false), (0, 170, 100, true)]
+    {
+        let mut words = short_warps(calls, 1);
+        words.extra_counter("kSetUpCycles", u64::from(u32::MAX) - each);
+        words.extra_counter("kHandOverCycles", 2 * each);
+        let report = words.decode();
+        assert_eq!(report.overhead(), Some(f64::from(percent) / 100.0));
+        let text = report.to_string();
+        assert!(text.contains(&format!("the timer took {percent}.0% of a warp's life")), "{text}");
+        assert_eq!(text.contains("warning") && text.contains("sample_one_in(64)"), warns, "{text}");
+    }
+}
+
+#[test]
+fn a_sample_says_so_and_warns_only_if_the_whole_kernel_still_pays() {
+    for (one_in, warns) in [(2, true), (64, false)] {
+        let report = short_warps(10, one_in).decode();
+        assert_eq!((report.sampled_one_in(), report.rows[0].calls()), (one_in, 40));
+        let text = report.to_string();
+        assert!(text.contains(&format!("a sample of one block in {one_in}: ")), "{text}");
+        assert!(text.contains("of the 2 that recorded; so few may not be typical"), "{text}");
+        assert!(text.contains("20.0% of a recording warp's life"), "{text}");
+        assert_eq!(text.contains("warning"), warns, "{text}");
+    }
+}
+
+#[test]
+fn an_overhead_that_was_not_measured_is_unknown() {
+    let mut words = short_warps(10, 1);
+    words.extra_counter("kHandOvers", 0);
+    assert_eq!(words.decode().overhead(), None);
+    assert!(words.decode().to_string().contains("the timer's own cost is unknown"));
+}
+
+#[test]
+fn a_sample_tells_an_old_header_from_a_large_grid() {
+    let mut words = short_warps(1, 64);
+    words.counter("kOutside", 9);
+    words.extra_counter("kSampleOutside", 4);
+    let report = words.decode();
+    let lost = report.left_out.iter().map(|lost| (lost.reason, lost.count));
+    assert_eq!(Vec::from_iter(lost), [(Reason::OldHeader, 9), (Reason::OutsideGrid, 4)]);
+    assert!(report.to_string().contains("9 warps (the kernel has the old header of 0.1.0"));
+}
+
+#[test]
+fn a_clock_that_stood_still_gives_no_time_even_if_it_jumped_in_a_warps_life() {
+    let mut words = Words::new(1);
+    words.call(0, 0, 1_000);
+    words.record(0, 0, [7, 5_000_000, 0, 1_000, tag(0, 0, 0)]);
+    words.counter("kTick", NO_TICK);
+    let report = words.decode();
+    assert_eq!((report.rows[0].cycles(), report.rows[0].total()), (1_000, None));
+    assert_eq!((report.intervals.len(), report.left_out[0].reason), (0, Reason::Unplaced));
+    assert!(report.to_string().contains("no times: %globaltimer stood still"));
+}

@@ -1,0 +1,101 @@
+//! The lines below a report's table: how it was measured, and what to beware of.
+
+use super::{LeftOut, Report, Row};
+use crate::output::duration::display;
+use crate::output::summary::from_nanos;
+use crate::output::text::OneLine;
+
+/// Cycles for a call: little more than two reads in a row take.
+const ALMOST_EMPTY: u64 = 32;
+/// The part of all warps' lives that the timer may take without a warning.
+const HEAVY: f64 = 0.1;
+/// A sample of fewer blocks says little about the others.
+const FEW_BLOCKS: u64 = 30;
+
+pub(super) fn lines(report: &Report) -> Vec<String> {
+    let mut lines = Vec::from_iter(sample(report));
+    if report.rows.iter().any(|row| row.calls > 0) || report.nanos_per_cycle.is_some() {
+        lines.extend(clock(report));
+        lines.extend(overhead(report));
+    }
+    lines.extend(report.rows.iter().filter(|row| row.calls > 0).flat_map(cautions));
+    lines.extend(report.left_out.iter().map(LeftOut::to_string));
+    lines
+}
+
+fn sample(&Report { one_in, blocks, .. }: &Report) -> Option<String> {
+    let advice = match blocks {
+        1..FEW_BLOCKS => "; so few may not be typical, so lower `sample_one_in`",
+        _ => "",
+    };
+    (one_in > 1).then(|| {
+        format!(
+            "a sample of one block in {one_in}: calls, cycles and totals are of the {blocks} that \
+             recorded{advice}"
+        )
+    })
+}
+
+fn clock(report: &Report) -> Vec<String> {
+    let Some(nanos_per_cycle) = report.nanos_per_cycle else {
+        return vec![match report.clock_stood_still {
+            true => "no times: %globaltimer stood still, so cycles cannot be converted".into(),
+            false => "no times: no warp ran for a tick of %globaltimer".into(),
+        }];
+    };
+    let mut lines = vec![format!("measured clock: {:.0} MHz", 1e3 / nanos_per_cycle)];
+    if report.rate_error > 0.01 {
+        let percent = report.rate_error * 100.0;
+        lines.push(format!(
+            "times may be {percent:.0}% off: the warps ran for few ticks of %globaltimer"
+        ));
+    }
+    if let Some(cycles) = report.empty_cycles {
+        let time = display(from_nanos(cycles as f64 * nanos_per_cycle));
+        lines.push(format!("an empty region costs {cycles} cycles ({time:.3})"));
+    }
+    lines
+}
+
+fn overhead(report: &Report) -> Vec<String> {
+    let Some(part) = report.overhead else {
+        return vec![
+            "the timer's own cost is unknown: measuring it takes a header later than 0.1.0's, and \
+             a `Timer` in the first block"
+                .into(),
+        ];
+    };
+    let (warp, advice) = match report.one_in {
+        1 => ("warp", "use sampling, as in `Recorder::builder(..).sample_one_in(64)`"),
+        _ => ("recording warp", "use sparser sampling, with a higher `sample_one_in`"),
+    };
+    let mut lines = vec![format!(
+        "the timer took {:.1}% of a {warp}'s life, set-up and hand-over included",
+        part * 100.0
+    )];
+    // The blocks outside the sample live for only the rest of a recording warp's life.
+    let of_all_warps = part / (1.0 + f64::from(report.one_in - 1) * (1.0 - part));
+    if of_all_warps > HEAVY {
+        lines.push(format!(
+            "warning: the timer changes this kernel; {advice}, or time longer regions"
+        ));
+    }
+    lines
+}
+
+fn cautions(row: &Row) -> impl Iterator<Item = String> {
+    let (Row { calls, partial_calls, cycles, .. }, label) = (row, OneLine(&row.label));
+    let partial = (*partial_calls > 0).then(|| {
+        format!(
+            "{label}: {partial_calls} of {calls} calls were by part of a warp (divergent lanes); \
+             such calls can overlap"
+        )
+    });
+    let empty = (cycles / calls < ALMOST_EMPTY).then(|| {
+        format!(
+            "{label}: almost empty; if the compiler moved its work out, hold it with \
+             `gpu_timer::pin`"
+        )
+    });
+    partial.into_iter().chain(empty)
+}
