@@ -3,6 +3,7 @@
 use std::fs::{self, File};
 use std::io::{self, BufWriter, ErrorKind, Write};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use tempfile::NamedTempFile;
 
@@ -10,6 +11,10 @@ use super::text::OneLine;
 
 /// Paths that stand for a file which the process has open, such as a redirected stdout.
 const OPEN_ALREADY: [&str; 4] = ["/dev/stdout", "/dev/stderr", "/dev/fd", "/proc"];
+/// How the name of a file that is still being written begins and ends.
+const TEMPORARY: [&str; 2] = [".gpu-timer-", ".tmp"];
+/// A younger temporary file may be another machine's, whose lock this one cannot see.
+const ABANDONED_AFTER: Duration = Duration::from_secs(60);
 
 /// Somewhere to write a result, any number of times. Every error names the path.
 #[derive(Debug)]
@@ -20,8 +25,8 @@ pub(crate) struct OutputFile {
 }
 
 impl OutputFile {
-    /// Fails now if a write would, and changes no file. A later change of the working directory
-    /// does not matter.
+    /// Fails now if a write would, and leaves the file as it is. A later change of the working
+    /// directory does not matter.
     pub(crate) fn new(path: &Path) -> io::Result<Self> {
         // Absolute in the message too, since cargo runs a benchmark in a folder of its choosing.
         let shown = std::path::absolute(path).ok().filter(|_| !path.starts_with("~"));
@@ -44,6 +49,10 @@ impl OutputFile {
 
     fn open(path: &Path) -> io::Result<Self> {
         let absolute = std::path::absolute(path)?;
+        #[cfg(unix)]
+        if let Some(stream) = standard_stream(&absolute) {
+            return Ok(Self { path: absolute, stream: Some(stream?) });
+        }
         match File::options().append(true).open(&absolute) {
             Ok(file) => {
                 let is_open = OPEN_ALREADY.iter().any(|name| absolute.starts_with(name));
@@ -59,6 +68,7 @@ impl OutputFile {
         }
         let path = follow_links(absolute);
         temporary_beside(&path)?;
+        remove_abandoned_beside(&path);
         Ok(Self { path, stream: None })
     }
 
@@ -80,6 +90,8 @@ impl OutputFile {
 
     fn replace(&self, fill: impl FnOnce(&File) -> io::Result<()>) -> io::Result<()> {
         let new = temporary_beside(&self.path)?;
+        // This tells other processes that it is in use, where the file system has locks.
+        let _ = new.as_file().try_lock();
         if let Ok(old) = fs::metadata(&self.path) {
             new.as_file().set_permissions(old.permissions())?;
         }
@@ -88,6 +100,19 @@ impl OutputFile {
         new.persist(&self.path)?;
         Ok(())
     }
+}
+
+/// Opened anew, a redirected stream would have an offset of its own, and the program's later lines
+/// would overwrite the result.
+#[cfg(unix)]
+fn standard_stream(path: &Path) -> Option<io::Result<File>> {
+    use std::os::fd::AsFd;
+    let copy = match path.to_str()? {
+        "/dev/stdout" => io::stdout().as_fd().try_clone_to_owned(),
+        "/dev/stderr" => io::stderr().as_fd().try_clone_to_owned(),
+        _ => return None,
+    };
+    Some(copy.map(File::from))
 }
 
 /// The file that a symbolic link leads to, which need not exist. A loop has failed to open by now.
@@ -103,7 +128,26 @@ fn follow_links(mut path: PathBuf) -> PathBuf {
 fn temporary_beside(path: &Path) -> io::Result<NamedTempFile> {
     let folder = path.parent().ok_or(ErrorKind::IsADirectory)?;
     // tempfile's own files are private to their owner. This one gets the usual permissions.
-    tempfile::Builder::new().make_in(folder, |path| File::create_new(path))
+    let [prefix, suffix] = TEMPORARY;
+    tempfile::Builder::new()
+        .prefix(prefix)
+        .suffix(suffix)
+        .make_in(folder, |path| File::create_new(path))
+}
+
+/// A process that is killed while it writes leaves its temporary file, which can be as large as a trace.
+fn remove_abandoned_beside(path: &Path) {
+    let is_abandoned = |entry: &fs::DirEntry| {
+        let (name, [prefix, suffix]) = (entry.file_name().into_string().ok()?, TEMPORARY);
+        name.strip_prefix(prefix)?.strip_suffix(suffix)?;
+        let age =
+            entry.metadata().ok().filter(fs::Metadata::is_file)?.modified().ok()?.elapsed().ok()?;
+        Some(age >= ABANDONED_AFTER && File::open(entry.path()).ok()?.try_lock_shared().is_ok())
+    };
+    let entries = path.parent().into_iter().flat_map(fs::read_dir).flatten().flatten();
+    for entry in entries.filter(|entry| is_abandoned(entry) == Some(true)) {
+        let _ = fs::remove_file(entry.path());
+    }
 }
 
 fn cannot_write(path: &Path, error: &io::Error) -> io::Error {
@@ -151,6 +195,21 @@ mod tests {
         assert!(file.write(half).unwrap_err().to_string().contains("a.json`: full"));
         assert_eq!(fs::read_to_string(&path)?, "old");
         assert_eq!(folder.path().read_dir()?.count(), 1);
+        Ok(())
+    }
+
+    #[test]
+    fn only_the_temporary_files_of_killed_runs_are_removed() -> io::Result<()> {
+        let folder = tempfile::tempdir()?;
+        let (path, long_ago) = (folder.path().join("a.json"), std::time::UNIX_EPOCH);
+        let (killed, young) = (temporary_beside(&path)?, temporary_beside(&path)?);
+        let foreign = NamedTempFile::new_in(&folder)?;
+        [&killed, &foreign].iter().try_for_each(|old| old.as_file().set_modified(long_ago))?;
+        OutputFile::new(&path)?.replace(|stalled| {
+            stalled.set_modified(long_ago)?;
+            OutputFile::new(&path).map(drop)
+        })?;
+        assert_eq!([killed, young, foreign].map(|file| file.path().exists()), [false, true, true]);
         Ok(())
     }
 

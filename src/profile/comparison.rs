@@ -43,10 +43,12 @@ fn per_call(row: Option<&Row>) -> Option<f64> {
 }
 
 /// Adds the pairs for these siblings and all below them, and gives the change that they add up to.
+/// Their parent has `growth` times the calls that it had in the baseline.
 fn pair_up<'a>(
     pairs: &mut Vec<Pair<'a>>,
     [before, now]: [&'a [Row]; 2],
     (parent, trunk): (&str, Option<&str>),
+    growth: f64,
 ) -> f64 {
     let key = |row: &'a Row| (row.label(), row.kind());
     let mut left: HashMap<_, _> = before.iter().map(|row| (key(row), row)).collect();
@@ -75,11 +77,20 @@ fn pair_up<'a>(
         let inside = format!("{path} > ");
         pairs.push(Pair { label: branch + &name, path, before, now, own_change: 0.0 });
         let children = [before, now].map(|row| row.map_or(&[][..], Row::children));
-        let explained = pair_up(pairs, children, (&inside, Some(&more)));
+        let own_growth = match [before, now].map(|row| row.map_or(0, Row::calls)) {
+            [0, _] | [_, 0] => growth,
+            [before, now] => now as f64 / before as f64,
+        };
+        let mut explained = pair_up(pairs, children, (&inside, Some(&more)), own_growth);
+        if before.zip(now).is_none() && row.calls() > 0 {
+            // A scope that is new or gone is one change, however much is inside it.
+            pairs[place + 1..].iter_mut().for_each(|inner| inner.own_change = 0.0);
+            explained = 0.0;
+        }
         let change = match (per_call(before), per_call(now)) {
             (Some(then), Some(each)) => (each - then) * row.calls() as f64,
             (None, Some(_)) if before.is_none() => time(row),
-            (Some(_), None) if now.is_none() => -time(row),
+            (Some(_), None) if now.is_none() => -time(row) * growth,
             // It has not closed in one of the runs.
             _ => explained,
         };
@@ -122,10 +133,28 @@ fn percent(before: Option<f64>, now: Option<f64>) -> String {
     both.map_or("-".into(), |(before, now)| format!("{:+.1}%", (now / before - 1.0) * 100.0))
 }
 
+impl Comparison<'_> {
+    /// What sets the runs apart besides their times. The baseline's own notes are not in sight.
+    fn caveats(&self) -> Vec<String> {
+        fn skipped(notes: &[String]) -> &str {
+            let calls = |note| str::strip_prefix(note, "skipped ")?.split(" of each").next();
+            notes.iter().find_map(|note| calls(note)).unwrap_or("no call")
+        }
+        let notes = self.now.notes();
+        let (then, now) = (skipped(self.before.notes()), skipped(&notes));
+        let skipping =
+            (then != now).then(|| format!("the baseline skipped {then}, and this run {now}"));
+        let fault = self.before.notes().iter().find(|note| note.starts_with("fault: "));
+        let fault = fault.map(|fault| format!("the baseline ended early, at a {}", OneLine(fault)));
+        let machine = self.before.machine.differences(self.now.card().as_ref());
+        skipping.into_iter().chain(fault).chain(machine).collect()
+    }
+}
+
 impl fmt::Display for Comparison<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut pairs = Vec::new();
-        pair_up(&mut pairs, [self.before.rows(), self.now.rows()], ("", None));
+        pair_up(&mut pairs, [self.before.rows(), self.now.rows()], ("", None), 1.0);
         let modes = [self.before.rows(), self.now.rows()]
             .map(|rows| rows.iter().any(|row| row.busy().is_some()));
         let figure = if modes[1] { "busy time" } else { "time" };
@@ -145,8 +174,8 @@ impl fmt::Display for Comparison<'_> {
                 "\nthese times include waiting for other streams and for launches; kernel mode leaves that out"
             )?;
         }
-        for difference in self.before.machine.differences(self.now.card().as_ref()) {
-            write!(f, "\n{difference}")?;
+        for caveat in self.caveats() {
+            write!(f, "\n{caveat}")?;
         }
 
         let run = self.now.rows().iter().map(time).sum();

@@ -150,7 +150,8 @@ impl Run {
         if run.periodic.is_some() {
             return Ok(());
         }
-        run.outputs.for_child()?.write_last(&Self::last_report(&run.profiler))
+        let outputs = run.outputs.for_child()?;
+        outputs.map_or(Ok(()), |outputs| outputs.write_last(&Self::last_report(&run.profiler)))
     }
 
     fn last_report(profiler: &Profiler) -> Report {

@@ -96,9 +96,28 @@ pub(crate) struct Adopted {
     recorder: Arc<Recorder>,
 }
 
+impl Adopted {
+    /// A scope that outlives the guard keeps its parent, and does not fall to the frames below.
+    #[cold]
+    fn hand_on(&self, open: &mut Frames) {
+        let mut from_here =
+            open.as_mut_slice().iter_mut().skip_while(|frame| frame.id != self.frames[0]);
+        let own = [from_here.next(), from_here.next()];
+        if let Some(heir) = from_here.next().filter(|heir| !heir.is_adopted)
+            && let Some(own) = &own[usize::from(heir.is_captured)]
+        {
+            (heir.is_adopted, heir.is_away) = (true, own.is_away);
+            heir.parent_call.clone_from(&own.parent_call);
+        }
+    }
+}
+
 impl Drop for Adopted {
     fn drop(&mut self) {
         let open = &mut self.recorder.lock().frames;
+        if open.is_buried(self.frames[1]) {
+            self.hand_on(open);
+        }
         self.frames.iter().rev().for_each(|id| open.remove(*id));
     }
 }

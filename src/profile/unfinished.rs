@@ -32,7 +32,8 @@ impl InFlight {
     }
 
     fn wants(&self, stream: u64, node: u64) -> bool {
-        self.0.len() < MOST_NAMED
+        // One more than is named shows that there were more.
+        self.0.len() <= MOST_NAMED
             && !self.0.iter().any(|one| (one.stream.0, one.node) == (stream, node))
     }
 
@@ -50,8 +51,15 @@ impl InFlight {
         }
     }
 
-    /// A sentence for each stream.
+    /// A sentence for each stream, and one on how to read them.
     pub(super) fn notes(mut self) -> Vec<String> {
+        // A fault takes with it the readings that nobody has collected yet.
+        let caveat = match self.0.len() {
+            0 | 1 => None,
+            ..=MOST_NAMED => Some("the first of these may have finished before the fault, unread"),
+            _ => Some("there were more, and the first may have finished before the fault, unread"),
+        };
+        self.0.truncate(MOST_NAMED);
         self.0.sort_by_key(|one| (one.stream.0, one.closed));
         let note = |scopes: &[Failed]| {
             let paths: Vec<_> = scopes.iter().map(|one| one.path.as_str()).collect();
@@ -59,7 +67,11 @@ impl InFlight {
                 format!("in flight at the fault on {}: {}", scopes[0].stream.1, paths.join(", "));
             OneLine(&note).to_string()
         };
-        self.0.chunk_by(|a, b| a.stream.0 == b.stream.0).map(note).collect()
+        self.0
+            .chunk_by(|a, b| a.stream.0 == b.stream.0)
+            .map(note)
+            .chain(caveat.map(String::from))
+            .collect()
     }
 }
 

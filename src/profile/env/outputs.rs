@@ -2,6 +2,7 @@
 
 use std::io::{self, ErrorKind, Write};
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use super::words::Words;
 use crate::output::file::OutputFile;
@@ -15,6 +16,8 @@ pub(super) struct Outputs {
     words: Words,
     baseline: Option<SavedReport>,
     json: Option<OutputFile>,
+    /// `json=` and `baseline=` name one file.
+    replaces_baseline: bool,
     trace: Option<OutputFile>,
 }
 
@@ -26,19 +29,27 @@ impl Outputs {
             let message = "`trace=` needs a file of its own, apart from `json=` and `baseline=`";
             return Err(io::Error::new(ErrorKind::InvalidInput, message));
         }
-        let is_first_run =
-            is_same_file(&baseline, &json) && !json.as_deref().is_some_and(Path::exists);
+        let replaces_baseline = is_same_file(&baseline, &json);
+        let is_first_run = replaces_baseline && !json.as_deref().is_some_and(Path::exists);
         let baseline = baseline.filter(|_| !is_first_run).map(SavedReport::read).transpose()?;
         let json = json.as_deref().map(OutputFile::new).transpose()?;
         let trace = trace.map(|path| open_trace(&path, words.every.is_some())).transpose()?;
-        Ok(Self { words, baseline, json, trace })
+        Ok(Self { words, baseline, json, replaces_baseline, trace })
     }
 
     /// The outputs of a child made by `fork`: only a path with its own id in it is its own.
-    pub(super) fn for_child(&self) -> io::Result<Self> {
+    /// `None` if it has none.
+    pub(super) fn for_child(&self) -> io::Result<Option<Self>> {
         let own = |path: &Option<String>| path.clone().filter(|path| path.contains(PID));
         let (trace, json) = (own(&self.words.trace), own(&self.words.json));
-        Self::open(Words { trace, json, baseline: None, ..self.words.clone() })
+        if (&trace, &json) != (&self.words.trace, &self.words.json) {
+            // A daemon would otherwise end with no output and no reason.
+            let advice = "a forked child writes only to a path that has `{pid}` in it";
+            let _ = writeln!(io::stderr(), "GPU_TIMER: {advice}");
+        }
+        let words = Words { trace, json, baseline: None, ..self.words.clone() };
+        let has_output = words.report || words.trace.is_some() || words.json.is_some();
+        has_output.then(|| Self::open(words)).transpose()
     }
 
     /// While the run goes on. A pipe gets its trace only at the end, since a viewer reads only one.
@@ -56,13 +67,22 @@ impl Outputs {
     /// One failure does not keep the other outputs from being written.
     fn write(&self, report: &Report, trace: Option<&OutputFile>) -> io::Result<()> {
         let printed = if self.words.report { self.print(report) } else { Ok(()) };
-        let saved = self.json.iter().try_for_each(|file| file.write(|out| report.write_json(out)));
+        let json = self.json.as_ref().filter(|_| !self.spares_baseline(report));
+        let saved = json.map_or(Ok(()), |file| file.write(|out| report.write_json(out)));
         let traced = trace.map_or(Ok(()), |file| file.write(|out| report.write_chrome_trace(out)));
         traced.and(saved).and(printed)
     }
 
+    /// A run that timed nothing, as with `--help` or a bad argument, is no use as the next baseline.
+    fn spares_baseline(&self, report: &Report) -> bool {
+        self.replaces_baseline && report.rows().is_empty()
+    }
+
     fn print(&self, report: &Report) -> io::Result<()> {
         let text = match (&self.baseline, &self.words.baseline) {
+            _ if self.spares_baseline(report) => {
+                format!("{report}\nnothing to compare or save: the baseline is left as it was\n")
+            }
             (Some(baseline), _) => format!("{report}\n\n{}\n", report.compare(baseline)),
             (None, Some(_)) => {
                 format!("{report}\nno baseline yet: this run is saved as the first\n")
@@ -97,7 +117,7 @@ fn open_trace(path: &Path, is_periodic: bool) -> io::Result<OutputFile> {
     }
     let file = OutputFile::new(path)?;
     if file.is_replaced() {
-        file.write(|out| trace::write(&[], &[], out))?;
+        file.write(|out| trace::write_since(Some(SystemTime::now()), &[], &[], out))?;
     }
     Ok(file)
 }

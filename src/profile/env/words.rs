@@ -34,11 +34,8 @@ impl Words {
             rest = after;
             match key_of(piece) {
                 Some((key, start)) if KEYS[..PATH_KEYS].contains(&key) => {
-                    // A path may have commas in it. It ends where only known words follow.
-                    let before_a_key = after.iter().take_while(|piece| key_of(piece).is_none());
-                    let unknown = before_a_key.enumerate().filter(|(_, piece)| !is_flag(piece));
                     let more;
-                    (more, rest) = after.split_at(unknown.last().map_or(0, |(index, _)| index + 1));
+                    (more, rest) = after.split_at(pieces_of_path(start, after));
                     more.last().map_or(Ok(()), |tail| refuse_near_miss(tail))?;
                     words.set(key, [&[start], more].concat().join(",").trim_end())?;
                 }
@@ -75,6 +72,30 @@ impl Words {
     }
 }
 
+/// How many of the pieces `after` a path's `start` are part of it, since a path may have commas.
+/// It ends where only known words follow.
+fn pieces_of_path(start: &str, after: &[&str]) -> usize {
+    let is_key = |piece| key_of(piece).is_some_and(|(key, _)| !is_end_of_name(piece, key));
+    let (mut taken, mut last) = (0, start);
+    for (index, piece) in after.iter().take_while(|piece| !is_key(piece)).enumerate() {
+        // In `trace=rank,1` the number tells files apart.
+        let is_suffix = index == taken && is_one_of(piece, &REPORT[1..]) && !is_json(last);
+        if is_suffix || !is_flag(piece) {
+            (taken, last) = (index + 1, piece);
+        }
+    }
+    taken
+}
+
+/// Whether a piece that looks like `word` is rather the end of a name, as in `lr=3,skip=2.json`.
+fn is_end_of_name(piece: &str, word: &str) -> bool {
+    is_json(piece) && !KEYS[..PATH_KEYS].contains(&word)
+}
+
+fn is_json(piece: &str) -> bool {
+    piece.trim_end().ends_with(".json")
+}
+
 fn is_one_of(piece: &str, words: &[&str]) -> bool {
     words.iter().any(|word| piece.trim().eq_ignore_ascii_case(word))
 }
@@ -91,9 +112,10 @@ fn key_of(piece: &str) -> Option<(&'static str, &str)> {
 
 /// A mistyped word after a path would otherwise become part of the file's name.
 fn refuse_near_miss(piece: &str) -> Result<(), String> {
-    let typed = piece.split_once('=').map_or(piece, |(key, _)| key).trim().to_lowercase();
+    let typed = piece.trim().split(['=', ':', ' ']).next().unwrap_or(piece).to_lowercase();
     let is_near = |word: &&str| strsim::osa_distance(&typed, word) <= 1 + word.len() / 7;
     match ["report", "kernels"].into_iter().chain(KEYS).find(is_near) {
+        Some(word) if is_end_of_name(piece, word) => Ok(()),
         Some(key) if KEYS.contains(&key) => Err(format!("{:?} is nearly `{key}=`", piece.trim())),
         Some(word) => Err(format!("{:?} is nearly `{word}`", piece.trim())),
         None => Ok(()),
@@ -127,6 +149,12 @@ mod tests {
             ("trace=a,", "a,", false),
             ("trace=a,report,b.json", "a,report,b.json", false),
             ("trace=lr=3,batch=8.json", "lr=3,batch=8.json", false),
+            ("trace=lr=3,skip=2.json", "lr=3,skip=2.json", false),
+            ("trace=n=8,kernel=ntt.json", "n=8,kernel=ntt.json", false),
+            ("trace=rank,1", "rank,1", false),
+            ("trace=cache,on,1,report", "cache,on,1", true),
+            ("trace=t.json,on", "t.json", true),
+            ("trace=t,kernels,1", "t", true),
             ("trace=a,b.json , Report", "a,b.json", true),
             ("on, trace=a,b,kernels,skip=1", "a,b", true),
         ] {
@@ -161,6 +189,9 @@ mod tests {
             ("trace=t.json,reprot", "nearly `report`"),
             ("trace=t.json,kernal,report", "nearly `kernels`"),
             ("json=a,evry=1s", "nearly `every=`"),
+            ("json=a,every 1s", "nearly `every=`"),
+            ("json=a,skip:1", "nearly `skip=`"),
+            ("trace=a,jsno=b.json", "nearly `json=`"),
             ("trace=a,json", "nearly `json=`"),
             ("trace", "nearly `trace=`"),
             ("off,report", "\"off\" is no known word"),

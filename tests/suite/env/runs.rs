@@ -13,6 +13,7 @@ on_stand_in!(files:
     a_periodic_trace_keeps_its_latest_entries,
     a_kill_at_any_moment_leaves_valid_files,
     a_pipe_gets_each_report_and_one_trace,
+    a_redirected_stream_keeps_the_result_and_the_programs_lines,
     a_forked_child_writes_only_files_of_its_own,
 );
 
@@ -44,6 +45,8 @@ fn one_file_is_the_baseline_and_then_takes_the_new_run() -> AnyResult {
             "{second}"
         );
     }
+    let idle = standard_error(&folder, || drop(init("json=p.json,baseline=p.json")))?;
+    assert_says(idle, "the baseline is left as it was");
     let saved = SavedReport::read("p.json")?;
     assert_eq!((saved.rows()[0].label(), saved.rows()[0].calls()), ("second", 2));
     Ok(())
@@ -112,6 +115,7 @@ fn the_periodic_thread_exists_only_when_asked_for_and_resets_nothing() -> AnyRes
 fn a_periodic_trace_keeps_its_latest_entries() -> AnyResult {
     let (_folder, guard) = (Folder::enter()?, init("trace=t.json,every=1h")?);
     assert_eq!(slices("t.json", "host")?, []);
+    assert_says(fs::read_to_string("t.json")?, "baseTimeNanoseconds");
     (0..3_000).for_each(|_| work("old"));
     (0..199_999).for_each(|_| work("new"));
     guard.finish()?;
@@ -177,8 +181,22 @@ fn a_pipe_gets_each_report_and_one_trace() -> AnyResult {
     Ok(())
 }
 
+fn a_redirected_stream_keeps_the_result_and_the_programs_lines() -> AnyResult {
+    let text = standard_error(&Folder::enter()?, || {
+        drop(init("json=/dev/stderr"));
+        io::Write::write_all(&mut io::stderr(), b"done").unwrap();
+    })?;
+    serde_json::from_str::<Value>(text.strip_suffix("done").ok_or(&*text)?)?;
+    Ok(())
+}
+
 fn a_forked_child_writes_only_files_of_its_own() -> AnyResult {
-    let _folder = Folder::enter()?;
+    let folder = Folder::enter()?;
+    let mut guard = Some(init("trace=t.json")?);
+    let told = standard_error(&folder, || _ = wait_for(fork(|| drop(guard.take()))))?;
+    assert_says(told, "a forked child writes only to a path that has `{pid}` in it");
+    drop(guard);
+    fs::remove_file("stderr")?;
     for (every, files) in [(",every=1h", 2), ("", 3)] {
         let mut guard = Some(init(format!("trace=t.json,json=p{{pid}}.json{every}"))?);
         let empty = fs::read("t.json")?;

@@ -12,6 +12,7 @@ on_both!(
     the_tree_is_the_same_whatever_the_workers_steal,
     a_child_may_come_after_its_parent_has_closed,
     a_stolen_scope_is_not_taken_off_the_one_that_it_ran_in,
+    a_scope_that_outlives_the_guard_keeps_its_parent,
     a_parent_in_a_capture_takes_another_threads_scopes,
     the_first_replays_are_skipped,
 );
@@ -99,6 +100,26 @@ fn a_stolen_scope_is_not_taken_off_the_one_that_it_ran_in() -> AnyResult {
     assert_report(&report, "elsewhere 1 [stolen 1 [inner 1]], own 1 [child 1]", &[]);
     let own = &report.rows()[1];
     assert_eq!(own.self_time(), own.total() - own.children()[0].total());
+    Ok(())
+}
+
+fn a_scope_that_outlives_the_guard_keeps_its_parent() -> AnyResult {
+    let (rig, (profiler, _on)) = (Rig::new(), installed());
+    let elsewhere = on_new_thread(|| {
+        scope!(HOST, "elsewhere");
+        Parent::current()
+    });
+    {
+        scope!(&rig.stream, "own");
+        let _stolen = {
+            let _inside = elsewhere.enter();
+            Scope::enter(&rig.stream, "stolen")
+        };
+        rig.spin(ms(1));
+    }
+    let report = profiler.report()?;
+    assert_report(&report, "elsewhere 1 [stolen 1], own 1", &[]);
+    assert_eq!(report.rows()[1].self_time(), report.rows()[1].total());
     Ok(())
 }
 

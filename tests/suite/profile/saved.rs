@@ -11,6 +11,8 @@ use super::*;
 on_both!(a_report_reads_back_as_it_was, the_comparison_names_the_scope_that_changed);
 on_stand_in!(exact:
     new_and_gone_rows_are_listed_and_equal_runs_show_no_change,
+    a_row_that_is_gone_is_one_change_in_a_run_of_any_length,
+    a_baseline_that_skipped_otherwise_or_faulted_is_told,
     the_deepest_tree_reads_back,
 );
 
@@ -108,6 +110,51 @@ step (host)           2  16.00 ms  12.00 ms  -25.0%  -25.0%
 └─ old\n (host)       2   2.00 ms         -    gone       -";
     let words = |text: &str| text.split_whitespace().collect::<Vec<_>>().join(" ");
     assert!(words(&comparison).ends_with(&words(tables)), "{comparison}");
+    Ok(())
+}
+
+fn a_row_that_is_gone_is_one_change_in_a_run_of_any_length() -> AnyResult {
+    stand_in::freeze(0);
+    let (profiler, _on) = installed();
+    let run = |steps, checks| {
+        for _ in 0..steps {
+            scope!(Timeline::host(), "step");
+            stand_in::skip(ms(5));
+            for _ in 0..checks {
+                scope!(Timeline::host(), "check");
+                for label in ["hash", "compare"] {
+                    scope!(Timeline::host(), label);
+                    stand_in::skip(ms(1));
+                }
+            }
+        }
+        profiler.take_report().unwrap()
+    };
+    let baseline = read_back(&run(2, 1))?;
+    let comparison = run(10, 0).compare(&baseline).to_string();
+    assert_eq!(largest_changes(&comparison), ["step (host) > check (host)"], "{comparison}");
+    assert_says(comparison, "gone  -20.00 ms");
+    Ok(())
+}
+
+fn a_baseline_that_skipped_otherwise_or_faulted_is_told() -> AnyResult {
+    let compare = |skip, baseline: &str| -> AnyResult<String> {
+        let report = Profiler::builder().skip(skip).build()?.report()?;
+        Ok(report.compare(&read(baseline)?).to_string())
+    };
+    assert!(!compare(2, FORMAT_1)?.contains("skipped"));
+    assert_says(
+        compare(0, FORMAT_1)?,
+        "the baseline skipped the first 2 calls, and this run no call",
+    );
+
+    let (rig, (profiler, _on)) = (Rig::new(), installed());
+    {
+        scope!(&rig.stream, "doomed");
+        rig.trap_after(us(1));
+    }
+    let report = profiler.report()?;
+    assert_says(report.compare(&read_back(&report)?), "the baseline ended early, at a fault: ");
     Ok(())
 }
 

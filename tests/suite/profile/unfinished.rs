@@ -9,7 +9,7 @@ on_both!(
     a_scope_that_its_thread_is_stuck_in_is_named,
     the_scopes_in_flight_at_a_fault_are_named,
 );
-on_stand_in!(exact: it_says_for_how_long);
+on_stand_in!(exact: it_says_for_how_long, a_list_that_may_lack_the_faulting_scope_says_so);
 
 fn each_streams_oldest_unfinished_scope_is_named() -> AnyResult {
     let (rig, (profiler, _on)) = (Rig::new(), installed());
@@ -62,7 +62,19 @@ fn the_scopes_in_flight_at_a_fault_are_named() -> AnyResult {
     let report = profiler.report()?;
     assert_fault(report.fault().unwrap());
     let line = "in flight at the fault on GPU 0 stream 1: step > doomed, step > behind, step";
-    assert!(report.to_string().ends_with(line), "{report}");
+    assert_says(report, &format!("{line}\nthe first of these may have finished before the fault"));
+    Ok(())
+}
+
+fn a_list_that_may_lack_the_faulting_scope_says_so() -> AnyResult {
+    let (rig, (profiler, _on)) = (Rig::new(), installed());
+    rig.held(|| {
+        (0..40).for_each(|layer| scoped_spin(&rig, &format!("layer {layer}"), us(1)));
+        scope!(&rig.stream, "doomed");
+        rig.trap_after(us(1));
+    });
+    rig.stream.synchronize().unwrap_err();
+    assert_says(profiler.report()?, "layer 31\nthere were more, and the first may have finished");
     Ok(())
 }
 
