@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::frames::{Frame, FrameId, Frames, Nesting};
+use super::install;
 use super::kernels::Call;
 use super::recorder::Recorder;
 
@@ -29,7 +30,7 @@ pub(super) struct Adoption<'a> {
 impl Position {
     #[inline]
     pub(crate) fn current() -> Self {
-        Self(Recorder::current().map(|recorder| Innermost::of(&recorder)))
+        Self(if install::generation() == 0 { None } else { Innermost::current() })
     }
 
     #[inline]
@@ -55,13 +56,19 @@ impl Position {
 }
 
 impl Innermost {
-    fn of(recorder: &Recorder) -> Arc<Self> {
+    fn current() -> Option<Arc<Self>> {
+        let recorder = Recorder::current()?;
         let open = &mut recorder.lock().frames;
         let innermost = |is_captured| {
             open.innermost(is_captured).map(|frame| (frame.id, frame.nesting.clone()))
         };
         let (frames, call) = ([false, true].map(innermost), open.launching_call().flatten());
-        Arc::new(Self { profiler: recorder.collector.id, thread: recorder.thread, frames, call })
+        Some(Arc::new(Self {
+            profiler: recorder.collector.id,
+            thread: recorder.thread,
+            frames,
+            call,
+        }))
     }
 }
 
