@@ -24,6 +24,7 @@ pages! {
     kernel_clock = "kernel-clock.md";
     opencl = "opencl.md" if feature = "opencl";
     profiler = "profiler.md" if feature = "profile";
+    real_runs = "real-runs.md";
     // Never tested here: it quotes `examples/recipes` without the imports, and the suite runs those.
     recipes = "recipes.md" if any();
     saved_results = "saved-results.md";
