@@ -41,8 +41,8 @@
 //
 // Locks are taken in this order: the list of recorders; one recorder, or one ring; then at most one
 // of the totals, the labels, a pool and a clock (with its map). Kernel mode's attribution stands
-// where a recorder does. The registry of streams is taken
-// alone. None is held across a record on the program's stream, a wait, or a label's `Display`.
+// where a recorder does. The registry of streams is taken alone. None is held
+// across a record on the program's stream, a wait, or a label's `Display`.
 
 mod clock;
 mod clock_map;
@@ -134,8 +134,9 @@ impl Profiler {
     /// Loads the kernel that times scopes inside graphs, into the stream's context.
     ///
     /// This **waits** for all the work queued there, once for each context. Without it the first
-    /// scope in a capture does so, which is the one time that a profiled scope waits. Kernel mode
-    /// needs no such kernel, so there this does nothing.
+    /// scope in a capture does so. Otherwise a profiled scope waits only as it meets a new context,
+    /// to release those that the program has dropped. Kernel mode needs no such kernel, so there
+    /// this does nothing.
     ///
     /// ```
     /// # let stream = gpu_timer::Timeline::host();

@@ -32,7 +32,8 @@ pub struct Tag {
 }
 
 impl Tag {
-    /// Marks the point behind all the work queued so far. Does not wait.
+    /// Marks the point behind all the work queued so far. Does not wait, though it makes an event,
+    /// which the driver can block as it does for [`GpuTimer::start`](crate::GpuTimer::start).
     ///
     /// # Errors
     /// [`Capturing`](Error::Capturing), [`DriverTooOld`](Error::DriverTooOld), or a

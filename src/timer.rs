@@ -64,7 +64,9 @@ impl GpuTimer {
 
     /// Starts a timer behind all the work queued so far. Does not wait.
     ///
-    /// A failure is kept, and comes out of every read.
+    /// A failure is kept, and comes out of every read. The driver blocks the making and destroying
+    /// of events while any thread of the context is blocked on a full stream, so a new timer can
+    /// block then. One that is [restarted](Self::restart) makes none.
     #[must_use = "a timer reports nothing unless it is read; `scope!` logs by itself"]
     pub fn start(on: impl AsTimeline) -> Self {
         let mut timer = Self::new();
