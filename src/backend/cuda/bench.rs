@@ -37,7 +37,7 @@ const WORDS: usize = 8;
 
 impl Launcher<'_> {
     pub(super) fn word(&self, index: usize) -> &AtomicU64 {
-        &self.pinned.words(&self.context)[index]
+        &self.pinned.words()[index]
     }
 
     /// The word's address on the device.

@@ -36,7 +36,7 @@ impl Flush {
         let cache = attribute(on.stream.context().cu_device(), CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE)?;
         // Twice the size, because a cache does not evict strictly by age.
         let blocks = 2 * cache.div_ceil(BLOCK_BYTES).max(1);
-        let read = on.module.kernel(&on.context, c"gpu_timer_read")?;
+        let read = on.module.kernel(c"gpu_timer_read")?;
         let buffer = Memory::new(on.context.clone(), blocks as usize * BLOCK_BYTES as usize)?;
         // compute-sanitizer would report a read of memory that was never written.
         buffer.clear(on.stream)?;

@@ -29,8 +29,8 @@ pub(super) struct Gate {
 impl Gate {
     pub(super) fn new(on: &Launcher<'_>) -> Result<Self> {
         Ok(Self {
-            gate: on.module.kernel(&on.context, c"gpu_timer_gate")?,
-            empty: on.module.kernel(&on.context, c"gpu_timer_empty")?,
+            gate: on.module.kernel(c"gpu_timer_gate")?,
+            empty: on.module.kernel(c"gpu_timer_empty")?,
             ticket: Cell::new(0),
         })
     }

@@ -55,15 +55,11 @@ impl Module {
         Ok(module)
     }
 
-    pub(super) fn kernel<const N: usize>(
-        &self,
-        context: &Context,
-        name: &CStr,
-    ) -> Result<Kernel<N>> {
+    pub(super) fn kernel<const N: usize>(&self, name: &CStr) -> Result<Kernel<N>> {
         let mut raw = null_mut();
         let name = name.as_ptr();
         // SAFETY: the module is loaded while its context lives.
-        context.relaxed(|| unsafe { call!(cuModuleGetFunction(&mut raw, self.raw, name)) })?;
+        self.context.relaxed(|| unsafe { call!(cuModuleGetFunction(&mut raw, self.raw, name)) })?;
         Ok(Kernel(raw))
     }
 
@@ -144,7 +140,7 @@ impl Pinned {
         Ok(new)
     }
 
-    pub(super) fn words(&self, _: &Context) -> &[AtomicU64] {
+    pub(super) fn words(&self) -> &[AtomicU64] {
         // SAFETY: the allocation is aligned, zeroed and this long, and `self` keeps it alive.
         unsafe { std::slice::from_raw_parts(self.host.cast(), self.words) }
     }

@@ -62,9 +62,9 @@ impl Ring {
         let ptx = include_str!("stamp.ptx").replace("$WORDS", &(2 + 2 * cells).to_string());
         let module = Module::load(context, &ptx)?;
         let ring = Self {
-            begin: module.kernel(context, c"gpu_timer_begin")?,
-            end: module.kernel(context, c"gpu_timer_end")?,
-            now: module.kernel(context, c"gpu_timer_now")?,
+            begin: module.kernel(c"gpu_timer_begin")?,
+            end: module.kernel(c"gpu_timer_end")?,
+            now: module.kernel(c"gpu_timer_now")?,
             table: module.global(c"gpu_timer_table")?,
             cells,
             slots: slots as u64,
@@ -92,8 +92,7 @@ impl Ring {
 
     /// The words of the slot for the record with this index.
     fn slot(&self, index: u64) -> [u64; SLOT_WORDS] {
-        let words =
-            &self.memory.words(self.context())[(index % self.slots) as usize * SLOT_WORDS..];
+        let words = &self.memory.words()[(index % self.slots) as usize * SLOT_WORDS..];
         std::array::from_fn(|word| words[word].load(Ordering::Acquire))
     }
 }
@@ -172,7 +171,7 @@ impl SyncSource for Ring {
     }
 
     fn device_time(&self, mark: &Mark, _: Option<(&Mark, i64)>) -> Result<Option<i64>> {
-        let word = &self.memory.words(self.context())[self.slots as usize * SLOT_WORDS];
+        let word = &self.memory.words()[self.slots as usize * SLOT_WORDS];
         Ok(mark.poll(mark)?.map(|_| word.load(Ordering::Acquire) as i64))
     }
 }

@@ -30,7 +30,7 @@ impl FullWave {
         let threads = attribute(device, CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR)?;
         // The spare sixteenth is for a small resident kernel, which would hardly move a reading.
         let blocks = (sms * (threads / Self::THREADS) * 15 / 16).max(1);
-        Ok(Self { occupy: on.module.kernel(&on.context, c"gpu_timer_occupy")?, blocks })
+        Ok(Self { occupy: on.module.kernel(c"gpu_timer_occupy")?, blocks })
     }
 
     pub(super) fn launch(&self, on: &Launcher<'_>, length: Duration) -> Result<()> {
@@ -51,7 +51,7 @@ impl CycleCounter {
     const STOP: usize = CYCLE_WORDS + 3;
 
     pub(super) fn new(on: &Launcher<'_>) -> Result<Self> {
-        on.module.kernel(&on.context, c"gpu_timer_cycles").map(Self)
+        on.module.kernel(c"gpu_timer_cycles").map(Self)
     }
 
     pub(super) fn start(&self, on: &Launcher<'_>) -> Result<()> {
