@@ -41,8 +41,9 @@
 //
 // Locks are taken in this order: the list of recorders; one recorder, or one ring; then at most one
 // of the totals, the labels, a pool and a clock (with its map). Kernel mode's attribution stands
-// where a recorder does. The registry of streams is taken alone. None is held
-// across a record on the program's stream, a wait, or a label's `Display`.
+// where a recorder does. The registry of streams is taken alone. The list of streams' last users
+// may be taken under any. None is held across a record on the program's stream, a wait, or a
+// label's `Display`.
 
 mod clock;
 mod clock_map;
@@ -55,6 +56,7 @@ mod graphs;
 mod install;
 mod kernels;
 mod labels;
+mod last_user;
 mod limits;
 mod position;
 mod queue;

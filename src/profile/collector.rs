@@ -154,7 +154,7 @@ impl Collector {
         }
         let stream = streams.entry(id).or_insert_with(|| {
             *streams_seen += 1;
-            Arc::new(Stream::new(device.clone(), *streams_seen))
+            Arc::new(Stream::new(id, device.clone(), *streams_seen))
         });
         Ok(stream.clone())
     }

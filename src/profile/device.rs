@@ -1,15 +1,16 @@
 //! What a profiler keeps for each context and each stream, whichever threads use them.
 
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, OnceLock};
 
 use super::Limit;
 use super::clock::{Anchor, Clock, HostClock};
 use super::graphs::Graphs;
+use super::last_user::LastUser;
 use super::settings::Settings;
 use super::trace::Tracks;
 use crate::backend::Mark;
-use crate::backend::profile::{self, ClockId};
+use crate::backend::profile::{self, ClockId, StreamId};
 use crate::error::Result;
 use crate::output::trace::Track;
 use crate::sync::lock;
@@ -136,40 +137,9 @@ pub(super) struct Stream {
 }
 
 impl Stream {
-    pub(super) fn new(device: Arc<Device>, number: u64) -> Self {
+    pub(super) fn new(id: StreamId, device: Arc<Device>, number: u64) -> Self {
         let name = format!("{} {number}", device.backend.stream_name());
         let (track, graph_track) = (Track::new(name.clone()), Track::new(name + " graphs"));
-        Self { number, track, graph_track, user: Arc::default(), device }
-    }
-}
-
-impl Drop for Stream {
-    /// Later scopes on the stream are not seen here, so nobody counts as its user any more.
-    fn drop(&mut self) {
-        self.user.set(0);
-    }
-}
-
-/// The thread that last opened a scope on a stream, and above that how often the thread has changed.
-#[derive(Default)]
-pub(super) struct LastUser(AtomicU64);
-
-impl LastUser {
-    #[inline]
-    pub(super) fn set(&self, thread: u64) {
-        let (old, thread) = (self.get(), thread as u32);
-        if old as u32 != thread {
-            self.0.store(((old >> 32) + 1) << 32 | u64::from(thread), Relaxed);
-        }
-    }
-
-    pub(super) fn is(&self, thread: u64) -> bool {
-        self.get() as u32 == thread as u32
-    }
-
-    /// A value that stays the same until another thread uses the stream.
-    #[inline]
-    pub(super) fn get(&self) -> u64 {
-        self.0.load(Relaxed)
+        Self { number, track, graph_track, user: LastUser::of(id), device }
     }
 }

@@ -7,8 +7,9 @@ use std::time::{Duration, Instant};
 
 use super::clock::{Clock, HostClock};
 use super::collector::Collector;
-use super::device::{Device, LastUser, Stream};
+use super::device::{Device, Stream};
 use super::frames::Closed;
+use super::last_user::Turn;
 use super::settings::Sampling;
 use super::totals::{Batch, Miss, Sample, UNTRACED};
 use super::trace::{Placement, Tracks};
@@ -53,8 +54,8 @@ struct Site {
     tracks: Arc<Tracks>,
     replays: u64,
     children: Children,
-    /// The thread that captured it, and its stream's [`LastUser`] with its value at that time.
-    owner: (u64, Arc<LastUser>, u64),
+    /// That of the thread which captured it.
+    turn: Turn,
     was_waited_for: bool,
 }
 
@@ -111,7 +112,6 @@ impl Graphs {
         stamped: Stamped,
         (scope, covers): (Closed, Option<usize>),
         (stream, name): (&Stream, Option<&Arc<str>>),
-        thread: u64,
     ) {
         let track = &stream.graph_track;
         let track =
@@ -124,7 +124,7 @@ impl Graphs {
             tracks: Arc::new(Tracks { thread: None, device }),
             replays: 0,
             children: Children::default(),
-            owner: (thread, stream.user.clone(), stream.user.get()),
+            turn: stream.user.current_turn(),
             was_waited_for: false,
         };
         lock(&self.ring).sites.insert(site.stamped.cell, site);
@@ -142,11 +142,8 @@ impl Graphs {
         let (mut own, mut orphans, mut others) = (BTreeMap::new(), Vec::new(), Vec::new());
         let (mut streams, mut own_captures) = (Vec::new(), BTreeSet::new());
         for site in lock(&self.ring).sites.values_mut().filter(|site| site.stamped.graph_lives()) {
-            let (thread, user, then) = &site.owner;
             match site.stamped.stream() {
-                Some(stream)
-                    if *thread == thread_number() && user.is(*thread) && user.get() == *then =>
-                {
+                Some(stream) if site.turn.is_held_by(thread_number()) => {
                     streams.extend(own.insert(stream.as_ref().id(), stream));
                     own_captures.insert(site.stamped.capture);
                     continue;

@@ -284,7 +284,7 @@ impl Span {
         let covers =
             scope.covers.and_then(|outer| Some(state.frames.get_mut(outer)?.cell? as usize));
         drop(state);
-        graphs.add(stamped, (scope, covers), (&stream, self.timeline.name()), self.recorder.thread);
+        graphs.add(stamped, (scope, covers), (&stream, self.timeline.name()));
         true
     }
 }

@@ -12,6 +12,8 @@ on_both!(
     a_read_is_safe_beside_another_threads_captures,
     a_read_on_another_thread_says_that_replays_may_be_missing,
     the_capturing_thread_waits_for_replays_until_another_uses_its_stream,
+    a_scope_in_another_profiler_takes_the_stream_over_too,
+    a_stream_that_made_room_for_others_is_still_waited_for,
     a_scope_is_in_the_rows_and_the_trace_of_the_same_report,
 );
 
@@ -109,6 +111,27 @@ fn the_capturing_thread_waits_for_replays_until_another_uses_its_stream() -> Any
     assert_eq!(outline(profiler.take_report()?.rows()), "step 1 [layer 1]");
     on_new_thread(|| drop(captured_step(&rig).unwrap()));
     rig.held(|| assert_says(profiler.report().unwrap(), MISSING));
+    Ok(())
+}
+
+fn a_scope_in_another_profiler_takes_the_stream_over_too() -> AnyResult {
+    let (rig, (first, _on)) = (Rig::new(), installed());
+    let _graph = captured_step(&rig)?;
+    let _second = installed();
+    on_new_thread(|| drop(captured_step(&rig).unwrap()));
+    let report = first.report()?;
+    assert_no_intrusion();
+    assert_says(report, MISSING);
+    Ok(())
+}
+
+fn a_stream_that_made_room_for_others_is_still_waited_for() -> AnyResult {
+    let (rig, (profiler, _on)) = (Rig::new(), installed_with(Limit::Streams, 1));
+    let graph = captured_step(&rig)?;
+    drop(Scope::enter(rig.new_stream(), "request"));
+    rig.spin(ms(50));
+    replay(&graph, 2);
+    assert_complete(&profiler.report()?, "step 2 [layer 2], request 1");
     Ok(())
 }
 
