@@ -62,10 +62,12 @@ impl Span {
     /// Ends the scope with no reading, where its true end is not known. Any thread may do so.
     #[cfg(feature = "tracing")]
     pub(crate) fn abandon(mut self) {
+        const NOT_EXITED: Miss = Miss::LeftOut(super::Reason::NotExited);
         match std::mem::take(&mut self.timing) {
             Timing::None => {}
             Timing::Launches(scope) => scope.close(&self.recorder, None),
-            _ => self.give_up(Miss::LeftOut(super::Reason::NotExited)),
+            Timing::Marks { stream, pair, .. } => self.give_back(stream, pair, NOT_EXITED),
+            Timing::Host | Timing::Stamps(_) => self.give_up(NOT_EXITED),
         }
     }
 
@@ -128,17 +130,17 @@ impl Span {
     fn record_begin(&mut self, stream: u64, start: i64, mut pair: Pair) {
         match self.timeline.as_ref().stream.record_uncaptured(&mut pair.ends[0]) {
             Ok(()) => self.timing = Timing::Marks { stream, start, pair },
-            Err(error) => self.give_back(pair, error),
+            Err(error) => self.give_back(stream, pair, error),
         }
     }
 
-    /// Gives up a scope whose record failed.
+    /// Gives up a scope that has marks. They go back to the pool, since destroying them can block.
     #[cold]
-    fn give_back(&self, pair: Pair, error: Error) {
-        if let Ok(stream) = self.stream() {
-            stream.device.take_back(pair);
+    fn give_back(&self, stream: u64, pair: Pair, miss: impl Into<Miss>) {
+        if let Some(queue) = self.recorder.lock().queues.find(|queue| queue.number == stream) {
+            queue.stream.device.take_back(pair);
         }
-        self.give_up(error);
+        self.give_up(miss);
     }
 
     /// The slow way to begin: in a capture, on a new stream, or when marks or an anchor are due.
@@ -245,7 +247,7 @@ impl Span {
     ) -> bool {
         if let Err(error) = self.timeline.as_ref().stream.record(&mut pair.ends[1]) {
             let is_fault = error != Error::Capturing;
-            self.give_back(pair, error);
+            self.give_back(stream, pair, error);
             let state = &mut *self.recorder.lock();
             let queue = state.queues.find(|queue| queue.number == stream && is_fault);
             if let Some((scope, queue)) = state.frames.close(frame, end).zip(queue) {

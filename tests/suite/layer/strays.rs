@@ -8,6 +8,7 @@ on_both!(
     thousands_of_such_spans_are_each_counted_and_later_ones_are_timed,
     such_an_exit_does_not_take_another_threads_entry,
 );
+on_stand_in!(counted: such_an_exit_leaves_its_events_to_later_spans);
 
 fn a_span_exited_on_another_thread_is_left_out_and_parents_nothing() -> AnyResult {
     let rig = Rig::new();
@@ -63,5 +64,21 @@ fn such_an_exit_does_not_take_another_threads_entry() -> AnyResult {
         trace_span!("later").in_scope(|| ());
     });
     assert_report(&report, "shared 1 [inner 1], later 1", &[(Reason::NotExited, 1)]);
+    Ok(())
+}
+
+fn such_an_exit_leaves_its_events_to_later_spans() -> AnyResult {
+    let rig = Rig::new();
+    let stray = |_| {
+        let span = trace_span!("moved");
+        let guard = span.enter();
+        on_new_thread(|| drop(guard));
+    };
+    let report = profile(GpuLayer::new(&rig.stream), || {
+        stray(0);
+        let calls = stand_in::calls(|| (0..100).for_each(stray));
+        assert!(!calls.contains(&"cuEventCreate") && !calls.contains(&"cuEventDestroy_v2"));
+    });
+    assert_report(&report, "", &[(Reason::NotExited, 101)]);
     Ok(())
 }
