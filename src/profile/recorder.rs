@@ -130,9 +130,11 @@ impl Recorder {
                 self.flush();
             }
         }
-        self.flush();
         self.lock().queues.all.iter_mut().for_each(Queue::share_spares);
-        self.lock().queues.all.iter().any(is_behind)
+        let is_any_left = self.lock().queues.all.iter().any(is_behind);
+        // Last, because another thread may have collected the rest and found the totals locked.
+        self.flush();
+        is_any_left
     }
 
     fn flush(&self) {
