@@ -141,8 +141,12 @@ impl Drop for Thread {
         let (mut lost, mut shared) = (Vec::new(), lock(&SHARED));
         shared.threads.retain(|entries| !Arc::ptr_eq(entries, &self.0));
         let left = std::mem::take(&mut *lock(&self.0));
+        // All are taken off first, or the exits of the rest would be matched to other threads.
+        for entry in &left {
+            *shared.strays.entry(entry.key).or_default() -= 1;
+        }
         for entry in left {
-            lost.extend(shared.match_strays(entry.key, -1));
+            lost.extend(shared.match_strays(entry.key, 0));
             lost.push(entry);
         }
     }

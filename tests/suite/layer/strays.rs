@@ -7,6 +7,7 @@ on_both!(
     a_span_exited_on_another_thread_is_left_out_and_parents_nothing,
     thousands_of_such_spans_are_each_counted_and_later_ones_are_timed,
     such_an_exit_does_not_take_another_threads_entry,
+    nor_does_the_end_of_the_thread_that_entered,
 );
 on_stand_in!(counted: such_an_exit_leaves_its_events_to_later_spans);
 
@@ -80,5 +81,19 @@ fn such_an_exit_leaves_its_events_to_later_spans() -> AnyResult {
         assert!(!calls.contains(&"cuEventCreate") && !calls.contains(&"cuEventDestroy_v2"));
     });
     assert_report(&report, "", &[(Reason::NotExited, 101)]);
+    Ok(())
+}
+
+fn nor_does_the_end_of_the_thread_that_entered() -> AnyResult {
+    let rig = Rig::new();
+    let report = profile(GpuLayer::new(&rig.stream), || {
+        let shared = trace_span!("shared");
+        let _twice = (shared.enter(), shared.enter());
+        on_new_thread(|| {
+            let moved = [shared.enter(), shared.enter()];
+            on_new_thread(|| drop(moved));
+        });
+    });
+    assert_report(&report, "shared 1 [shared 1]", &[(Reason::NotExited, 2)]);
     Ok(())
 }
