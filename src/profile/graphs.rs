@@ -269,12 +269,21 @@ impl Ring {
         })
     }
 
+    /// Which of its replays a cell's next record is from. A loss takes more records from some scopes
+    /// than from others, so it goes by the outermost one on its stream, whose record comes last.
+    fn replay_of(&self, cell: usize) -> u64 {
+        let outer = |site: &&Site| self.sites.get(&site.covers?);
+        std::iter::successors(self.sites.get(&cell), outer).last().map_or(0, |site| site.replays)
+    }
+
     /// Turns one record into a sample or a loss, or into nothing if sampling drops it.
     fn take(&mut self, cell: usize, interval: Result<[i64; 2], Reason>, collector: &Collector) {
+        let sampling = collector.settings.sampling;
+        let replay = (sampling != Sampling::ALL).then(|| self.replay_of(cell));
         let Some(site) = self.sites.get_mut(&cell) else {
             return self.batch.losses.count(Reason::Failed, 1);
         };
-        let (children, replay) = (std::mem::take(&mut site.children), site.replays);
+        let children = std::mem::take(&mut site.children);
         site.replays += 1;
         let device = match interval {
             Ok(interval) => interval,
@@ -282,7 +291,7 @@ impl Ring {
         };
         let (nanos, Closed { node, covered_by, .. }) =
             ((device[1] - device[0]) as u64, &site.scope);
-        let is_sampled = collector.settings.sampling == Sampling::ALL || {
+        let is_sampled = replay.is_none_or(|replay| {
             let root = node.root();
             let call = *self
                 .first_calls
@@ -290,8 +299,8 @@ impl Ring {
                 .or_insert_with(|| root.calls.load(Relaxed))
                 + replay;
             root.calls.fetch_max(call + 1, Relaxed);
-            root.is_sampled(call, collector.settings.sampling)
-        };
+            root.is_sampled(call, sampling)
+        });
         if *covered_by > 0
             && self.lost > 0
             && (children.lost != self.lost || children.count < *covered_by)

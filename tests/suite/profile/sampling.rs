@@ -9,6 +9,7 @@ on_both!(
     sampling_takes_whole_trees_of_every_label,
     a_child_on_every_fourth_step_is_in_a_quarter_of_the_samples,
     sampling_keeps_whole_replays,
+    sampling_keeps_whole_replays_after_a_loss,
     replays_are_sampled_across_captures,
 );
 on_stand_in!(host: the_first_call_is_timed_and_one_in_each_run, resets_do_not_favour_a_rare_label);
@@ -80,6 +81,26 @@ fn sampling_keeps_whole_replays() -> AnyResult {
     let report = profiler.report()?;
     assert_report(&report, "step 10 [layer 10]", &[]);
     assert_near(report.rows()[0].self_time() / 10, us(100));
+    Ok(())
+}
+
+fn sampling_keeps_whole_replays_after_a_loss() -> AnyResult {
+    let builder = Profiler::builder().sample_one_in(4).limit(Limit::RingSlots, 16);
+    let (rig, (profiler, _on)) = (Rig::new(), install(builder.build()?));
+    let graph = capture(&rig.stream, || {
+        scope!(&rig.stream, "outer");
+        (0..2).for_each(|_| scoped_spin(&rig, "inner", us(1)));
+        Ok(())
+    })?;
+    // The oldest sample left is of an outer scope whose children's are lost.
+    replay(&graph, 7);
+    rig.sync();
+    profiler.take_report()?;
+    for _ in 0..20 {
+        replay(&graph, 1);
+        let rows = outline(profiler.take_report()?.rows());
+        assert!(["", "outer 1 [inner 2]"].contains(&rows.as_str()), "{rows}");
+    }
     Ok(())
 }
 
