@@ -78,6 +78,10 @@ impl Clock {
         Self { map: Arc::default(), host, chain: Mutex::default() }
     }
 
+    pub(super) fn is_unused(&self) -> bool {
+        lock(&self.chain).anchors.is_empty()
+    }
+
     /// The anchor to measure from now. It makes a sync point if one is due and the last is read.
     pub(super) fn anchor(&self, source: &dyn SyncSource) -> Result<Arc<Anchor>> {
         let chain = &mut *lock(&self.chain);
@@ -150,7 +154,7 @@ impl Clock {
 
     /// Adds a sync point after the last slice, which gives the rate to place that slice by.
     pub(super) fn finish(&self, source: &dyn SyncSource, wait: bool) -> Result<()> {
-        if lock(&self.chain).anchors.is_empty() {
+        if self.is_unused() {
             return Ok(());
         }
         let anchor = self.anchor(source)?;

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64, AtomicUsize, Ordering:
 use std::sync::{Arc, Mutex, OnceLock, Weak};
 
 use super::Limit;
-use super::clock::HostClock;
+use super::clock::{Clock, HostClock};
 use super::device::{Device, Stream};
 use super::kernels::Kernels;
 use super::labels::Labels;
@@ -81,6 +81,12 @@ impl Collector {
     #[inline]
     pub(super) fn is_tracing(&self) -> bool {
         self.is_tracing.load(Relaxed)
+    }
+
+    /// Whether a new scope should ask for an anchor. The first one makes events, which can block,
+    /// so it is not put off until a reset has made room in the trace.
+    pub(super) fn wants_anchor(&self, clock: &Clock) -> bool {
+        self.is_tracing() || self.settings.limit(Limit::TraceEvents) > 0 && clock.is_unused()
     }
 
     /// Kernel mode, if it is what times the scopes on this stream. It times those on the host too.

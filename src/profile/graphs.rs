@@ -94,8 +94,7 @@ impl Graphs {
             self.catch_up(collector);
             take_cell()
         });
-        if collector.is_tracing() {
-            // Now and not at a read, because the first sync point makes events.
+        if collector.wants_anchor(&self.clock) {
             let anchor = self.clock.anchor(&*self.stamps);
             lock(&self.ring).batch.losses.check(anchor);
         }

@@ -208,7 +208,7 @@ impl Span {
             false => Marks::new(self.timeline.as_ref().stream.pair([None, None])?),
         };
         // Without an anchor the scope is still timed, and only its slice is lost.
-        let anchor = collector.is_tracing().then(|| device.anchor());
+        let anchor = collector.wants_anchor(&device.clock).then(|| device.anchor());
         let (is_traced, state) = (anchor.is_some(), &mut *self.recorder.lock());
         let anchor = anchor.and_then(|anchor| state.batch.losses.check(anchor));
         if let Some(queue) = state.queues.find(is_ours) {

@@ -21,6 +21,7 @@ on_both!(
 on_stand_in!(counted:
     streams_that_come_and_go_share_their_events,
     another_streams_backlog_leaves_a_warm_scope_its_events,
+    a_context_that_was_met_while_the_trace_was_full_is_warm,
     threads_that_have_exited_cost_nothing,
     a_warm_scope_allocates_nothing,
 );
@@ -103,6 +104,23 @@ fn another_streams_backlog_leaves_a_warm_scope_its_events() -> AnyResult {
     }
     rig.sync();
     assert_report(&profiler.report()?, "request 300 [kernel 300], backlog 200", &[]);
+    Ok(())
+}
+
+fn a_context_that_was_met_while_the_trace_was_full_is_warm() -> AnyResult {
+    let (rig, (profiler, _on)) = (Rig::new(), installed_with(Limit::TraceEvents, 1));
+    drop(Scope::enter(Timeline::host(), "fills the trace"));
+    profiler.report()?;
+    let graph = super::graphs::captured_step(&rig)?;
+    let request = || {
+        drop(Scope::enter(&rig.stream, "request"));
+        super::graphs::replay(&graph, 1);
+        rig.sync();
+        profiler.try_report().unwrap();
+    };
+    request();
+    profiler.take_report()?;
+    assert!(!stand_in::calls(request).contains(&"cuEventCreate"));
     Ok(())
 }
 
