@@ -30,6 +30,7 @@ pub(super) struct Graphs {
     stamps: Box<dyn Stamps>,
 }
 
+#[derive(Default)]
 struct Ring {
     /// By cell. A cell whose scope got only its first stamp is never used again, since that stamp
     /// leaves it looking busy.
@@ -70,17 +71,7 @@ struct Children {
 
 impl Graphs {
     pub(super) fn new(stamps: Box<dyn Stamps>, host: HostClock) -> Self {
-        let (sites, free_cells, first_calls) = Default::default();
-        let ring = Ring {
-            sites,
-            free_cells,
-            cells_made: 0,
-            read: 0,
-            lost: 0,
-            first_calls,
-            batch: Batch::new(),
-        };
-        Self { ring: Mutex::new(ring), clock: Clock::new(host), stamps }
+        Self { ring: Mutex::default(), clock: Clock::new(host), stamps }
     }
 
     pub(super) fn begin(

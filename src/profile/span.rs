@@ -236,15 +236,8 @@ impl Span {
         state.add(Sample::new(scope, [nanos, self_nanos], placement), &self.recorder.collector);
     }
 
-    /// Gives whether the frame is closed.
     #[inline(always)]
-    fn close_marks(
-        &self,
-        frame: FrameId,
-        stream: u64,
-        mut pair: Pair,
-        [start, end]: [i64; 2],
-    ) -> bool {
+    fn close_marks(&self, frame: FrameId, stream: u64, mut pair: Pair, [start, end]: [i64; 2]) {
         if let Err(error) = self.timeline.as_ref().stream.record(&mut pair.ends[1]) {
             let is_fault = error != Error::Capturing;
             self.give_back(stream, pair, error);
@@ -253,7 +246,7 @@ impl Span {
             if let Some((scope, queue)) = state.frames.close(frame, end).zip(queue) {
                 state.batch.losses.in_flight.add(queue, &scope);
             }
-            return true;
+            return;
         }
         if pair.tracks.is_some() && end - start > LONG {
             let anchor = self.stream().ok().map(|stream| stream.device.anchor());
@@ -270,24 +263,27 @@ impl Span {
                 collector.offer(&mut state.batch);
             }
         }
-        true
     }
 
-    /// Gives whether the frame is closed.
     #[cold]
-    fn close_stamps(&self, frame: FrameId, (stream, stamped): (Arc<Stream>, Stamped)) -> bool {
-        let Some(graphs) = stream.device.graphs() else { return false };
-        if let Err(error) = graphs.end(self.timeline.as_ref().stream, &stamped) {
+    fn close_stamps(&self, frame: FrameId, (stream, stamped): (Arc<Stream>, Stamped)) {
+        let (graphs, on) = (stream.device.graphs(), self.timeline.as_ref().stream);
+        let Some(graphs) = graphs else { return self.close_untimed(frame) };
+        if let Err(error) = graphs.end(on, &stamped) {
             self.give_up(error);
-            return false;
+            return self.close_untimed(frame);
         }
         let mut state = self.recorder.lock();
-        let Some(scope) = state.close(frame, 0) else { return false };
+        let Some(scope) = state.close(frame, 0) else { return };
         let covers =
             scope.covers.and_then(|outer| Some(state.frames.get_mut(outer)?.cell? as usize));
         drop(state);
         graphs.add(stamped, (scope, covers), (&stream, self.timeline.name()));
-        true
+    }
+
+    #[inline(always)]
+    fn close_untimed(&self, frame: FrameId) {
+        self.recorder.lock().frames.remove(frame);
     }
 }
 
@@ -295,23 +291,15 @@ impl Drop for Span {
     fn drop(&mut self) {
         let (collector, timing) = (&*self.recorder.collector, std::mem::take(&mut self.timing));
         let end = if matches!(timing, Timing::None) { i64::MIN } else { collector.host.now() };
-        let is_closed = match (timing, self.frame) {
+        match (timing, self.frame) {
             (Timing::Marks { stream, start, pair }, Some(frame)) => {
-                self.close_marks(frame, stream, pair, [start, end])
+                self.close_marks(frame, stream, pair, [start, end]);
             }
             (Timing::Stamps(timing), Some(frame)) => self.close_stamps(frame, *timing),
-            (Timing::Host, Some(frame)) => {
-                self.close_on_host(frame, end);
-                true
-            }
-            (Timing::Launches(scope), _) => {
-                scope.close(&self.recorder, Some(end));
-                true
-            }
-            _ => false,
-        };
-        if let (false, Some(frame)) = (is_closed, self.frame) {
-            self.recorder.lock().frames.remove(frame);
+            (Timing::Host, Some(frame)) => self.close_on_host(frame, end),
+            (Timing::Launches(scope), _) => scope.close(&self.recorder, Some(end)),
+            (Timing::None, Some(frame)) => self.close_untimed(frame),
+            (_, None) => {}
         }
         collector.sweep_if_due(end);
     }
