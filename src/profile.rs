@@ -101,7 +101,8 @@ use settings::Settings;
 /// It is `Send + Sync` and has no thread of its own. Dropping it **waits** for the device only if
 /// it has loaded the stamp kernel (see [`prepare`](Self::prepare)), which it then unloads, or is
 /// the last owner of a context. A kernel that a graph or a guard still needs is unloaded by a later
-/// profiler, or with its context.
+/// profiler, or with its context. The drop also destroys events, which blocks while any thread of
+/// their context is blocked on a full stream.
 pub struct Profiler {
     owner: Arc<Owner>,
     // Declared second, so that it drops after the collector has retired its stamps.
@@ -136,9 +137,10 @@ impl Profiler {
     /// Loads the kernel that times scopes inside graphs, into the stream's context.
     ///
     /// This **waits** for all the work queued there, once for each context. Without it the first
-    /// scope in a capture does so. Otherwise a profiled scope waits only as it meets a new context,
-    /// to release those that the program has dropped. Kernel mode needs no such kernel, so there
-    /// this does nothing.
+    /// scope in a capture does so. Kernel mode needs no such kernel, so there this does nothing.
+    ///
+    /// Like the first scope in a context, it also releases the contexts that the program has
+    /// dropped, and waits for their last scopes.
     ///
     /// ```
     /// # let stream = gpu_timer::Timeline::host();
