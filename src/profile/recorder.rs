@@ -13,6 +13,7 @@ use super::totals::{Batch, Miss, Sample, UNTRACED};
 use super::trace::{NamedTracks, Placement, Tracks};
 use super::{Kind, Limit, Reason, install};
 use crate::backend::host::{thread_name, thread_number};
+use crate::backend::profile::StreamId;
 use crate::mute::is_muted;
 use crate::output::trace::Track;
 use crate::sync::{lock, try_lock};
@@ -177,6 +178,15 @@ impl State {
             (frame.timed_on, frame.start) = (place.1, collector.host.now());
         }
         frame
+    }
+
+    /// Opens a frame outside any capture, if it is inside a call that sampling leaves out.
+    pub(super) fn open_unsampled(&mut self, on: Option<StreamId>, thread: u64) -> Option<FrameId> {
+        let Nesting::NotSampled = self.frames.innermost(false)?.nesting else { return None };
+        if let Some(queue) = on.and_then(|id| self.queues.find(|queue| queue.id == id)) {
+            queue.stream.user.set(thread);
+        }
+        Some(self.frames.push(false, Nesting::NotSampled).id)
     }
 
     /// Also gives whether the scope is to be timed.

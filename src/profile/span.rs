@@ -13,6 +13,7 @@ use super::labels::Label;
 use super::position::Position;
 use super::queue::{Look, Queue};
 use super::recorder::Recorder;
+use super::settings::Sampling;
 use super::totals::{Miss, Sample};
 use super::{Kind, Limit};
 use crate::backend::profile::{Capture, Stamped};
@@ -53,9 +54,8 @@ impl Span {
         timeline: Timeline,
         label: fmt::Arguments<'_>,
     ) -> Self {
-        let label = Label::new(label, recorder.collector.settings.limit(Limit::LabelLength));
         let mut span = Self { frame: None, timing: Timing::None, timeline, recorder };
-        span.open(parent, &label);
+        span.open(parent, label);
         span
     }
 
@@ -80,16 +80,17 @@ impl Span {
         }
     }
 
-    fn open(&mut self, parent: Option<&Position>, label: &Label) {
+    fn open(&mut self, parent: Option<&Position>, label: fmt::Arguments<'_>) {
         let parent = parent.map(|parent| parent.seen_by(&self.recorder));
         let (on, collector) = (self.timeline.as_ref().stream, &*self.recorder.collector);
+        let format = || Label::new(label, collector.settings.limit(Limit::LabelLength));
         if let Some(kernels) = collector.kernels_for(on) {
             self.timing = Timing::Launches(OpenScope::new(
                 kernels,
                 &self.recorder,
                 parent,
                 &self.timeline,
-                label,
+                &format(),
             ));
             return;
         }
@@ -97,6 +98,16 @@ impl Span {
             Ok(capture) => capture,
             Err(error) => return self.give_up(error),
         };
+        // A label is formatted outside the lock, so only an extra look can spare that.
+        let may_spare_label =
+            collector.settings.sampling != Sampling::ALL && label.as_str().is_none();
+        if may_spare_label && parent.is_none() && capture == Capture::None {
+            self.frame = self.recorder.lock().open_unsampled(on.id(), self.recorder.thread);
+            if self.frame.is_some() {
+                return;
+            }
+        }
+        let label = format();
         let (id, mut state) = (on.id(), self.recorder.lock());
         let queue = id.and_then(|id| state.queues.find(|queue| queue.id == id));
         let stream = queue.map_or(0, |queue| {
@@ -108,7 +119,7 @@ impl Span {
             (_, Capture::None) => (Kind::Device, TimedOn::Stream(stream)),
             _ => (Kind::Graph, TimedOn::Stream(stream)),
         };
-        let frame = state.open(collector, place, parent, label);
+        let frame = state.open(collector, place, parent, &label);
         let (start, timed_on) = (frame.start, frame.timed_on);
         self.frame = Some(frame.id);
         match timed_on {

@@ -1,5 +1,8 @@
 //! Sampling times the first call, and then one at random in each run of calls.
 
+use std::cell::Cell;
+use std::fmt;
+
 use gpu_timer::{Timeline, scope};
 
 use super::graphs::{captured_step, replay};
@@ -7,6 +10,7 @@ use super::*;
 
 on_both!(
     sampling_takes_whole_trees_of_every_label,
+    a_child_that_is_not_sampled_does_not_format_its_label,
     a_child_on_every_fourth_step_is_in_a_quarter_of_the_samples,
     sampling_keeps_whole_replays,
     sampling_keeps_whole_replays_after_a_loss,
@@ -28,6 +32,24 @@ fn sampling_takes_whole_trees_of_every_label() -> AnyResult {
     assert_report(&report, "even 3 [child 9], odd 3 [child 9]", &[]);
     assert_eq!(report.sampled_one_in(), 4);
     assert_says(&report, "sampled 1 in 4");
+    Ok(())
+}
+
+fn a_child_that_is_not_sampled_does_not_format_its_label() -> AnyResult {
+    struct Counted(Cell<u32>);
+    impl fmt::Display for Counted {
+        fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+            self.0.set(self.0.get() + 1);
+            f.write_str("child")
+        }
+    }
+    let (rig, (profiler, _on), label) = (Rig::new(), sampling(4), Counted(Cell::new(0)));
+    for _ in 0..40 {
+        scope!(&rig.stream, "step");
+        scope!(&rig.stream, &label);
+    }
+    assert_report(&profiler.report()?, "step 10 [child 10]", &[]);
+    assert_eq!(label.0.get(), 10);
     Ok(())
 }
 
