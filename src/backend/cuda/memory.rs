@@ -6,7 +6,7 @@ use super::context::Context;
 use super::driver::call;
 use crate::error::Result;
 
-/// Dropping one waits for the device.
+/// Its owner drops a [`Fence`](super::fence::Fence) first, since a free need not wait for kernels.
 #[derive(Debug)]
 pub(super) struct Memory {
     pub address: u64,
@@ -25,7 +25,7 @@ impl Memory {
     /// Queues a write of zeros over all of it.
     pub(super) fn clear(&self, stream: &CudaStream) -> Result<()> {
         let stream = stream.cu_stream();
-        // SAFETY: the memory is this long, and freeing it waits for the write.
+        // SAFETY: the memory is this long, and its owner's fence waits for the write.
         self.context
             .relaxed(|| unsafe { call!(cuMemsetD8Async(self.address, 0, self.bytes, stream)) })
     }
@@ -35,7 +35,7 @@ impl Drop for Memory {
     fn drop(&mut self) {
         if self.address != 0 {
             // This fails only in a lost context, which tells the application so at its next call.
-            // SAFETY: the memory is ours, and the driver first lets queued kernels finish.
+            // SAFETY: the memory is ours, and its owner's fence has waited for the work on it.
             let _ = self.context.relaxed(|| unsafe { call!(cuMemFree_v2(self.address)) });
         }
     }
