@@ -22,6 +22,7 @@ pages! {
     existing_programs = "existing-programs.md" if feature = "tracing";
     figures = "figures.md";
     kernel_clock = "kernel-clock.md";
+    kernels = "kernels.md" if feature = "cupti";
     opencl = "opencl.md" if feature = "opencl";
     profiler = "profiler.md" if feature = "profile";
     real_runs = "real-runs.md";

@@ -49,6 +49,9 @@ fn timer(s: &Stream, error: Error) {
         Timeline::new => fn(Stream) -> Timeline;
         Timeline::host => fn() -> Timeline;
         Timeline::sleeping => fn(&Timeline) -> Timeline;
+        Timeline::named => fn(&Timeline, String) -> Timeline;
+        Parent::current => fn() -> Parent;
+        Parent::enter => fn(&Parent) -> ParentGuard;
         Timeline::is_host => fn(&Timeline) -> bool;
         Timeline::capabilities => fn(&Timeline) -> Capabilities;
         Capabilities::is_native => fn(&Capabilities) -> bool;
@@ -59,6 +62,7 @@ fn timer(s: &Stream, error: Error) {
     }
     traits!(GpuTimer, Tag, Timeline, Capabilities, Stage, Error => Debug + Send + Sync);
     traits!(GpuTimer => Default + Display);
+    traits!(Parent => Clone + Debug + Send + Sync);
     traits!(Timeline => Clone + From<Stream> + for<'a> From<&'a Stream>);
     traits!(Error => std::error::Error + Clone + PartialEq);
     traits!(Stream, &Stream, Timeline, &Timeline, Option<Stream>, &Option<&Timeline> => AsTimeline);
@@ -73,6 +77,7 @@ fn timer(s: &Stream, error: Error) {
     scope!(s, k);
     scope!(level: log::Level::Info, s);
     scope!(level: log::Level::Info, s, "msm");
+    scope!(parent: &Parent::current(), s, "column {k}");
 
     use Error::*;
     match error {
@@ -94,6 +99,12 @@ fn bench(warning: bench::Warning) {
         Bench::warm => fn(Bench) -> Bench;
         Bench::budget => fn(Bench, Duration) -> Bench;
         [Bench::samples, Bench::bytes, Bench::items] => [fn(Bench, u64) -> Bench; 3];
+        Bench::flush_by_writing => fn(Bench) -> Bench;
+        Bench::heat => fn(Bench, Duration) -> Bench;
+        [Case::bytes, Case::items] => [fn(Case<'static, String>, u64) -> Case<'static, String>; 2];
+        Measurement::host_time => fn(&Measurement) -> Option<Duration>;
+        Measurement::share_of_peak => fn(&Measurement) -> Option<f64>;
+        Measurement::sm_clock_mhz => fn(&Measurement) -> Option<u32>;
         Bench::run => fn(&Bench, Work) -> Ran<Measurement>;
         Bench::run_with_setup => fn(&Bench, &mut u8, Step, Step) -> Ran<Measurement>;
         Bench::compare => fn(&Bench, Vec<Case<'static, String>>) -> Ran<Comparison>;
@@ -122,6 +133,29 @@ fn bench(warning: bench::Warning) {
     let _ = [Stop::Precise, Stop::Budget, Stop::Samples];
     let _ = [Warning::NotGated, Warning::Noisy, Warning::FloorDrifted, Warning::BelowFloor];
     let _ = matches!(warning, Warning::Discarded { samples: 0usize, .. });
+    use Warning::*;
+    match warning {
+        QuickerThanKernel | LaunchesBlock | DeviceBusy | PersistingCache => {}
+        HostBound { host: Duration { .. }, .. } | Throttled { mhz: 0u32, rated_mhz: 0u32, .. } => {}
+        Drifted { from: Duration { .. }, to: Duration { .. }, .. } => {}
+        Skewed { mean: Duration { .. }, p95: Duration { .. }, .. } => {}
+        _ => {}
+    }
+}
+
+#[cfg(feature = "suite")]
+fn suite() {
+    use bench::*;
+    use std::process::ExitCode;
+    type Measure = fn(Bench) -> Result<Measurement, Box<dyn std::error::Error>>;
+    type Axis = for<'a> fn(&'a mut SuiteCase<'static>, String, u8) -> &'a mut SuiteCase<'static>;
+    signatures! {
+        Suite::new => fn(Stream) -> Suite<'static>;
+        Suite::case => for<'a> fn(&'a mut Suite<'static>, String, Measure) -> &'a mut SuiteCase<'static>;
+        Suite::run => fn(Suite<'static>) -> ExitCode;
+        Suite::run_with_args => fn(Suite<'static>, Vec<String>) -> ExitCode;
+        [SuiteCase::input, SuiteCase::choice] => [Axis; 2];
+    }
 }
 
 fn kernel_clock(reason: kernel_clock::Reason) {
@@ -219,6 +253,15 @@ fn profile() {
         LeftOut::reason => fn(&LeftOut) -> Reason;
         LeftOut::count => fn(&LeftOut) -> u64;
         LeftOut::limit => fn(&LeftOut) -> Option<usize>;
+        Builder::skip => fn(Builder, u64) -> Builder;
+        Report::write_json => fn(&Report, std::fs::File) -> io::Result<()>;
+        |now, before| now.compare(before).to_string() => fn(&Report, &SavedReport) -> String;
+        SavedReport::read => fn(PathBuf) -> io::Result<SavedReport>;
+        [SavedReport::rows, SavedReport::kernels] => [fn(&SavedReport) -> &[Row]; 2];
+        SavedReport::notes => fn(&SavedReport) -> &[String];
+        Report::kernels => fn(&Report) -> &[Row];
+        [Row::busy, Row::idle] => [fn(&Row) -> Option<Duration>; 2];
+        [Row::launches, Row::bytes] => [fn(&Row) -> Option<u64>; 2];
         init_from_env => fn() -> io::Result<EnvGuard>;
         EnvGuard::profiler => fn(&EnvGuard) -> Option<&Profiler>;
         EnvGuard::finish => fn(EnvGuard) -> io::Result<()>;
@@ -230,6 +273,20 @@ fn profile() {
     use {Limit::*, Reason::*};
     let _ = [Pending, Labels, LabelLength, Depth, Streams, GraphScopes, RingSlots, TraceEvents];
     let _ = [Over(Depth), SplitByCapture, Overlapped, NotExited, Failed, Unplaced];
+    let _ = [Kind::Kernel, Kind::Copy, Kind::Unscoped];
+    let _ = [Over(KernelNames), Dropped, Unfinished, Incomplete];
+}
+
+#[cfg(feature = "cupti")]
+fn kernel_mode(error: Error) {
+    signatures! {
+        profile::Builder::kernels => fn(profile::Builder) -> profile::Builder;
+    }
+    match error {
+        Error::CuptiMissing | Error::CuptiInUse | Error::CuptiVersion { version: 0u32, .. } => {}
+        Error::Cupti { call: "", code: 0u32, .. } => {}
+        _ => {}
+    }
 }
 
 #[cfg(feature = "tracing")]
