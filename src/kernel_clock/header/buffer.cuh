@@ -94,8 +94,9 @@ struct SamplePlace {
     u32 column;     // where the block's column starts
     u32 to_target;  // from there to the row's sampled place, wrapping around
 
-    GPU_TIMER_INLINE SamplePlace(u32 block, u32 width)
-        : row(__umulhi(block, width)), column(block * width) {
+    GPU_TIMER_INLINE SamplePlace(u32 block, u32 width) {
+        row = __umulhi(block, width);
+        column = block * width;
         u32 square = __umulhi(row, width);
         to_target = (row * 1931 - block) * width + square * square * 0x629a292bu;
     }

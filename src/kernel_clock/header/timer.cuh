@@ -211,7 +211,8 @@ class Timer {
     }
 
     GPU_TIMER_INLINE void add_time(u32 region, u64 cycles, float picos_per_cycle) {
-        buffer_.add(buffer_.index(layout::kPicos, region), __float2ull_rn(cycles * picos_per_cycle));
+        u32 word = buffer_.index(layout::kPicos, region);
+        buffer_.add(word, __float2ull_rn(cycles * picos_per_cycle));
     }
 
     // Once for each reset of the recorder, one warp times empty regions and %globaltimer's tick.
