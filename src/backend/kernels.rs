@@ -13,6 +13,8 @@ use crate::error::{Error, Result};
 
 /// A back end's source of records. The listener hears from it until this drops.
 pub(crate) trait Tracer: Send + Sync {
+    /// Whether this is a child made by `fork`, to which no record will come.
+    fn is_inherited(&self) -> bool;
     /// Has the batches that are complete delivered before it returns, and looks for a fault. Does
     /// not wait for the device.
     fn flush(&self);

@@ -115,7 +115,7 @@ impl Subscription {
         let mut progressed = began;
         loop {
             self.tracer.flush();
-            if !wait {
+            if !wait || self.tracer.is_inherited() {
                 return;
             }
             // The work that a fault cut off would hold its batch back for good.

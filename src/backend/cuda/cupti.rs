@@ -51,7 +51,6 @@ fn guarded(body: impl FnOnce()) {
 pub(crate) struct Subscription {
     cupti: &'static Cupti,
     listener: Arc<dyn Listener>,
-    process: u32,
 }
 
 impl Subscription {
@@ -65,16 +64,15 @@ impl Subscription {
         *lock(&LISTENERS) = all;
         graphs::announce_captures();
         listener.delivered(buffers::delivered());
-        Ok(Self { cupti, listener, process: std::process::id() })
-    }
-
-    /// A child made by `fork` lacks CUPTI's thread, which is the one that completes a flush.
-    fn is_inherited(&self) -> bool {
-        self.process != std::process::id()
+        Ok(Self { cupti, listener })
     }
 }
 
 impl Tracer for Subscription {
+    fn is_inherited(&self) -> bool {
+        self.cupti.is_inherited()
+    }
+
     fn flush(&self) {
         if self.is_inherited() {
             return;

@@ -12,6 +12,8 @@ on_both!(
     dropping_the_profiler_does_not_wait,
     a_process_may_exit_with_work_pending,
     a_forked_child_may_read_and_drop_the_profiler,
+    a_forked_child_does_not_wait_for_its_parents_launches,
+    a_forked_child_cannot_start_kernel_mode,
 );
 
 /// Leaves one call finished, and one cut off by a fault.
@@ -73,24 +75,52 @@ fn a_process_may_exit_with_work_pending() -> AnyResult {
     Ok(())
 }
 
-fn a_forked_child_may_read_and_drop_the_profiler() -> AnyResult {
-    let (rig, (profiler, on)) = (rig(), installed());
-    rig.spin(ms(1));
-    profiler.report()?;
+/// The child's check holds, and the parent keeps `kept` as if nothing had happened.
+#[track_caller]
+fn assert_in_child<T>(kept: T, check: impl FnOnce(T) -> bool) -> T {
     let mut status = -1;
     // SAFETY: no other thread is in the profiler, and the child ends without returning.
     unsafe {
         let child = libc::fork();
         if child == 0 {
             libc::alarm(20);
-            let kernels = profiler.report().map_or(0, |report| report.kernels().len());
-            drop((profiler, on));
-            libc::_exit(i32::from(kernels != 1));
+            libc::_exit(i32::from(!check(kept)));
         }
         libc::waitpid(child, &mut status, 0);
     }
     assert_eq!(status, 0);
+    kept
+}
+
+fn a_forked_child_may_read_and_drop_the_profiler() -> AnyResult {
+    let (rig, (profiler, on)) = (rig(), installed());
+    rig.spin(ms(1));
+    profiler.report()?;
+    let (profiler, _on) = assert_in_child((profiler, on), |(profiler, _on)| {
+        profiler.report().is_ok_and(|report| report.kernels().len() == 1)
+    });
     rig.spin(ms(1));
     assert_whole(&profiler.report()?, "(no scope) 1 [spin 2]");
+    Ok(())
+}
+
+fn a_forked_child_does_not_wait_for_its_parents_launches() -> AnyResult {
+    let (rig, (profiler, _on)) = (rig(), installed());
+    rig.held(|| {
+        assert_in_child(Instant::now(), |began| {
+            profiler.report().is_ok_and(|report| report.pending() == 1)
+                && began.elapsed() < ms(4_000)
+        })
+    });
+    assert_whole(&profiler.report()?, "(no scope) 1 [hold 1]");
+    Ok(())
+}
+
+fn a_forked_child_cannot_start_kernel_mode() -> AnyResult {
+    let (_rig, _installed) = (rig(), installed());
+    assert_in_child((), |()| {
+        let built = Profiler::builder().kernels().build();
+        built.is_err_and(|error| error.to_string().contains("after the fork"))
+    });
     Ok(())
 }

@@ -33,13 +33,19 @@ macro_rules! functions {
         #[allow(non_snake_case)]
         pub(super) struct Cupti {
             pub version: u32,
+            /// The one that loaded it.
+            process: u32,
             $(pub $name: unsafe extern "C" fn($($parameter),*) -> Status,)*
         }
 
         impl Cupti {
             fn bind(library: &'static Library, version: u32) -> Option<Self> {
-                // SAFETY: the types are those of the headers of every known version.
-                Some(Self { version, $($name: *unsafe { library.get(stringify!($name)) }.ok()?,)* })
+                Some(Self {
+                    version,
+                    process: std::process::id(),
+                    // SAFETY: the types are those of the headers of every known version.
+                    $($name: *unsafe { library.get(stringify!($name)) }.ok()?,)*
+                })
             }
         }
     };
@@ -86,8 +92,19 @@ impl Cupti {
         LOADED.get()
     }
 
+    /// A child made by `fork` lacks CUPTI's thread, which is the one that completes a flush.
+    pub(super) fn is_inherited(&self) -> bool {
+        self.process != std::process::id()
+    }
+
     pub(super) fn load() -> Result<&'static Self> {
         if let Some(loaded) = Self::get() {
+            if loaded.is_inherited() {
+                return Err(Error::Unsupported {
+                    what: "kernel mode began before this process was forked, and CUDA does not \
+                           survive that; start it only after the fork",
+                });
+            }
             return Ok(loaded);
         }
         if !cuda_available() {
