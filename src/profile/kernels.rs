@@ -24,13 +24,14 @@ use super::Limit;
 use super::collector::Collector;
 use super::recorder::Recorder;
 use crate::backend::kernels::{self, LaunchId, Operation, Origin, Origins, Receipt, Tracer};
-use crate::backend::nap;
+use crate::backend::{host, nap};
 use crate::error::{Error, Result};
 use crate::sync::{lock, try_lock};
 use attribution::Attribution;
 pub(super) use attribution::Summary;
 pub(super) use calls::Call;
 use notes::{Note, Notes};
+use replay::Turn;
 pub(super) use scopes::{Captured, OpenScope};
 
 /// A read that waits gives up once no launch has finished for this long.
@@ -155,7 +156,12 @@ impl Listener {
 
 impl kernels::Listener for Listener {
     fn launching(&self, id: LaunchId, replay: Option<&Arc<Origins>>) {
-        let Some(recorder) = self.recorder() else { return };
+        let recorder = self.recorder();
+        if replay.is_some() {
+            let turn = Turn { began: host::nanos() as u64, is_ours: recorder.is_some() };
+            self.kernels.note(&self.collector, Note::Turn(turn));
+        }
+        let Some(recorder) = recorder else { return };
         let Some(call) = recorder.lock().frames.launching_call() else { return };
         let (collector, replay) = (&*self.collector, replay.cloned());
         let from = collector.is_tracing().then(|| (recorder.track.clone(), collector.host.now()));

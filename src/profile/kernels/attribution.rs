@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::calls::{Call, Closing};
 use super::notes::{Note, Notes};
-use super::replay::{Owner, Replay};
+use super::replay::{Owner, Replay, Turns};
 use super::rows::{LaunchSite, Rows};
 use crate::backend::kernels::{LaunchId, Operation, Receipt};
 use crate::profile::collector::Collector;
@@ -36,6 +36,7 @@ pub(in crate::profile) struct Attribution {
     notes_taken: u64,
     launches: BTreeMap<LaunchId, Launch>,
     recent_replays: VecDeque<LaunchId>,
+    turns: Turns,
     /// Calls that have closed and are not finished.
     pending_calls: usize,
     /// The one call, never closed, of the launches in no scope.
@@ -87,6 +88,7 @@ impl Attribution {
                     self.begin(collector, id, launch);
                 }
                 Note::Launched { id, receipt } => self.launched(collector, id, receipt),
+                Note::Turn(turn) => self.turns.push(turn),
                 Note::Named { stream, name } => self.rows.name_stream(collector, stream, name),
                 Note::Closed { call, closing } => match call.close(place, closing) {
                     Some(finished) => self.rows.add_call(collector, finished),
@@ -142,7 +144,9 @@ impl Attribution {
                 (owner, launch.place, launch.from.clone().filter(|_| launch.call.is_some()))
             }
             // The body of a conditional node is launched by the device, and recorded afterwards.
-            None if id == 0 || node != 0 && self.recent_replays.contains(&id) => {
+            None if id == 0 && self.turns.owns(operation)
+                || node != 0 && self.recent_replays.contains(&id) =>
+            {
                 self.untraced_nodes += 1;
                 (None, self.notes_taken, None)
             }

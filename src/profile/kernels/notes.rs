@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex};
 
 use super::calls::{Call, Closing};
-use super::replay::Owner;
+use super::replay::{Owner, Turn};
 use super::rows::LaunchSite;
 use crate::backend::kernels::{LaunchId, Origins, Receipt, Stream};
 use crate::sync::lock;
@@ -14,6 +14,7 @@ const RECENT: usize = 64;
 pub(super) enum Note {
     Launching { id: LaunchId, call: Owner, replay: Option<Arc<Origins>>, from: Option<LaunchSite> },
     Launched { id: LaunchId, receipt: Receipt },
+    Turn(Turn),
     Closed { call: Arc<Call>, closing: Closing },
     Named { stream: Stream, name: Arc<str> },
 }

@@ -1,13 +1,15 @@
 //! One launch of a graph, in which each captured scope is a call.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 
 use super::calls::Call;
-use crate::backend::kernels::{CapturedScope, Origins};
+use crate::backend::kernels::{CapturedScope, Operation, Origins};
 use crate::profile::collector::Collector;
 use crate::profile::totals::Losses;
 use crate::profile::{Kind, Limit};
+
+const MOST_TURNS: usize = 1_024;
 
 pub(super) struct Replay {
     origins: Arc<Origins>,
@@ -68,4 +70,30 @@ fn open(
     let node = collector.labels.node(under, Kind::Graph, &scope.label).ok_or(Limit::Labels)?;
     let is_sampled = under.is_some() || node.sample_next(settings.sampling);
     Ok(is_sampled.then(|| Call::new(node, parent.clone())))
+}
+
+/// A launch of a graph anywhere in the process, and whether this profiler was installed for it.
+pub(super) struct Turn {
+    /// On the records' clock.
+    pub began: u64,
+    pub is_ours: bool,
+}
+
+/// The latest launches at which that changed. What the device launches names no launch of the
+/// host's, so it goes to the profiler that had the last graph before it.
+#[derive(Default)]
+pub(super) struct Turns(VecDeque<Turn>);
+
+impl Turns {
+    pub(super) fn push(&mut self, turn: Turn) {
+        if self.0.front().is_some_and(|latest| latest.is_ours) != turn.is_ours {
+            self.0.push_front(turn);
+            self.0.truncate(MOST_TURNS);
+        }
+    }
+
+    pub(super) fn owns(&self, operation: &Operation<'_>) -> bool {
+        let start = operation.time.as_ref().map_or(u64::MAX, |time| time.start);
+        self.0.iter().find(|turn| turn.began <= start).is_some_and(|turn| turn.is_ours)
+    }
 }

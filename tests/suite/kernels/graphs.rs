@@ -22,7 +22,10 @@ on_both!(
     a_graph_outlives_its_profiler,
 );
 
-on_stand_in!(stand_in_only: a_kernel_that_the_device_launched_is_in_no_scope);
+on_stand_in!(
+    stand_in_only: a_kernel_that_the_device_launched_is_in_no_scope,
+    a_kernel_that_the_device_launched_counts_only_where_its_graph_does,
+);
 
 const UNKNOWN: &str = "graph nodes with no known capture";
 
@@ -253,5 +256,21 @@ fn a_kernel_that_the_device_launched_is_in_no_scope() -> AnyResult {
     let report = profiler.report()?;
     assert_whole(&report, "step 1 [b 1 [spin 1]], (no scope) 1 [spin 1]");
     assert_says(&report, &format!("{UNKNOWN}: 1"));
+    Ok(())
+}
+
+fn a_kernel_that_the_device_launched_counts_only_where_its_graph_does() -> AnyResult {
+    let rig = rig();
+    let graph = graph_of(&rig, &["body"])?;
+    let [first, second, unused] = [(); 3].map(|()| Profiler::builder().kernels().build().unwrap());
+    for profiler in [Some(&first), Some(&second), None, Some(&first)] {
+        let _on = profiler.map(Profiler::install);
+        stand_in::control(c"launch from device", 1, 0);
+        graph.launch()?;
+        rig.sync();
+    }
+    assert_whole(&first.report()?, "(no scope) 1 [spin 2]");
+    assert_whole(&second.report()?, "(no scope) 1 [spin 1]");
+    assert_whole(&unused.report()?, "");
     Ok(())
 }
