@@ -3,9 +3,10 @@
 //! cudarc's bindings would tie the build to one version of the library, and panic where it is
 //! missing. These hold for every version in [`KNOWN`].
 
-use std::ffi::{c_char, c_void};
+use std::ffi::{OsString, c_char, c_void};
+use std::iter::once;
 use std::ops::Range;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
 use libloading::Library;
@@ -115,7 +116,8 @@ impl Cupti {
         let mut driver = 0;
         // SAFETY: the pointer is to a local.
         unsafe { call!(cuDriverGetVersion(&mut driver)) }?;
-        let opened = Self::first_known(candidates(driver))?;
+        let toolkits = ["CUDA_HOME", "CUDA_PATH"].map(std::env::var_os);
+        let opened = Self::first_known(candidates(driver, toolkits))?;
         Ok(LOADED.get_or_init(|| opened))
     }
 
@@ -143,20 +145,34 @@ fn version_of(library: &Library) -> Option<u32> {
     (status == SUCCESS).then_some(version)
 }
 
-/// The loader's own search comes first, and then the toolkit's folders, which are seldom on it.
-fn candidates(driver: i32) -> impl Iterator<Item = PathBuf> {
-    let toolkit = ["CUDA_HOME", "CUDA_PATH"].into_iter().find_map(std::env::var_os);
-    let toolkit = PathBuf::from(toolkit.unwrap_or("/usr/local/cuda".into()));
-    let folders = [PathBuf::new(), toolkit.join("lib64"), toolkit.join("extras/CUPTI/lib64")];
+/// The loader's own search comes first, and then the toolkits' folders, which are seldom on it.
+fn candidates(driver: i32, toolkits: [Option<OsString>; 2]) -> impl Iterator<Item = PathBuf> {
+    // An empty variable would make a path in the working directory.
+    let named = toolkits.into_iter().flatten().filter(|toolkit| !toolkit.is_empty());
+    let inside = |toolkit: OsString| {
+        ["lib64", "extras/CUPTI/lib64", "lib"].map(|folder| Path::new(&toolkit).join(folder))
+    };
+    let folders =
+        once(PathBuf::new()).chain(named.chain(["/usr/local/cuda".into()]).flat_map(inside));
     // CUPTI 13 does not work with an older driver.
     let names =
         &["libcupti.so.13", "libcupti.so.12", "libcupti.so"][usize::from(driver < 13_000)..];
-    folders.into_iter().flat_map(move |folder| names.iter().map(move |name| folder.join(name)))
+    folders.flat_map(move |folder| names.iter().map(move |name| folder.join(name)))
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn each_toolkit_is_searched_and_an_empty_variable_names_none() {
+        let paths: Vec<_> =
+            candidates(13_000, ["", "/conda"].map(|set| Some(set.into()))).collect();
+        for folder in ["", "/conda/lib", "/usr/local/cuda/extras/CUPTI/lib64"] {
+            assert!(paths.contains(&Path::new(folder).join("libcupti.so.13")), "{folder}");
+        }
+        assert!(paths.iter().all(|path| path.has_root() || path.iter().count() == 1), "{paths:?}");
+    }
 
     #[test]
     fn no_library_is_an_error_that_says_where_to_get_one() {
