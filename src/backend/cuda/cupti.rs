@@ -60,8 +60,10 @@ impl Subscription {
         if session.is_none() {
             *session = Some(start(cupti)?);
         }
-        let all = listeners().iter().chain([&listener]).cloned().collect();
-        *lock(&LISTENERS) = all;
+        // In one step, since a subscription that drops in a callback does not hold the session.
+        let mut all = lock(&LISTENERS);
+        *all = all.iter().chain([&listener]).cloned().collect();
+        drop(all);
         graphs::announce_captures();
         listener.delivered(buffers::delivered());
         Ok(Self { cupti, listener })

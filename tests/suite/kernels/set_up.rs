@@ -1,6 +1,8 @@
 //! Finding CUPTI, and sharing it.
 
 use std::ffi::c_void;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use gpu_timer::{Error, init_from_env, scope};
 use libloading::Library;
@@ -13,7 +15,11 @@ on_both!(
     gpu_timer_can_ask_for_kernel_mode,
     the_last_report_gets_what_a_running_kernel_held_back,
 );
-on_stand_in!(stand_in_only: an_unknown_version_is_refused, cupti_12_is_read_too);
+on_stand_in!(
+    stand_in_only: an_unknown_version_is_refused,
+    cupti_12_is_read_too,
+    profilers_may_come_and_go_while_threads_launch,
+);
 
 fn set_gpu_timer(value: &str) {
     // SAFETY: no other thread of this process reads the environment.
@@ -63,6 +69,41 @@ fn the_latest_installed_profiler_gets_the_launches() -> AnyResult {
         (three.busy(), three.idle(), three.launches(), events.kernels().len()),
         (None, None, None, 0)
     );
+    Ok(())
+}
+
+fn profilers_may_come_and_go_while_threads_launch() -> AnyResult {
+    let (rig, is_done) = (Arc::new(rig()), Arc::new(AtomicBool::new(false)));
+    // Each thread names its scopes after its kernel.
+    let workers = ["spin", "empty"].map(|kernel| {
+        let (stream, rig, is_done) = (rig.new_stream(), rig.clone(), is_done.clone());
+        std::thread::spawn(move || {
+            while !is_done.load(Relaxed) {
+                scope!(&stream, kernel);
+                match kernel {
+                    "spin" => rig.spin_on(&stream, us(1)),
+                    _ => rig.gpu.empty(&stream).unwrap(),
+                }
+                stream.synchronize().unwrap();
+            }
+        })
+    });
+    for round in 0..20 {
+        let (profiler, _on) = installed();
+        let _other = (round % 2 == 1).then(|| Profiler::builder().kernels().build().unwrap());
+        let has_call = |row: &&Row| row.label() != "(no scope)" && row.launches() > Some(0);
+        let report = poll(|| {
+            let report = profiler.try_report()?;
+            Ok((report.rows().iter().filter(has_call).count() == 2).then_some(report))
+        })?;
+        assert_eq!(report.left_out(), [], "{report}");
+        for row in report.rows().iter().filter(has_call) {
+            assert_eq!(row.launches(), Some(row.calls()), "{report}");
+            assert!(row.children().iter().all(|child| child.label() == row.label()), "{report}");
+        }
+    }
+    is_done.store(true, Relaxed);
+    workers.into_iter().for_each(|worker| worker.join().unwrap());
     Ok(())
 }
 
