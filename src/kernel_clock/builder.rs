@@ -43,8 +43,10 @@ impl Builder {
     /// Records only one block in `n`, from 1 to 1024, for a kernel whose blocks are so short that
     /// the timer slows it. The buffer shrinks to match, and the other blocks touch none of it.
     ///
-    /// Every launch records the same blocks, which are spread so that no stride in the kernel's
-    /// work hides from them. The report's counts and totals are of those blocks alone.
+    /// Every launch records the same blocks, and the report's counts and totals are of those alone.
+    /// They cover a stride in the kernel's work evenly if it divides `n`. Other strides even out as
+    /// the grid grows, and a second run with another `n` is the check. Block 0 always records, so
+    /// work that only it does weighs `n` times too much.
     pub fn sample_one_in(self, n: u32) -> Self {
         Self { one_in: n, ..self }
     }

@@ -51,7 +51,8 @@ pub(super) fn decode(layout: &Layout, names: &[Arc<str>], read: Read<'_>) -> Res
 
     let mut regions = vec![Sums::default(); names.len()];
     let (mut all_warps, mut blocks) = ([0; WARP_WORDS], 0);
-    layout.each_block(read, |_, block| {
+    let mut first_block_cycles = 0.0;
+    layout.each_block(read, |number, block| {
         let warps = block.chunks(layout.slot_words());
         blocks += u64::from(warps.clone().any(|warp| warp[..WARP_WORDS] != [0; WARP_WORDS]));
         for warp in warps.clone() {
@@ -60,6 +61,9 @@ pub(super) fn decode(layout: &Layout, names: &[Arc<str>], read: Read<'_>) -> Res
         for (region, sums) in regions.iter_mut().enumerate() {
             let totals = |warp: &[u64]| from_fn(|i| warp[WARP_WORDS + i * names.len() + region]);
             sums.add_block(warps.clone().map(|warp| (totals(warp), has_own_rate(warp, tick))));
+        }
+        if number == 0 {
+            first_block_cycles = outermost_cycles(&regions);
         }
     })?;
     let [running, exits, life_cycles, life_nanos, _] = all_warps;
@@ -70,14 +74,15 @@ pub(super) fn decode(layout: &Layout, names: &[Arc<str>], read: Read<'_>) -> Res
         _ => intervals::decode(layout, read, tick, rate, &mut regions)?,
     };
 
-    let overhead = empty_cycles.filter(|_| hand_overs > 0 && life_cycles > 0).map(|empty| {
-        // A warp's recorded life runs from the end of its set-up to the start of its hand-over.
-        let hand_over = hand_over_cycles as f64 / hand_overs as f64;
-        let around_life = (f64::from(!(set_up as u32)) + hand_over) * exits as f64;
-        let calls: f64 = regions.iter().map(|sums| sums.calls as f64).sum();
-        let within_life = (calls * empty as f64).min(life_cycles as f64);
-        (around_life + within_life) / (around_life + life_cycles as f64)
-    });
+    let overhead =
+        empty_cycles.filter(|_| set_up > 0 && hand_overs > 0 && life_cycles > 0).map(|empty| {
+            // A warp's recorded life runs from the end of its set-up to the start of its hand-over.
+            let hand_over = hand_over_cycles as f64 / hand_overs as f64;
+            let around_life = (f64::from(!(set_up as u32)) + hand_over) * exits as f64;
+            let calls: f64 = regions.iter().map(|sums| sums.calls as f64).sum();
+            let within_life = (calls * empty as f64).min(life_cycles as f64);
+            (around_life + within_life) / (around_life + life_cycles as f64)
+        });
     let left_out = left_out(layout, names, &counters, running, &regions);
     let whole = outermost_cycles(&regions).max(1.0);
     let rows = names.iter().zip(regions).map(|(name, sums)| {
@@ -90,6 +95,7 @@ pub(super) fn decode(layout: &Layout, names: &[Arc<str>], read: Read<'_>) -> Res
         left_out,
         one_in: layout.sample.one_in,
         blocks,
+        first_block_share: first_block_cycles / whole,
         nanos_per_cycle: rate,
         rate_error: rate.map_or(0.0, |_| tick as f64 * exits as f64 / life_nanos as f64),
         clock_stood_still: tick == NO_TICK,

@@ -7,13 +7,14 @@ use crate::output::text::OneLine;
 
 /// Cycles for a call: little more than two reads in a row take.
 const ALMOST_EMPTY: u64 = 32;
-/// The part of all warps' lives that the timer may take without a warning.
+/// The part of a warp's life that the timer may take without a warning.
 const HEAVY: f64 = 0.1;
 /// A sample of fewer blocks says little about the others.
 const FEW_BLOCKS: u64 = 30;
 
 pub(super) fn lines(report: &Report) -> Vec<String> {
     let mut lines = Vec::from_iter(sample(report));
+    lines.extend(unusual_first_block(report));
     if report.rows.iter().any(|row| row.calls > 0) || report.nanos_per_cycle.is_some() {
         lines.extend(clock(report));
         lines.extend(overhead(report));
@@ -32,6 +33,18 @@ fn sample(&Report { one_in, blocks, .. }: &Report) -> Option<String> {
         format!(
             "a sample of one block in {one_in}: calls, cycles and totals are of the {blocks} that \
              recorded{advice}"
+        )
+    })
+}
+
+/// Block 0 is in every sample, and is the block that kernels most often give extra work.
+fn unusual_first_block(report: &Report) -> Option<String> {
+    let Report { one_in, blocks, first_block_share: share, .. } = *report;
+    (one_in > 1 && share > 0.01 && share * blocks as f64 > 4.0).then(|| {
+        format!(
+            "block 0 has {:.0}% of the sample's cycles; work that only it does counts {one_in} \
+             times too much in the shares",
+            share * 100.0
         )
     })
 }
@@ -61,26 +74,37 @@ fn overhead(report: &Report) -> Vec<String> {
     let Some(part) = report.overhead else {
         return vec![
             "the timer's own cost is unknown: measuring it takes a header later than 0.1.0's, and \
-             a `Timer` in the first block"
+             a whole warp of the first block that ends its `Timer` together"
                 .into(),
         ];
     };
-    let (warp, advice) = match report.one_in {
-        1 => ("warp", "use sampling, as in `Recorder::builder(..).sample_one_in(64)`"),
-        _ => ("recording warp", "use sparser sampling, with a higher `sample_one_in`"),
+    let warp = if report.one_in > 1 { "recording warp" } else { "warp" };
+    let (at_least, because) = match report.rows.iter().any(|row| row.partial_calls > 0) {
+        true => ("at least ", "; calls by part of a warp cost more"),
+        false => ("", ""),
     };
     let mut lines = vec![format!(
-        "the timer took {:.1}% of a {warp}'s life, set-up and hand-over included",
+        "the timer took {at_least}{:.1}% of a {warp}'s life, set-up and hand-over included{because}",
         part * 100.0
     )];
-    // The blocks outside the sample live for only the rest of a recording warp's life.
-    let of_all_warps = part / (1.0 + f64::from(report.one_in - 1) * (1.0 - part));
-    if of_all_warps > HEAVY {
-        lines.push(format!(
-            "warning: the timer changes this kernel; {advice}, or time longer regions"
-        ));
+    if part > HEAVY {
+        lines.push(format!("warning: {}", advice(part, report.one_in)));
     }
     lines
+}
+
+fn advice(part: f64, one_in: u32) -> &'static str {
+    // The blocks outside the sample live for about the rest of a recording warp's life.
+    let of_all_warps = part / (1.0 + f64::from(one_in - 1) * (1.0 - part));
+    if one_in == 1 {
+        "the timer changes this kernel; use sampling, as in \
+         `Recorder::builder(..).sample_one_in(64)`, or time longer regions"
+    } else if of_all_warps > HEAVY {
+        "the timer changes this kernel; use sparser sampling, with a higher `sample_one_in`"
+    } else {
+        "these warps are so short that even with sampling the timer can slow the kernel; compare \
+         it with a build that has GPU_TIMER_OFF"
+    }
 }
 
 fn cautions(row: &Row) -> impl Iterator<Item = String> {

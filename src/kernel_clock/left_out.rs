@@ -29,7 +29,8 @@ pub enum Reason {
     Moved,
     /// A `Timer` was never destroyed, or its kernel is still running. Counts threads.
     Unfinished,
-    /// The call is in the totals, but its warp had no room left for an interval.
+    /// The call is in the totals, but its warp had no room left for an interval, or was
+    /// [`Unfinished`](Self::Unfinished).
     IntervalsFull,
     /// The call is in the totals, but its interval could not be placed on a clock.
     Unplaced,
@@ -77,7 +78,7 @@ impl fmt::Display for LeftOut {
             Reason::Moved => ("call", "the warp was preempted and moved to another SM"),
             Reason::Unfinished => ("thread", "still running, or exited past `Timer`'s destructor"),
             Reason::IntervalsFull => {
-                ("interval", "the buffer is full; raise `per_warp`. Totals are whole")
+                ("interval", "the buffer is full, or their warp did not finish; raise `per_warp`")
             }
             Reason::Unplaced => ("interval", "no clock to place them on"),
             Reason::OldHeader => (

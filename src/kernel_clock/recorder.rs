@@ -15,7 +15,8 @@ use crate::error::{Error, Result};
 /// Pass it with `launch_builder(..).arg(&recorder)` for a parameter of type `gpu_timer::Recorder`,
 /// as the [module's example](super) does. Launches and graph replays add up until
 /// [`reset`](Self::reset). Like any buffer, it must outlive a graph that uses it. Dropping it
-/// **waits** for its stream, and launches on other streams must have finished by then.
+/// **waits** for its stream, and then frees the memory. Drivers usually wait for the whole device
+/// there, but CUDA does not promise it, so let launches on other streams finish first.
 #[derive(Debug)]
 pub struct Recorder {
     argument: Argument,

@@ -21,6 +21,8 @@ pub struct Report {
     pub(super) one_in: u32,
     /// Those that recorded.
     pub(super) blocks: u64,
+    /// Of the cycles of all outermost calls.
+    pub(super) first_block_share: f64,
     pub(super) nanos_per_cycle: Option<f64>,
     /// How far off the mean rate can be, as a fraction: a tick of `%globaltimer` in a warp's mean life.
     pub(super) rate_error: f64,
@@ -35,7 +37,8 @@ impl Report {
         &self.rows
     }
 
-    /// The single calls that the recorder [kept](super::Builder::intervals), by block, warp and end.
+    /// The single calls that the recorder [kept](super::Builder::intervals), by block, warp, launch
+    /// and end.
     pub fn intervals(&self) -> &[Interval] {
         &self.intervals
     }
@@ -61,8 +64,9 @@ impl Report {
     /// an empty region for each call, and handing the totals over. Above 0.1 the timer has changed
     /// the kernel, and [sampling](super::Builder::sample_one_in) helps.
     ///
-    /// It leaves out what the timer's registers, instructions and memory traffic cost other warps.
-    /// `None` if the first block made no `Timer`, or the kernel has release 0.1.0's header.
+    /// It leaves out what the timer costs other warps, those outside a sample included, and that
+    /// [calls by part of a warp](Row::partial_calls) cost more. `None` if the kernel has release
+    /// 0.1.0's header, or no warp of the first block destroyed a `Timer` with all its lanes.
     pub fn overhead(&self) -> Option<f64> {
         self.overhead
     }

@@ -52,7 +52,7 @@ mod tests {
     }
 
     #[test]
-    fn no_period_hides_from_the_sample() {
+    fn on_a_large_grid_every_phase_of_a_period_is_sampled() {
         for one_in in [2, 3, 8, 10, 64] {
             for period in (2..=132).chain([256, 512]) {
                 let counts = phases(one_in, 200 * period, period);

@@ -1,5 +1,7 @@
 //! From the slots' records to intervals on one clock. `header/intervals.cuh` writes the records.
 
+use std::array::from_fn;
+
 use super::{Sums, nanos_per_cycle};
 use crate::error::Result;
 use crate::kernel_clock::Interval;
@@ -39,11 +41,7 @@ pub(super) fn decode(
     let mut calls = Vec::new();
     layout.each_block(read, |block, slots| {
         for (warp, slot) in (0..).zip(slots.chunks(layout.slot_words())) {
-            read_calls(
-                slot[WARP_WORDS - 1],
-                slot[layout.first_record()..].as_chunks().0,
-                &mut calls,
-            );
+            read_calls(layout, slot, &mut calls);
             for launch in calls.chunk_by(|a, b| a.origin == b.origin) {
                 let rate = own_rate(launch, tick).or(mean_rate);
                 for call in launch {
@@ -62,24 +60,33 @@ pub(super) fn decode(
     Ok(intervals)
 }
 
-/// Replaces `calls` with those of one slot, in the order in which they ended.
-fn read_calls(used: u64, records: &[[u64; RECORD_WORDS]], calls: &mut Vec<Call>) {
+/// Replaces `calls` with those of one slot, by launch and end.
+fn read_calls(layout: &Layout, slot: &[u64], calls: &mut Vec<Call>) {
+    let [_, _, life_cycles, _, used]: [u64; WARP_WORDS] = from_fn(|i| slot[i]);
     let (front, back) = (used as u32 as usize, (used << 1 >> 33) as usize);
-    // Two launches that run at once can fill a slot from both ends, and overwrite each other.
-    let overwritten = records.len().saturating_sub(back)..front;
+    let (records, _) = slot[layout.first_record()..].as_chunks::<RECORD_WORDS>();
+    // Two launches that run at once can fill a slot from both ends, and write over each other.
+    let shared = records.len().saturating_sub(back)..front;
     let mut first_of_launch = None;
     calls.clear();
     for (index, record) in records.iter().enumerate() {
-        let [_, origin_cycles, _, region_and_length, _] = *record;
-        if overwritten.contains(&index) {
-            continue;
-        } else if region_and_length >> 56 == 0 {
+        let [_, origin_cycles, _, region_and_length, rate_and_place] = *record;
+        let is_short = region_and_length >> 56 > 0;
+        if origin_cycles > 0 && rate_and_place as u8 == 0 {
+            first_of_launch = Some(record);
+        } else if index == shared.start || !(is_short || shared.contains(&index)) {
+            // A launch's first record may have been here before it was overwritten.
             first_of_launch = None;
-            calls.extend(Call::from_full(record));
-        } else if index < front {
-            first_of_launch = (origin_cycles > 0).then_some(record).or(first_of_launch);
-            calls.extend(first_of_launch.and_then(|first| Call::from_short(record, first)));
         }
+        let call = match is_short {
+            true if index < front => {
+                first_of_launch.and_then(|first| Call::from_short(record, first))
+            }
+            true => None,
+            false => Call::from_full(record),
+        };
+        // A start from one writer and a length from the other end far outside the warp's life.
+        calls.extend(call.filter(|call| !shared.contains(&index) || call.end <= life_cycles));
     }
     if back > 0 {
         calls.sort_by_key(|call| (call.origin, call.end));

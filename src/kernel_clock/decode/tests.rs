@@ -128,7 +128,7 @@ compute (in load)      1    2000   1.00 µs   1.00 µs    5.0%      1  1.00 µs 
 sto\\nre                0       0         -         -       -      -        -        -         -
 measured clock: 2000 MHz
 an empty region costs 50 cycles (0.025 µs)
-the timer took 0.8% of a warp's life, set-up and hand-over included
+the timer took at least 0.8% of a warp's life, set-up and hand-over included; calls by part of a warp cost more
 compute: 1 of 1 calls were by part of a warp (divergent lanes); such calls can overlap"
     );
     assert!(format!("{report:#}").contains("100.0%       2  2.00 µs  8.00 µs  14.00 µs"));

@@ -9,7 +9,7 @@ mod sanitizer;
 
 use std::time::Duration;
 
-use cudarc::driver::{CudaFunction, LaunchConfig, PushKernelArg};
+use cudarc::driver::{CudaFunction, CudaStream, LaunchConfig, PushKernelArg};
 use gpu_timer::kernel_clock::{HEADER, Reason, Recorder, Report};
 
 use super::{NAMES, grid};
@@ -67,8 +67,17 @@ impl Kernel {
     }
 
     fn launch(&self, recorder: &Recorder, launch: LaunchConfig) -> AnyResult {
+        self.launch_on(&self.rig.stream, recorder, launch)
+    }
+
+    fn launch_on(
+        &self,
+        stream: &CudaStream,
+        recorder: &Recorder,
+        launch: LaunchConfig,
+    ) -> AnyResult {
         // SAFETY: the kernel takes a recorder and touches no other memory.
-        unsafe { self.rig.stream.launch_builder(&self.function).arg(recorder).launch(launch) }?;
+        unsafe { stream.launch_builder(&self.function).arg(recorder).launch(launch) }?;
         Ok(())
     }
 

@@ -28,24 +28,38 @@ fn the_overhead_has_set_up_hand_over_and_calls_and_warns_above_a_tenth() {
 }
 
 #[test]
-fn a_sample_says_so_and_warns_only_if_the_whole_kernel_still_pays() {
-    for (one_in, warns) in [(2, true), (64, false)] {
+fn a_sample_says_so_and_still_warns_of_short_warps() {
+    for (one_in, advice) in [(2, "sparser sampling"), (64, "GPU_TIMER_OFF")] {
         let report = short_warps(10, one_in).decode();
         assert_eq!((report.sampled_one_in(), report.rows[0].calls()), (one_in, 40));
         let text = report.to_string();
         assert!(text.contains(&format!("a sample of one block in {one_in}: ")), "{text}");
         assert!(text.contains("of the 2 that recorded; so few may not be typical"), "{text}");
         assert!(text.contains("20.0% of a recording warp's life"), "{text}");
-        assert_eq!(text.contains("warning"), warns, "{text}");
+        assert!(text.contains("warning") && text.contains(advice), "{text}");
+    }
+}
+
+#[test]
+fn a_sample_points_out_a_first_block_that_is_unlike_the_others() {
+    for (one_in, first, is_flagged) in [(64, 9_000, true), (64, 2_000, false), (1, 9_000, false)] {
+        let layout = Layout { blocks: 10, sample: Sample { one_in }, ..Words::new(0).layout };
+        let mut words = Words { words: vec![0; layout.words()], layout };
+        (0..10).for_each(|block| words.call(2 * block, 0, if block == 0 { first } else { 1_000 }));
+        let text = words.decode().to_string();
+        assert_eq!(text.contains("block 0 has"), is_flagged, "{text}");
+        assert_eq!(text.contains("50% of the sample's cycles"), is_flagged, "{text}");
     }
 }
 
 #[test]
 fn an_overhead_that_was_not_measured_is_unknown() {
-    let mut words = short_warps(10, 1);
-    words.extra_counter("kHandOvers", 0);
-    assert_eq!(words.decode().overhead(), None);
-    assert!(words.decode().to_string().contains("the timer's own cost is unknown"));
+    for missing in ["kSetUpCycles", "kHandOvers"] {
+        let mut words = short_warps(10, 1);
+        words.extra_counter(missing, 0);
+        assert_eq!(words.decode().overhead(), None);
+        assert!(words.decode().to_string().contains("the timer's own cost is unknown"));
+    }
 }
 
 #[test]

@@ -83,7 +83,7 @@ fn short_records_take_the_origin_and_rate_of_their_own_launch() {
 }
 
 #[test]
-fn both_ends_of_a_slot_merge_in_order_unless_they_ran_into_each_other() {
+fn both_ends_of_a_slot_merge_in_order() {
     let mut words = Words::new(4);
     words.launch(0, 0, &[(0, 0, 1_000), (0, 10_000, 40_000)]);
     words.record(0, 3, [EPOCH, 3_030, 2_000, 1_000, tag(7, 3, 1)]);
@@ -91,9 +91,29 @@ fn both_ends_of_a_slot_merge_in_order_unless_they_ran_into_each_other() {
     words.used(2, 2);
     let expected = [(0, 0, 1_000), (1, 2_000, 1_000), (2, 20_000, 1_000), (0, 10_000, 40_000)];
     assert_eq!(words.placed(), expected);
+}
 
-    words.used(3, 2);
-    assert_eq!(words.placed(), [expected[0], expected[1], expected[3]]);
+#[test]
+fn launches_that_overwrote_each_other_keep_the_records_that_are_whole() {
+    let mut words = Words::new(5);
+    words.life(0, 100_000, 100_000);
+    words.launch(0, 0, &[(0, 0, 100)]);
+    // One launch filled the rest from the back, and another then wrote over all but one of them.
+    let other = |offset| [EPOCH + 2_000, offset + 500, offset, 500, tag(1, 1, 2)];
+    (1..5).for_each(|place| words.record(0, place, other(1_000 * place as u64)));
+    words.launch(1, 1_000, &[(1, 0, 200), (1, 200, 200), (1, 400, 200), (1, 600, 200)]);
+    words.record(0, 2, other(2_000));
+    words.used(5, 4);
+    let all = [(0, 0, 100), (1, 1_000, 200), (1, 1_400, 200), (1, 1_600, 200), (2, 4_000, 500)];
+    assert_eq!(words.placed(), all);
+
+    // A record has a start from one launch and a length from the other.
+    words.record(0, 4, [EPOCH + 2_000, 4_500, 5_000_600, 500, tag(1, 1, 2)]);
+    assert_eq!(words.placed(), [all[0], all[1], all[2], all[4]]);
+
+    // Without its first record, a launch's others must not take the origin of the one before.
+    words.record(0, 1, other(1_000));
+    assert_eq!(words.placed(), [all[0], (2, 3_000, 500), all[4]]);
 }
 
 #[test]

@@ -7,6 +7,7 @@ on_gpu!("needs a GPU and NVRTC":
     launches_and_replays_fill_the_room_to_its_last_record,
     whole_and_partial_calls_share_the_room_in_order,
     launches_that_run_at_once_keep_all_their_intervals,
+    launches_that_run_at_once_and_overfill_the_room_keep_true_intervals,
     lanes_that_leave_early_lose_no_interval,
 );
 
@@ -95,16 +96,29 @@ fn launches_that_run_at_once_keep_all_their_intervals() -> AnyResult {
     let mut recorder = kernel.recorder(launch, 16)?;
     kernel.launch(&recorder, launch)?;
     kernel.rig.sync();
-    for stream in &streams {
-        // SAFETY: the kernel takes a recorder and touches no other memory.
-        unsafe { stream.launch_builder(&kernel.function).arg(&recorder).launch(launch) }?;
-    }
+    streams.iter().try_for_each(|stream| kernel.launch_on(stream, &recorder, launch))?;
     streams.iter().try_for_each(|stream| stream.synchronize())?;
     let report = recorder.report()?;
     assert_eq!((regions_by_warp(&report), losses(&report)), (vec![vec![0; 16]; 4], vec![]));
     report.intervals().iter().for_each(|interval| assert_near(interval.duration(), ms(5)));
     let starts = Vec::from_iter(report.intervals()[4..16].iter().map(|call| call.start()));
     assert!(starts[4].abs_diff(starts[0]) < ms(19), "the launches did not overlap: {starts:?}");
+    Ok(())
+}
+
+fn launches_that_run_at_once_and_overfill_the_room_keep_true_intervals() -> AnyResult {
+    let kernel =
+        Kernel::new("for (int i = 0; i < 8; i++) { GPU_TIMER_SCOPE(timer, A); spin(5000); }")?;
+    let (launch, streams) = (grid(2, 64), [0; 2].map(|_| kernel.rig.new_stream()));
+    let mut recorder = kernel.recorder(launch, 4)?;
+    streams.iter().try_for_each(|stream| kernel.launch_on(stream, &recorder, launch))?;
+    streams.iter().try_for_each(|stream| stream.synchronize())?;
+    let report = recorder.report()?;
+    let kept = Vec::from_iter(regions_by_warp(&report).iter().map(Vec::len));
+    assert!(kept.len() == 4 && kept.iter().all(|kept| *kept >= 3), "{kept:?}");
+    let lost = 64 - report.intervals().len() as u64;
+    assert_eq!(losses(&report), [(Reason::IntervalsFull, "a", lost)]);
+    report.intervals().iter().for_each(|interval| assert_near(interval.duration(), ms(5)));
     Ok(())
 }
 
