@@ -6,6 +6,8 @@
 
 pub(crate) mod bench;
 pub(crate) mod cuda;
+#[cfg(feature = "profile")]
+pub(crate) mod fork;
 pub(crate) mod host;
 #[cfg(feature = "profile")]
 pub(crate) mod kernels;

@@ -12,6 +12,7 @@ use std::time::Duration;
 
 use super::read::Read;
 use super::{Installed, Limit, Profiler, Report};
+use crate::backend::fork::delay_forks;
 use crate::output::text::OneLine;
 use outputs::Outputs;
 use words::Words;
@@ -146,10 +147,6 @@ impl Run {
     /// A child writes no file of its parent's, and frees nothing that the parent's driver owns.
     fn finish_after_fork(self) -> io::Result<()> {
         let run = std::mem::ManuallyDrop::new(self);
-        // The periodic thread is not in this process, and may have left a lock held.
-        if run.periodic.is_some() {
-            return Ok(());
-        }
         let outputs = run.outputs.for_child()?;
         outputs.map_or(Ok(()), |outputs| outputs.write_last(&Self::last_report(&run.profiler)))
     }
@@ -177,11 +174,14 @@ impl Periodic {
         outputs: &Arc<Outputs>,
     ) -> io::Result<Self> {
         let (profiler, outputs) = (profiler.clone(), outputs.clone());
+        // A fork that has begun runs no new handler, so they are set before the thread starts.
+        delay_forks(|| ());
         let (running, ended) = mpsc::channel();
         let renew = move || {
             let mut was_failing = false;
             while ended.recv_timeout(period) == Err(RecvTimeoutError::Timeout) {
-                let failure = outputs.renew(&profiler.owner.report(Read::Finished)).err();
+                let report = delay_forks(|| profiler.owner.report(Read::Finished));
+                let failure = outputs.renew(&report).err();
                 // A full disk is told once, and not at every period.
                 let is_news = !std::mem::replace(&mut was_failing, failure.is_some());
                 failure.filter(|_| is_news).map(named).inspect(complain);

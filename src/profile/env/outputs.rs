@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use super::words::Words;
+use crate::backend::fork::delay_forks;
 use crate::output::file::OutputFile;
 use crate::output::trace;
 use crate::profile::{Report, SavedReport};
@@ -54,23 +55,25 @@ impl Outputs {
 
     /// While the run goes on. A pipe gets its trace only at the end, since a viewer reads only one.
     pub(super) fn renew(&self, report: &Report) -> io::Result<()> {
-        self.write(report, self.trace.as_ref().filter(|file| file.is_replaced()))
+        // Printing holds the lock of standard error.
+        let printed = delay_forks(|| self.print(report));
+        self.write(report, self.trace.as_ref().filter(|file| file.is_replaced())).and(printed)
     }
 
     pub(super) fn write_last(&self, report: &Report) -> io::Result<()> {
         if let (false, Some(fault)) = (self.words.report, report.fault()) {
             let _ = writeln!(io::stderr(), "GPU_TIMER: the profile ends early: {fault}");
         }
-        self.write(report, self.trace.as_ref())
+        let printed = self.print(report);
+        self.write(report, self.trace.as_ref()).and(printed)
     }
 
     /// One failure does not keep the other outputs from being written.
     fn write(&self, report: &Report, trace: Option<&OutputFile>) -> io::Result<()> {
-        let printed = if self.words.report { self.print(report) } else { Ok(()) };
         let json = self.json.as_ref().filter(|_| !self.spares_baseline(report));
         let saved = json.map_or(Ok(()), |file| file.write(|out| report.write_json(out)));
         let traced = trace.map_or(Ok(()), |file| file.write(|out| report.write_chrome_trace(out)));
-        traced.and(saved).and(printed)
+        traced.and(saved)
     }
 
     /// A run that timed nothing, as with `--help` or a bad argument, is no use as the next baseline.
@@ -80,6 +83,7 @@ impl Outputs {
 
     fn print(&self, report: &Report) -> io::Result<()> {
         let text = match (&self.baseline, &self.words.baseline) {
+            _ if !self.words.report => return Ok(()),
             _ if self.spares_baseline(report) => {
                 format!("{report}\nnothing to compare or save: the baseline is left as it was\n")
             }

@@ -15,6 +15,7 @@ on_stand_in!(files:
     a_pipe_gets_each_report_and_one_trace,
     a_redirected_stream_keeps_the_result_and_the_programs_lines,
     a_forked_child_writes_only_files_of_its_own,
+    a_forked_child_meets_no_lock_of_the_periodic_thread,
 );
 
 fn work(label: &str) {
@@ -127,7 +128,7 @@ fn a_periodic_trace_keeps_its_latest_entries() -> AnyResult {
 
 /// Runs `child` in a forked process, and gives that process's id.
 fn fork(child: impl FnOnce()) -> libc::pid_t {
-    // SAFETY: the only other thread is the test harness's, which is waiting and holds no lock.
+    // SAFETY: the test harness's thread is waiting, and a fork waits for the periodic one's locks.
     unsafe {
         let pid = libc::fork();
         if pid == 0 {
@@ -197,7 +198,7 @@ fn a_forked_child_writes_only_files_of_its_own() -> AnyResult {
     assert_says(told, "a forked child writes only to a path that has `{pid}` in it");
     drop(guard);
     fs::remove_file("stderr")?;
-    for (every, files) in [(",every=1h", 2), ("", 3)] {
+    for (every, files) in [(",every=1h", 3), ("", 4)] {
         let mut guard = Some(init(format!("trace=t.json,json=p{{pid}}.json{every}"))?);
         let empty = fs::read("t.json")?;
         let child = fork(|| {
@@ -212,9 +213,22 @@ fn a_forked_child_writes_only_files_of_its_own() -> AnyResult {
             ["parent"]
         );
         assert_eq!(fs::read_dir(".")?.count(), files);
-        if every.is_empty() {
-            assert_eq!(SavedReport::read(format!("p{child}.json"))?.rows()[0].label(), "child");
-        }
+        assert_eq!(SavedReport::read(format!("p{child}.json"))?.rows()[0].label(), "child");
+    }
+    Ok(())
+}
+
+fn a_forked_child_meets_no_lock_of_the_periodic_thread() -> AnyResult {
+    let (_folder, guard) = (Folder::enter()?, init("json=p.json,every=1ms")?);
+    (0..100).for_each(|row| work(&row.to_string()));
+    for _ in 0..50 {
+        let child = fork(|| {
+            // SAFETY: it takes no pointer, and only ends a child that hangs.
+            unsafe { libc::alarm(20) };
+            work("child");
+            guard.profiler().unwrap().try_report().unwrap();
+        });
+        assert_eq!(wait_for(child), 0);
     }
     Ok(())
 }
