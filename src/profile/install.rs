@@ -1,6 +1,7 @@
 //! Which profiler gets the process's scopes.
 
 use std::fmt;
+use std::panic::RefUnwindSafe;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
@@ -19,6 +20,9 @@ pub(super) struct Owner {
     /// In kernel mode.
     pub subscription: Option<Subscription>,
 }
+
+// The tracer's trait object hides that all it shares is behind locks or atomics.
+impl RefUnwindSafe for Owner {}
 
 impl Drop for Owner {
     fn drop(&mut self) {

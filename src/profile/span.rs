@@ -3,6 +3,7 @@
 //! A record blocks while the driver's queue is full, so none is made under a lock.
 
 use std::fmt;
+use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -30,6 +31,10 @@ pub(crate) struct Span {
     timeline: Timeline,
     recorder: Arc<Recorder>,
 }
+
+// The back ends' trait objects hide that all they share is behind locks or atomics.
+impl UnwindSafe for Span {}
+impl RefUnwindSafe for Span {}
 
 #[derive(Default)]
 enum Timing {

@@ -186,3 +186,10 @@ fn a_panic_writes_what_has_finished_without_waiting() -> AnyResult {
     assert_says(&report, "not finished yet: 1");
     Ok(())
 }
+
+#[test]
+fn guards_and_profilers_may_cross_a_catch_unwind() {
+    fn may_cross<T: std::panic::UnwindSafe + std::panic::RefUnwindSafe>() {}
+    may_cross::<(EnvGuard, gpu_timer::Scope, gpu_timer::profile::Profiler)>();
+    may_cross::<(gpu_timer::Parent, gpu_timer::ParentGuard)>();
+}
