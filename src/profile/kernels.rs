@@ -32,7 +32,7 @@ pub(super) use attribution::Summary;
 pub(super) use calls::Call;
 use notes::{Note, Notes};
 use replay::Turn;
-pub(super) use scopes::{Captured, OpenScope};
+pub(super) use scopes::{Captured, InCapture, OpenScope};
 
 /// A read that waits gives up once no launch has finished for this long.
 const PATIENCE: Duration = Duration::from_secs(5);

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use super::frames::{Frame, FrameId, Frames, Nesting};
 use super::install;
-use super::kernels::Call;
-use super::recorder::Recorder;
+use super::kernels::{Call, InCapture};
+use super::recorder::{Recorder, State};
 
 /// What a `Parent` holds. `None` if nobody was listening.
 #[derive(Clone)]
@@ -18,6 +18,7 @@ struct Innermost {
     frames: [Option<(FrameId, Nesting)>; 2],
     /// In kernel mode.
     call: Option<Arc<Call>>,
+    in_capture: Vec<InCapture>,
 }
 
 /// A position as one recorder sees it. That of another profiler is in no scope.
@@ -50,6 +51,7 @@ impl Position {
             adoption.mark(frame, is_away);
             frame.id
         });
+        state.captured.adopt(frames[0], adoption.in_capture());
         drop(state);
         Some(Adopted { frames, recorder })
     }
@@ -58,7 +60,7 @@ impl Position {
 impl Innermost {
     fn current() -> Option<Arc<Self>> {
         let recorder = Recorder::current()?;
-        let open = &mut recorder.lock().frames;
+        let State { frames: open, captured, .. } = &mut *recorder.lock();
         let innermost = |is_captured| {
             open.innermost(is_captured).map(|frame| (frame.id, frame.nesting.clone()))
         };
@@ -68,6 +70,7 @@ impl Innermost {
             thread: recorder.thread,
             frames,
             call,
+            in_capture: captured.around().cloned().collect(),
         }))
     }
 }
@@ -80,6 +83,11 @@ impl<'a> Adoption<'a> {
     #[inline]
     pub(super) fn nesting(self, is_captured: bool) -> &'a Nesting {
         self.frame(is_captured).map_or(&Nesting::Outermost, |(_, nesting)| nesting)
+    }
+
+    #[inline]
+    pub(super) fn in_capture(self) -> &'a [InCapture] {
+        self.innermost.map_or(&[], |at| &at.in_capture)
     }
 
     /// Whether the parent is any other than the innermost of these frames.
@@ -121,7 +129,8 @@ impl Adopted {
 
 impl Drop for Adopted {
     fn drop(&mut self) {
-        let open = &mut self.recorder.lock().frames;
+        let State { frames: open, captured, .. } = &mut *self.recorder.lock();
+        captured.remove(self.frames[0]);
         if open.is_buried(self.frames[1]) {
             self.hand_on(open);
         }

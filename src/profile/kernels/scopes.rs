@@ -20,7 +20,6 @@ use crate::timeline::Timeline;
 /// What a scope keeps until it closes.
 pub(in crate::profile) struct OpenScope {
     frame: FrameId,
-    captured: Option<Arc<CapturedScope>>,
     /// Its own stream is capturing, so it is its replays that are calls.
     is_on_capturing_stream: bool,
 }
@@ -47,21 +46,20 @@ impl OpenScope {
 
         let state = &mut *recorder.lock();
         let frame = state.open(collector, (kind, TimedOn::Launches), parent, label).id;
+        parent.inspect(|parent| state.captured.adopt(frame, parent.in_capture()));
         // Even a scope that is not sampled, since the graph's replays may be.
-        let has_room =
-            capture > 0 && state.captured.0.len() < collector.settings.limit(Limit::Depth);
-        let captured = has_room.then(|| state.captured.push(capture, label.text()));
-        Self { frame, captured, is_on_capturing_stream }
+        if capture > 0 && state.captured.around().count() < collector.settings.limit(Limit::Depth) {
+            state.captured.push(frame, capture, label.text());
+        }
+        Self { frame, is_on_capturing_stream }
     }
 
     /// Ends the scope at `end`, or with no reading where its end is not known.
     #[inline]
     pub(in crate::profile) fn close(&self, recorder: &Recorder, end: Option<i64>) {
         let (collector, mut state) = (&*recorder.collector, recorder.lock());
-        if let Some(scope) = &self.captured {
-            state.captured.0.retain(|(_, open)| !Arc::ptr_eq(open, scope));
-        }
         let id = self.frame;
+        state.captured.remove(id);
         let is_buried = state.frames.is_buried(id);
         let timed = state.frames.get_mut(id).filter(|frame| frame.timed_on == TimedOn::Launches);
         let timed = timed.map(|frame| {
@@ -128,21 +126,54 @@ fn around(frame: &Frame, below: &mut [Frame]) -> Option<Arc<Call>> {
     if frame.is_adopted { frame.parent_call.clone() } else { innermost_call(below) }
 }
 
-/// A thread's open scopes that began during a capture, each with the number of the latest capture.
+/// A scope that began during a capture, with the number of the latest capture.
+pub(in crate::profile) type InCapture = (u64, Arc<CapturedScope>);
+
+/// What is around a thread's captured launches.
 #[derive(Default)]
-pub(in crate::profile) struct Captured(Vec<(u64, Arc<CapturedScope>)>);
+pub(in crate::profile) struct Captured {
+    own: Vec<(FrameId, InCapture)>,
+    /// From each of these frames on, a `Parent`'s scopes stand in for the thread's earlier ones.
+    adopted: Vec<(FrameId, Vec<InCapture>)>,
+}
 
 impl Captured {
     #[cold]
-    fn push(&mut self, capture: u64, label: &str) -> Arc<CapturedScope> {
-        let scope = Arc::new(CapturedScope { label: label.into() });
-        self.0.push((capture, scope.clone()));
-        scope
+    fn push(&mut self, frame: FrameId, capture: u64, label: &str) {
+        self.own.push((frame, (capture, Arc::new(CapturedScope { label: label.into() }))));
+    }
+
+    #[inline]
+    pub(in crate::profile) fn adopt(&mut self, frame: FrameId, scopes: &[InCapture]) {
+        if !scopes.is_empty() || !self.is_empty() {
+            self.adopted.push((frame, scopes.into()));
+        }
+    }
+
+    #[inline]
+    pub(in crate::profile) fn remove(&mut self, frame: FrameId) {
+        if !self.is_empty() {
+            self.own.retain(|(id, _)| *id != frame);
+            self.adopted.retain(|(id, _)| *id != frame);
+        }
+    }
+
+    #[inline]
+    fn is_empty(&self) -> bool {
+        self.own.is_empty() && self.adopted.is_empty()
+    }
+
+    /// Outermost first.
+    pub(in crate::profile) fn around(&self) -> impl Iterator<Item = &InCapture> {
+        let (from, adopted) =
+            self.adopted.last().map_or((FrameId::MIN, &[][..]), |(id, all)| (*id, all));
+        let own = self.own.iter().filter(move |(id, _)| *id >= from);
+        adopted.iter().chain(own.map(|(_, scope)| scope))
     }
 
     /// Those that began after this capture did. The others are around it, and not in its replays.
     pub(super) fn since(&self, capture: u64) -> Origin {
-        let inside = self.0.iter().filter(|(latest, _)| *latest >= capture);
+        let inside = self.around().filter(|(latest, _)| *latest >= capture);
         inside.map(|(_, scope)| scope.clone()).collect()
     }
 }

@@ -9,6 +9,7 @@ use crate::profile::saved::{largest_changes, read_back};
 on_both!(
     a_parent_owns_its_workers_launches_until_it_closes,
     a_stolen_scope_counts_in_its_own_parents_call,
+    a_parent_in_a_capture_owns_its_workers_part_of_each_replay,
     skipped_calls_take_their_launches_with_them,
     the_comparison_names_the_kernel_that_changed,
 );
@@ -64,6 +65,31 @@ fn a_stolen_scope_counts_in_its_own_parents_call() -> AnyResult {
     let column = row(&report, &["column"]);
     assert_near(column.min().unwrap(), ms(1));
     assert_near(column.max().unwrap(), ms(5));
+    Ok(())
+}
+
+fn a_parent_in_a_capture_owns_its_workers_part_of_each_replay() -> AnyResult {
+    let (rig, (profiler, _on)) = (rig(), installed());
+    let side = rig.new_stream();
+    let graph = capture(&rig.stream, || {
+        scope!(&rig.stream, "step");
+        side.join(&rig.stream)?;
+        let parent = Parent::current();
+        on_new_thread(|| {
+            scope!(&side, "own");
+            {
+                scope!(parent: &parent, &side, "branch");
+                rig.spin_on(&side, us(50));
+            }
+            let inside = parent.enter();
+            rig.spin_on(&side, us(50));
+            drop(inside);
+            rig.spin_on(&side, us(50));
+        });
+        Ok(rig.stream.join(&side)?)
+    })?;
+    (0..2).try_for_each(|_| graph.launch())?;
+    assert_whole(&profiler.report()?, "step 2 [branch 2 [spin 2], spin 2], own 2 [spin 2]");
     Ok(())
 }
 
