@@ -1,6 +1,7 @@
 //! The tree of labels, and which calls of a label are timed.
 
 use std::cell::Cell;
+use std::collections::HashSet;
 use std::fmt::{self, Write};
 use std::hash::BuildHasher;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -161,7 +162,11 @@ impl Labels {
     /// The outermost labels whose calls so far have all been skipped.
     pub(super) fn only_skipped(&self, skip: u64) -> Vec<Arc<str>> {
         let tree = lock(&self.tree);
-        let roots = tree.roots().into_iter();
+        // In kernel mode a scope's capture counts as a call, but it is its replays that get a row.
+        let graphs = tree.index.nodes.iter().filter(|node| node.kind == Kind::Graph);
+        let replayed: HashSet<_> = graphs.map(|node| &node.label).collect();
+        let is_capture = |node: &Node| node.kind != Kind::Graph && replayed.contains(&node.label);
+        let roots = tree.roots().into_iter().filter(|node| !is_capture(node));
         let skipped = roots.filter(|node| (1..=skip).contains(&node.calls.load(Relaxed)));
         skipped.map(|node| node.label.clone()).collect()
     }

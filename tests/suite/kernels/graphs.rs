@@ -19,6 +19,7 @@ on_both!(
     a_launch_beside_a_capture_is_its_scopes_own,
     a_read_during_a_capture_leaves_it_valid,
     it_is_replays_that_are_sampled,
+    a_capture_is_not_said_to_leave_nothing_of_its_scopes,
     a_graph_outlives_its_profiler,
 );
 
@@ -272,5 +273,19 @@ fn a_kernel_that_the_device_launched_counts_only_where_its_graph_does() -> AnyRe
     assert_whole(&first.report()?, "(no scope) 1 [spin 2]");
     assert_whole(&second.report()?, "(no scope) 1 [spin 1]");
     assert_whole(&unused.report()?, "");
+    Ok(())
+}
+
+fn a_capture_is_not_said_to_leave_nothing_of_its_scopes() -> AnyResult {
+    let (rig, (profiler, _on)) = (rig(), install(Profiler::builder().skip(1)));
+    let graph = graph_of(&rig, &["layer"])?;
+    for (expected, is_all_skipped) in [("", true), ("layer 1 [spin 1]", false)] {
+        graph.launch()?;
+        let report = profiler.report()?;
+        assert_whole(&report, expected);
+        let text = report.to_string();
+        assert_eq!(text.contains("nothing of layer"), is_all_skipped, "{text}");
+        assert!(!text.contains("layer, layer"), "{text}");
+    }
     Ok(())
 }
