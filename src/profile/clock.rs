@@ -19,7 +19,7 @@ use crate::sync::lock;
 const PERIOD: i64 = 25_000_000;
 /// Anchors are made this many at a time and used again, since making an event can block.
 const ANCHORS: usize = 32;
-/// While a backlog holds every anchor, the latest serves this long. Its step is then 2 µs.
+/// While no new anchor can be had, the latest serves this long. Its step is then 2 µs.
 const LONGEST_SERVICE: i64 = 30_000_000_000;
 /// How often a waiting read looks for its last sync point, and how long it sleeps in between. A
 /// CPU device may be too busy to reach it at all.
@@ -147,7 +147,15 @@ impl Clock {
         anchor: &Anchor,
     ) -> Result<Option<i64>> {
         if anchor.time.get().is_none() {
-            self.read(&mut lock(&self.chain), source)?;
+            let chain = &mut *lock(&self.chain);
+            self.read(chain, source)?;
+            // A stream that is never idle can keep the device from an anchor for seconds.
+            let serves = |last: &&Arc<Anchor>| anchor.expires < last.expires + LONGEST_SERVICE;
+            if anchor.time.get().is_none()
+                && let Some(last) = chain.read.as_ref().filter(serves)
+            {
+                return mark.locate(&last.mark, last.time.get().copied());
+            }
         }
         mark.locate(&anchor.mark, anchor.time.get().copied())
     }

@@ -13,6 +13,8 @@ pub struct Controls {
     failure: Option<(u64, Code)>,
     /// The id of the one stream that takes work, if the others are to fail.
     pub only_stream: Option<Handle>,
+    /// The id of a stream, and the nanoseconds by which it holds up work on the others.
+    pub greedy_stream: Option<(Handle, u64)>,
     pub version: Option<i32>,
     pub reading: Option<f32>,
     /// The driver does not promise that `cuEventElapsedTime` reports a fault.
@@ -62,6 +64,9 @@ pub unsafe extern "C" fn stand_in_control(command: *const c_char, a: i64, b: i64
         "fail" => d.controls.failure = Some((a as u64, b as Code)),
         "disarm" => return d.controls.failure.take().is_some().into(),
         "only stream" => d.controls.only_stream = d.stream(a as Handle).ok(),
+        "greedy stream" => {
+            d.controls.greedy_stream = d.stream(a as Handle).ok().zip(Some(b as u64))
+        }
         "version" => d.controls.version = Some(a as i32),
         "cupti version" => callbacks::VERSION.store(a as u32, Relaxed),
         "drop records" => d.activity.to_drop = a as usize,

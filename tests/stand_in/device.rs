@@ -215,7 +215,9 @@ pub fn submit(mut d: Locked, stream: Handle, work: impl IntoIterator<Item = Work
     }
     let work = d.traced(context, stream, work);
     let sent = (!d.controls.batches).then(|| d.clock.host());
+    let delay = d.controls.greedy_stream.filter(|(greedy, _)| *greedy != stream);
     let stream = d.streams.get_mut(&stream).expect("a stream was destroyed during a call on it");
+    stream.queue.extend(delay.map(|(_, nanos)| (sent, Work::Busy(nanos))));
     stream.queue.extend(work.into_iter().map(|work| (sent, work)));
     Ok(())
 }

@@ -7,9 +7,11 @@ use super::*;
 
 on_both!(
     slices_lie_on_their_tracks_after_their_launches,
+    a_stream_that_is_never_idle_keeps_its_slices,
     a_named_timeline_names_its_track_and_its_log_lines
 );
 on_stand_in!(exact:
+    scopes_that_overtake_their_sync_point_are_in_place,
     after_an_hour_of_drift_slices_are_in_place_and_nested,
     slices_that_half_overlap_get_a_lane_each,
     labels_stay_text,
@@ -83,6 +85,30 @@ fn slices_lie_on_their_tracks_after_their_launches() -> AnyResult {
         };
         assert_eq!(flow("s", host), flow("f", device));
     }
+    Ok(())
+}
+
+fn a_stream_that_is_never_idle_keeps_its_slices() -> AnyResult {
+    let (rig, (profiler, _on)) = (Rig::new(), installed());
+    (0..50_000).for_each(|_| drop(Scope::enter(&rig.stream, "tick")));
+    assert_report(&profiler.report()?, "tick 50000", &[]);
+    Ok(())
+}
+
+fn scopes_that_overtake_their_sync_point_are_in_place() -> AnyResult {
+    let rig = Rig::new();
+    stand_in::freeze(0);
+    let (profiler, _on) = installed();
+    for _ in 0..100 {
+        scoped_spin(&rig, "tick", ms(1));
+        rig.stream.synchronize()?;
+        stand_in::delay_work_except_on(&rig.stream, ms(1_000));
+    }
+    let report = profiler.report()?;
+    assert_report(&report, "tick 100", &[]);
+    let [host, device] = ["host", "gpu"].map(|on| slices(&trace_events(&report), on, "tick"));
+    assert_eq!(device.len(), 100);
+    assert!(host.iter().zip(device).all(|(host, device)| (host.start - device.start).abs() < 20.0));
     Ok(())
 }
 

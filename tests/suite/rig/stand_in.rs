@@ -99,6 +99,11 @@ pub fn refuse_work_except_on(stream: &CudaStream) {
     control(c"only stream", stream.cu_stream().addr() as i64, 0);
 }
 
+/// From here on, whatever is queued on any other stream starts this late.
+pub fn delay_work_except_on(stream: &CudaStream, delay: Duration) {
+    control(c"greedy stream", stream.cu_stream().addr() as i64, delay.as_nanos() as i64);
+}
+
 /// How many `events`, `contexts`, `streams`, `modules` or `allocations` there are.
 pub fn live(kind: &CStr) -> i64 {
     control(kind, 0, 0)
