@@ -166,6 +166,12 @@ fn kernel_clock(reason: kernel_clock::Reason) {
         write_header => fn(PathBuf) -> io::Result<PathBuf>;
         Recorder::new => fn(&Stream, Vec<String>, LaunchConfig) -> Result<Recorder>;
         Recorder::with_intervals => fn(&Stream, Vec<String>, LaunchConfig, usize) -> Result<Recorder>;
+        Recorder::builder => fn(Vec<String>, LaunchConfig) -> Builder;
+        Builder::sample_one_in => fn(Builder, u32) -> Builder;
+        Builder::intervals => fn(Builder, usize) -> Builder;
+        Builder::build => fn(Builder, &Stream) -> Result<Recorder>;
+        Report::overhead => fn(&Report) -> Option<f64>;
+        Report::sampled_one_in => fn(&Report) -> u32;
         Recorder::off => fn() -> Recorder;
         Recorder::is_off => fn(&Recorder) -> bool;
         Recorder::report => fn(&mut Recorder) -> Result<Report>;
@@ -198,6 +204,7 @@ fn kernel_clock(reason: kernel_clock::Reason) {
     traits!(LaunchArgs<'static> => PushKernelArg<&'static Recorder>);
     use Reason::*;
     let _ = [OutsideGrid, LeftOpen, NotBegun, Reentered, Diverged, Moved, Unfinished];
+    let _ = OldHeader;
     let _ = matches!(reason, IntervalsFull | Unplaced | UnknownRegion { highest: 0u32, .. });
 }
 

@@ -194,5 +194,7 @@ pub fn memory(gpu: &Gpu) -> AnyResult {
             println!("  {millions:2} million scopes add {:.1} MiB", resident_mib()? - before);
         }
     }
+    // The figures mean little unless the trace was full.
+    profiler.report()?.left_out().iter().for_each(|left_out| println!("  {left_out}"));
     Ok(())
 }

@@ -2,7 +2,6 @@
 //!
 //! `cuda.h` does not promise that a free or an unload waits for kernels. Synchronizing the context
 //! is no way out, since that breaks a graph capture on any of its streams.
-#![allow(dead_code)]
 
 use std::ptr::null_mut;
 
