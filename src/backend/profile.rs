@@ -84,6 +84,7 @@ pub(crate) struct Stamped {
     pub cell: usize,
     /// The driver's number for the capture.
     pub capture: u64,
+    pub(super) ring: usize,
     pub(super) graph_lives: Arc<AtomicBool>,
     pub(super) stream: Box<dyn Fn() -> Option<Stream> + Send + Sync>,
 }

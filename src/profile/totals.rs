@@ -134,10 +134,6 @@ impl Batch {
     /// The most scopes that are collected under one hold of a lock.
     pub(super) const SIZE: usize = 256;
 
-    pub(super) fn new() -> Self {
-        Self::default()
-    }
-
     pub(super) fn is_empty(&self) -> bool {
         let Losses { counts, fault, out_of_order, in_flight } = &self.losses;
         self.samples.is_empty()

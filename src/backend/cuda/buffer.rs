@@ -40,7 +40,8 @@ impl Buffer {
 
     pub(crate) fn clear(&self) -> Result<()> {
         refuse_capture(self.fence.stream())?;
-        self.memory.clear(self.fence.stream())?;
+        // SAFETY: the fence is on this stream, and drops before the memory.
+        unsafe { self.memory.clear(self.fence.stream()) }?;
         self.fence.advance()
     }
 

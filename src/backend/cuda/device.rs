@@ -89,7 +89,7 @@ impl SyncSource for Device {
 
     fn sync_point(&self, mark: &mut Mark) -> Result<SyncPoint> {
         let private = self.private.get_or_init(|| PrivateStream::new(self.shared.context.clone()));
-        private.as_ref().map_err(Clone::clone)?.sync_point(event_of(mark)?, |_| Ok(()))
+        private.as_ref().map_err(Clone::clone)?.sync_point(event_of(mark)?, || Ok(()))
     }
 
     /// The clock's zero is the first sync point.

@@ -75,37 +75,6 @@ impl Event {
         using(stream, || unsafe { call!(cuEventRecord(self.raw, stream.cu_stream())) })
     }
 
-    /// Waits for both events.
-    pub(crate) fn since(&self, start: &Self, wait: Wait) -> Result<Duration> {
-        let began = Instant::now();
-        loop {
-            if let Some(reading) = self.poll(start)? {
-                return reading.forward();
-            }
-            let waited = began.elapsed();
-            match wait {
-                _ if waited < POLL => {}
-                // SAFETY: both events are alive.
-                Wait::Driver => self.context.relaxed(|| unsafe {
-                    call!(cuEventSynchronize(self.raw))?;
-                    call!(cuEventSynchronize(start.raw))
-                })?,
-                Wait::Sleep => {
-                    self.query(start)?;
-                    nap(waited);
-                }
-            }
-        }
-    }
-
-    /// `None` until the device has reached both events.
-    pub(crate) fn try_since(&self, start: &Self) -> Result<Option<Duration>> {
-        match self.poll(start)? {
-            Some(reading) => reading.forward().map(Some),
-            None => self.query(start).map(|_| None),
-        }
-    }
-
     /// The cheapest look at a pair, a tenth of the cost of [`query`](Self::query). The driver does
     /// not promise that it notices a fault in pending work.
     #[inline]
@@ -151,14 +120,33 @@ impl BackendMark for Event {
         Self::new(self.context.clone())
     }
 
-    #[inline]
     fn since(&self, start: &Self, wait: Wait) -> Result<Duration> {
-        Event::since(self, start, wait)
+        let began = Instant::now();
+        loop {
+            if let Some(reading) = self.poll(start)? {
+                return reading.forward();
+            }
+            let waited = began.elapsed();
+            match wait {
+                _ if waited < POLL => {}
+                // SAFETY: both events are alive.
+                Wait::Driver => self.context.relaxed(|| unsafe {
+                    call!(cuEventSynchronize(self.raw))?;
+                    call!(cuEventSynchronize(start.raw))
+                })?,
+                Wait::Sleep => {
+                    self.query(start)?;
+                    nap(waited);
+                }
+            }
+        }
     }
 
-    #[inline]
     fn try_since(&self, start: &Self) -> Result<Option<Duration>> {
-        Event::try_since(self, start)
+        match self.poll(start)? {
+            Some(reading) => reading.forward().map(Some),
+            None => self.query(start).map(|_| None),
+        }
     }
 
     #[cfg(feature = "profile")]

@@ -39,14 +39,16 @@ impl Flush {
         let read = on.module.kernel(c"gpu_timer_read")?;
         let buffer = Memory::new(on.context.clone(), blocks as usize * BLOCK_BYTES as usize)?;
         // compute-sanitizer would report a read of memory that was never written.
-        buffer.clear(on.stream)?;
+        // SAFETY: the buffer is freed only after the fence.
+        unsafe { buffer.clear(on.stream) }?;
         Ok(Self { buffer, read, blocks })
     }
 
     pub(super) fn queue(&self, on: &Launcher<'_>, by: FlushBy) -> Result<()> {
         let (stream, address) = (on.stream.cu_stream(), self.buffer.address);
         match by {
-            FlushBy::Writing => self.buffer.clear(on.stream),
+            // SAFETY: the buffer is freed only after the fence.
+            FlushBy::Writing => unsafe { self.buffer.clear(on.stream) },
             // SAFETY: the grid reads exactly the buffer, which is freed only after the fence.
             FlushBy::Reading => unsafe {
                 self.read.launch_grid(&on.context, stream, self.blocks, THREADS, [address])

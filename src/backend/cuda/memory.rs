@@ -23,9 +23,12 @@ impl Memory {
     }
 
     /// Queues a write of zeros over all of it.
-    pub(super) fn clear(&self, stream: &CudaStream) -> Result<()> {
+    ///
+    /// # Safety
+    /// The memory must not be dropped before the stream has done the write.
+    pub(super) unsafe fn clear(&self, stream: &CudaStream) -> Result<()> {
         let stream = stream.cu_stream();
-        // SAFETY: the memory is this long, and its owner's fence waits for the write.
+        // SAFETY: the memory is this long, and the caller keeps it for the write.
         self.context
             .relaxed(|| unsafe { call!(cuMemsetD8Async(self.address, 0, self.bytes, stream)) })
     }

@@ -6,7 +6,6 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 use cudarc::driver::CudaStream;
-use cudarc::driver::sys::CUstream;
 
 use super::capture::Capture;
 use super::context::{Context, Retained};
@@ -75,7 +74,8 @@ impl Ring {
             shared,
         };
         // A kernel's first launch is too slow for a precise sync point.
-        ring.private.run(|stream| ring.read_clock(stream))?;
+        ring.read_clock()?;
+        ring.private.wait()?;
         Ok(ring)
     }
 
@@ -83,11 +83,16 @@ impl Ring {
         &self.shared.context
     }
 
-    /// Has the device write its clock to the word after the slots. Only for the private stream.
-    fn read_clock(&self, private: CUstream) -> Result<()> {
+    /// A graph's lease keeps another ring from having the same.
+    fn id(&self) -> usize {
+        Arc::as_ptr(&self.users).addr()
+    }
+
+    /// Has the device write its clock to the word after the slots, on the private stream.
+    fn read_clock(&self) -> Result<()> {
         let word = self.memory.device_address + self.slots * SLOT_WORDS as u64 * 8;
         // SAFETY: the private stream is waited for before the module and the ring are freed.
-        unsafe { self.now.launch(self.context(), private, [word]) }
+        unsafe { self.now.launch(self.context(), self.private.raw(), [word]) }
     }
 
     /// The words of the slot for the record with this index.
@@ -123,12 +128,13 @@ impl Stamps for Ring {
 
         let weak = Arc::downgrade(stream);
         let stream = Box::new(move || weak.upgrade().map(Retained::new).map(Stream::Cuda));
-        Ok(Stamped { cell, capture: capture.id, graph_lives, stream })
+        Ok(Stamped { cell, ring: self.id(), capture: capture.id, graph_lives, stream })
     }
 
     fn end(&self, stream: StreamRef<'_>, scope: &Stamped) -> Result<()> {
         let stream = cuda(stream)?;
-        if Capture::of(self.context(), stream)?.id != scope.capture || scope.cell >= self.cells {
+        let is_ours = scope.ring == self.id() && scope.cell < self.cells;
+        if Capture::of(self.context(), stream)?.id != scope.capture || !is_ours {
             return Err(Error::Capturing);
         }
         let arguments = [scope.cell as u64, self.table, self.memory.device_address, self.slots - 1];
@@ -167,7 +173,7 @@ impl SyncSource for Ring {
     }
 
     fn sync_point(&self, mark: &mut Mark) -> Result<SyncPoint> {
-        self.private.sync_point(event_of(mark)?, |stream| self.read_clock(stream))
+        self.private.sync_point(event_of(mark)?, || self.read_clock())
     }
 
     fn device_time(&self, mark: &Mark, _: Option<(&Mark, i64)>) -> Result<Option<i64>> {

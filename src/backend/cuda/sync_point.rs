@@ -41,9 +41,11 @@ impl PrivateStream {
         Ok(new)
     }
 
-    /// Waits for what `queue` puts on the stream.
-    pub(super) fn run(&self, queue: impl FnOnce(CUstream) -> Result<()>) -> Result<()> {
-        queue(self.raw)?;
+    pub(super) fn raw(&self) -> CUstream {
+        self.raw
+    }
+
+    pub(super) fn wait(&self) -> Result<()> {
         // SAFETY: the stream is ours.
         self.context.relaxed(|| unsafe { call!(cuStreamSynchronize(self.raw)) })
     }
@@ -52,12 +54,12 @@ impl PrivateStream {
     pub(super) fn sync_point(
         &self,
         event: &Event,
-        queue: impl Fn(CUstream) -> Result<()>,
+        queue: impl Fn() -> Result<()>,
     ) -> Result<SyncPoint> {
         let mut queued = nanos();
         for _ in 0..TRIES {
             let mut not_yet = nanos();
-            queue(self.raw)?;
+            queue()?;
             // SAFETY: both handles are alive.
             unsafe { call!(cuEventRecord(event.raw, self.raw)) }?;
             queued = nanos();

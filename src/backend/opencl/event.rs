@@ -130,18 +130,6 @@ impl Event {
         Ok(event)
     }
 
-    /// Waits for both events.
-    pub(crate) fn since(&self, start: &Self, wait: Wait) -> Result<Duration> {
-        self.same_clock(start)?;
-        self.wait(wait)?.since(&start.wait(wait)?)
-    }
-
-    /// `None` until the device has reached both events.
-    pub(crate) fn try_since(&self, start: &Self) -> Result<Option<Duration>> {
-        self.same_clock(start)?;
-        self.poll()?.zip(start.poll()?).map(|(end, start)| end.since(&start)).transpose()
-    }
-
     /// Only a queue tells its device, so without one the context has to do.
     fn same_clock(&self, other: &Self) -> Result<()> {
         let same = match self.retained_queue().zip(other.retained_queue()) {
@@ -214,14 +202,14 @@ impl BackendMark for Event {
         self.queue.clone().map(Self::new).ok_or(Error::DifferentClocks)
     }
 
-    #[inline]
     fn since(&self, start: &Self, wait: Wait) -> Result<Duration> {
-        Event::since(self, start, wait)
+        self.same_clock(start)?;
+        self.wait(wait)?.since(&start.wait(wait)?)
     }
 
-    #[inline]
     fn try_since(&self, start: &Self) -> Result<Option<Duration>> {
-        Event::try_since(self, start)
+        self.same_clock(start)?;
+        self.poll()?.zip(start.poll()?).map(|(end, start)| end.since(&start)).transpose()
     }
 
     #[cfg(feature = "profile")]

@@ -42,7 +42,7 @@ struct StreamTrack {
 impl Default for Rows {
     fn default() -> Self {
         let (nodes, tracks) = Default::default();
-        Self { batch: Batch::new(), estimates: 0, nodes, node_count: 0, tracks }
+        Self { batch: Batch::default(), estimates: 0, nodes, node_count: 0, tracks }
     }
 }
 
