@@ -237,7 +237,7 @@ impl Listener<'_> {
             #[cfg(feature = "profile")]
             Who::Profiler(recorder) => {
                 let parent = parent.map(|parent| &parent.position);
-                Some(Open::Profiled(Span::begin(recorder, parent, Timeline::new(on), label)))
+                Some(Open::Profiled(Span::begin(recorder, parent, on, label)))
             }
             #[cfg(feature = "nvtx")]
             Who::NvtxAlone => None,

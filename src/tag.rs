@@ -39,7 +39,7 @@ impl Tag {
     /// [`Capturing`](Error::Capturing), [`DriverTooOld`](Error::DriverTooOld), or a
     /// failed [driver call](Error::Driver).
     pub fn record(on: impl TagTarget) -> Result<Self> {
-        let TimelineRef { stream, wait } = on.timeline_ref();
+        let TimelineRef { stream, wait, .. } = on.timeline_ref();
         let mut mark = stream.mark(None)?;
         stream.record(&mut mark)?;
         Ok(Self { mark, wait })

@@ -43,7 +43,7 @@ pub struct Timeline {
 impl Timeline {
     /// The timeline of a stream, or of anything else that is [`AsTimeline`].
     pub fn new(on: impl AsTimeline) -> Self {
-        on.to_timeline()
+        on.into_timeline()
     }
 
     /// The CPU's monotonic clock, as [`std::time::Instant`] reads it.
@@ -101,7 +101,7 @@ impl Timeline {
 
     #[inline]
     pub(crate) fn as_ref(&self) -> TimelineRef<'_> {
-        TimelineRef { stream: self.stream.as_ref(), wait: self.wait }
+        TimelineRef { stream: self.stream.as_ref(), wait: self.wait, name: self.name() }
     }
 }
 

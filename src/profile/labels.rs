@@ -43,8 +43,8 @@ impl Node {
         sampling == Sampling::ALL || self.is_sampled(self.calls.fetch_add(1, Relaxed), sampling)
     }
 
-    /// The first call after the skipped ones is timed, and then one at random in each run of `one_in`. A fixed place in the
-    /// run would always or never meet a child that comes at a regular step.
+    /// The first call after the skipped ones is timed, and then one at random in each run of
+    /// `one_in`. A fixed place in the run would always or never meet a child at a regular step.
     pub(super) fn is_sampled(&self, call: u64, Sampling { skip, one_in }: Sampling) -> bool {
         let Some(call) = call.checked_sub(skip) else { return false };
         let (run, place) = (call / u64::from(one_in), call % u64::from(one_in));

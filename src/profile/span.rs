@@ -19,7 +19,7 @@ use super::totals::{Miss, Sample};
 use super::{Kind, Limit};
 use crate::backend::profile::{Capture, Stamped};
 use crate::error::Error;
-use crate::timeline::Timeline;
+use crate::timeline::{AsTimeline, Timeline};
 
 /// A scope longer than this, in nanoseconds, has its end placed from an anchor of its own: CUDA's
 /// `f32` length would be too coarse to keep its last child inside it.
@@ -56,9 +56,16 @@ impl Span {
     pub(crate) fn begin(
         recorder: Arc<Recorder>,
         parent: Option<&Position>,
-        timeline: Timeline,
+        on: impl AsTimeline,
         label: fmt::Arguments<'_>,
     ) -> Self {
+        if let Some(kernels) = recorder.collector.kernels_for(on.timeline_ref().stream) {
+            let scope = OpenScope::new(kernels, &recorder, parent, on.timeline_ref(), label);
+            // It has no more use for its stream, and keeping that would cost it two atomics.
+            let (timing, timeline) = (Timing::Launches(scope), Timeline::host());
+            return Self { frame: None, timing, timeline, recorder };
+        }
+        let timeline = Timeline::new(on);
         let mut span = Self { frame: None, timing: Timing::None, timeline, recorder };
         span.open(parent, label);
         span
@@ -88,17 +95,6 @@ impl Span {
     fn open(&mut self, parent: Option<&Position>, label: fmt::Arguments<'_>) {
         let parent = parent.map(|parent| parent.seen_by(&self.recorder));
         let (on, collector) = (self.timeline.as_ref().stream, &*self.recorder.collector);
-        let format = || Label::new(label, collector.settings.limit(Limit::LabelLength));
-        if let Some(kernels) = collector.kernels_for(on) {
-            self.timing = Timing::Launches(OpenScope::new(
-                kernels,
-                &self.recorder,
-                parent,
-                &self.timeline,
-                &format(),
-            ));
-            return;
-        }
         let capture = match on.capture() {
             Ok(capture) => capture,
             Err(error) => return self.give_up(error),
@@ -112,7 +108,7 @@ impl Span {
                 return;
             }
         }
-        let label = format();
+        let label = Label::new(label, collector.settings.limit(Limit::LabelLength));
         let (id, mut state) = (on.id(), self.recorder.lock());
         let queue = id.and_then(|id| state.queues.find(|queue| queue.id == id));
         let stream = queue.map_or(0, |queue| {

@@ -40,6 +40,14 @@ impl<T: sealed::AsTimelineRef> TagTarget for T {}
 pub struct TimelineRef<'a> {
     pub(crate) stream: StreamRef<'a>,
     pub(crate) wait: Wait,
+    #[cfg_attr(not(feature = "profile"), expect(dead_code))]
+    pub(crate) name: Option<&'a Arc<str>>,
+}
+
+impl<'a> TimelineRef<'a> {
+    fn of(stream: StreamRef<'a>) -> Self {
+        Self { stream, wait: Wait::Driver, name: None }
+    }
 }
 
 mod sealed {
@@ -49,6 +57,13 @@ mod sealed {
 
     pub trait ToTimeline: AsTimelineRef {
         fn to_timeline(&self) -> super::Timeline;
+
+        fn into_timeline(self) -> super::Timeline
+        where
+            Self: Sized,
+        {
+            self.to_timeline()
+        }
     }
 }
 
@@ -56,7 +71,7 @@ use sealed::{AsTimelineRef, ToTimeline};
 
 impl AsTimelineRef for CudaStream {
     fn timeline_ref(&self) -> TimelineRef<'_> {
-        TimelineRef { stream: StreamRef::Cuda(self), wait: Wait::Driver }
+        TimelineRef::of(StreamRef::Cuda(self))
     }
 }
 
@@ -86,8 +101,7 @@ impl<T: AsTimelineRef> AsTimelineRef for &mut T {
 
 impl<T: AsTimelineRef> AsTimelineRef for Option<T> {
     fn timeline_ref(&self) -> TimelineRef<'_> {
-        self.as_ref()
-            .map_or(TimelineRef { stream: StreamRef::HOST, wait: Wait::Driver }, T::timeline_ref)
+        self.as_ref().map_or(TimelineRef::of(StreamRef::HOST), T::timeline_ref)
     }
 }
 
@@ -100,6 +114,10 @@ impl ToTimeline for Arc<CudaStream> {
 impl ToTimeline for Timeline {
     fn to_timeline(&self) -> Timeline {
         self.clone()
+    }
+
+    fn into_timeline(self) -> Timeline {
+        self
     }
 }
 

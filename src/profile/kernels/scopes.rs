@@ -1,5 +1,6 @@
 //! A scope in kernel mode, on its own thread.
 
+use std::fmt;
 use std::mem::replace;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -11,11 +12,11 @@ use crate::backend::kernels::{CapturedScope, Origin, Stream};
 use crate::backend::profile::Capture;
 use crate::profile::frames::{Frame, FrameId, Frames, Nesting, TimedOn};
 use crate::profile::labels::Label;
-use crate::profile::position::Adoption;
+use crate::profile::position::Position;
 use crate::profile::recorder::Recorder;
 use crate::profile::totals::{Launches, Sample};
 use crate::profile::{Kind, Limit, Reason};
-use crate::timeline::Timeline;
+use crate::timeline::TimelineRef;
 
 /// What a scope keeps until it closes.
 pub(in crate::profile) struct OpenScope {
@@ -25,24 +26,24 @@ pub(in crate::profile) struct OpenScope {
 }
 
 impl OpenScope {
-    #[inline]
     pub(in crate::profile) fn new(
         kernels: &Kernels,
         recorder: &Recorder,
-        parent: Option<Adoption<'_>>,
-        timeline: &Timeline,
-        label: &Label,
+        parent: Option<&Position>,
+        timeline: TimelineRef<'_>,
+        label: fmt::Arguments<'_>,
     ) -> Self {
         let (collector, capture) = (&*recorder.collector, kernels.latest_capture.load(Relaxed));
-        let on = timeline.as_ref().stream;
+        let (on, parent) = (timeline.stream, parent.map(|parent| parent.seen_by(recorder)));
+        let label = &Label::new(label, collector.settings.limit(Limit::LabelLength));
         let is_on_capturing_stream = capture > 0 && on.capture() == Ok(Capture::Active);
         if let Some(name) =
-            timeline.name().filter(|_| collector.is_tracing() && !is_on_capturing_stream)
+            timeline.name.filter(|_| collector.is_tracing() && !is_on_capturing_stream)
             && let Some(stream) = Stream::of(on)
         {
             kernels.note(collector, Note::Named { stream, name: name.clone() });
         }
-        let kind = if timeline.is_host() { Kind::Host } else { Kind::Device };
+        let kind = if on.id().is_none() { Kind::Host } else { Kind::Device };
 
         let state = &mut *recorder.lock();
         let frame = state.open(collector, (kind, TimedOn::Launches), parent, label).id;
