@@ -126,7 +126,8 @@ impl Bench {
     /// # Errors
     /// [`RunError::Closure`] with the closure's first error. Otherwise [`RunError::Timer`]:
     /// [`Error::InvalidSetting`], [`Error::Capturing`], [`Error::DriverTooOld`],
-    /// [`Error::Unsupported`] on an OpenCL queue, or a failed [driver call](Error::Driver), which is how a kernel's fault shows.
+    /// [`Error::Unsupported`] on an OpenCL queue, or a failed [driver call](Error::Driver), which is
+    /// how a kernel's fault shows.
     pub fn run<T, E>(
         &self,
         work: impl FnMut() -> Result<T, E>,

@@ -67,7 +67,8 @@ pub struct Builder(pub(super) Settings);
 
 impl Builder {
     /// Times one in `n` calls of each outermost scope, with its children: the first call, and
-    /// then one at random in each run of `n`. A graph's replays are sampled in the same way. Counts and totals are of the timed calls alone.
+    /// then one at random in each run of `n`. A graph's replays are sampled in the same way.
+    /// Counts and totals are of the timed calls alone.
     pub fn sample_one_in(mut self, n: u32) -> Self {
         self.0.sampling.one_in = n;
         self
