@@ -1,14 +1,11 @@
 //! Where a tiled matrix product spends its time: `cargo run --release --example kernel_clock`.
 //!
-//! After `--`, `measure` prints the accuracy and cost of regions, and `trace FILE` writes a
-//! timeline (with `--features profile`). All need a GPU and NVRTC.
+//! After `--`, `trace FILE` writes a timeline (with `--features profile`). Both need a GPU and NVRTC.
 
-mod accuracy;
 #[path = "../common/mod.rs"]
 mod common;
 mod nvrtc;
 mod product;
-mod slowdown;
 
 use std::process::ExitCode;
 use std::sync::Arc;
@@ -31,10 +28,9 @@ fn run() -> AnyResult {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
     match arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
         [] => report(&stream),
-        ["measure"] => slowdown::all(&stream).and_then(|()| accuracy::all(&stream)),
         #[cfg(feature = "profile")]
         ["trace", path] => trace(&stream, path),
-        _ => Err("give no argument, `measure`, or with the feature `profile`, `trace FILE`".into()),
+        _ => Err("give no argument, or with the feature `profile`, `trace FILE`".into()),
     }
 }
 

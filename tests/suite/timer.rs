@@ -209,7 +209,7 @@ fn assert_sleeps(rig: &impl Backend, timer: GpuTimer) -> AnyResult {
     rig.spin(ms(1000));
     let before = thread_cpu_time();
     assert_covers(timer.elapsed()?, ms(1000));
-    // This tells sleeping from spinning; `examples/overhead` has the figure.
+    // This tells sleeping from spinning; `examples/figures` has the figure.
     assert!(thread_cpu_time() - before < ms(250));
     Ok(())
 }

@@ -1,6 +1,6 @@
 //! A queue on the first OpenCL device. `OCL_ICD_VENDORS` chooses the driver.
 
-#[path = "../../../examples/opencl/device.rs"]
+#[path = "../../../examples/figures/opencl/device.rs"]
 mod device;
 
 use std::sync::{Arc, Mutex};

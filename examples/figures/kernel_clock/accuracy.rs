@@ -7,8 +7,8 @@ use cudarc::driver::{CudaFunction, CudaStream, LaunchConfig, PushKernelArg};
 use gpu_timer::display;
 use gpu_timer::kernel_clock::{Recorder, Report};
 
+use super::nvrtc;
 use crate::common::{AnyResult, grid, median, us};
-use crate::nvrtc;
 
 pub const KNOWN: &str = include_str!("known.cu");
 

@@ -7,8 +7,7 @@ use cudarc::driver::result::event;
 use cudarc::driver::sys::{CUevent, CUevent_flags::CU_EVENT_DEFAULT, CUresult, CUstream};
 use gpu_timer::{GpuTimer, Timeline, display, scope};
 
-use crate::common::{AnyResult, Gpu, median, ms, resident_mib, us};
-use crate::{interleave, nanos_each};
+use crate::common::{AnyResult, Gpu, interleave, median, ms, nanos_each, resident_mib, us};
 
 pub fn unheard_scope() -> AnyResult {
     let host = Timeline::host();

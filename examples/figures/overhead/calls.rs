@@ -6,8 +6,7 @@ use std::time::Instant;
 use cudarc::driver::result::{event, stream};
 use cudarc::driver::sys::{CUevent, CUevent_flags::CU_EVENT_DEFAULT};
 
-use crate::common::{AnyResult, Gpu, median, ms};
-use crate::nanos_each;
+use crate::common::{AnyResult, Gpu, median, ms, nanos_each};
 
 const ROUNDS: usize = 41;
 /// The calls in a round, which fit in the driver's queue.

@@ -6,8 +6,7 @@ use std::time::{Duration, Instant};
 use gpu_timer::profile::{Limit, Profiler, SavedReport};
 use gpu_timer::{Parent, Timeline, display, init_from_env, scope};
 
-use crate::common::{AnyResult, Gpu, ms, us};
-use crate::{interleave, nanos_each};
+use crate::common::{AnyResult, Gpu, interleave, ms, nanos_each, us};
 
 /// A scope with a parent from another thread, beside one under its own thread's scope.
 pub fn parents(gpu: &Gpu) -> AnyResult {

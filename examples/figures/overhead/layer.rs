@@ -5,8 +5,7 @@ use gpu_timer::{GpuLayer, scope};
 use tracing::{Level, trace_span};
 use tracing_subscriber::{filter::Targets, prelude::*};
 
-use crate::common::{AnyResult, Gpu};
-use crate::{interleave, nanos_each};
+use crate::common::{AnyResult, Gpu, interleave, nanos_each};
 
 const ROUNDS: usize = 301;
 const CALLS: u32 = 128;

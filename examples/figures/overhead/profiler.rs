@@ -9,8 +9,7 @@ use cudarc::driver::{CudaEvent, CudaGraph, CudaStream};
 use gpu_timer::profile::{Limit, Profiler};
 use gpu_timer::{GpuTimer, display, scope};
 
-use crate::common::{AnyResult, Gpu, capture, resident_mib, us};
-use crate::{interleave, nanos_each};
+use crate::common::{AnyResult, Gpu, capture, interleave, nanos_each, resident_mib, us};
 
 /// The calls in a burst, which fits in the driver's queue.
 const BURST: u32 = 400;

@@ -1,4 +1,4 @@
-//! OpenCL work to time, shared by the example and the tests.
+//! OpenCL work to time, shared by the rig and the tests.
 
 use std::sync::Mutex;
 use std::time::Duration;

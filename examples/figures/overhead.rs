@@ -1,10 +1,9 @@
-//! What the crate costs, beside what it replaces: `cargo run --release --example overhead`.
+//! What the crate costs, beside what it replaces.
 //!
-//! Add `--all-features` for every section, and name sections to run only those.
+//! `--all-features` gives every section. The first line, a scope that nobody listens to, is meant
+//! for the default features.
 
 mod calls;
-#[path = "../common/mod.rs"]
-mod common;
 #[cfg(feature = "cupti")]
 mod kernels;
 #[cfg(feature = "tracing")]
@@ -17,7 +16,7 @@ mod runs;
 mod server;
 mod timer;
 
-use common::{AnyResult, Gpu, interleave, nanos_each};
+use crate::common::{AnyResult, Gpu};
 
 type Section = (&'static str, fn(&Gpu) -> AnyResult);
 
@@ -52,8 +51,7 @@ const SECTIONS: &[Section] = &[
     ("kernel-report", kernels::report),
 ];
 
-fn main() -> AnyResult {
-    let wanted: Vec<String> = std::env::args().skip(1).collect();
+pub fn run(wanted: &[String]) -> AnyResult {
     let names: Vec<&str> = SECTIONS.iter().map(|(name, _)| *name).collect();
     if let Some(unknown) = wanted.iter().find(|name| !names.contains(&name.as_str())) {
         return Err(format!("no section {unknown}; this build has {}", names.join(", ")).into());

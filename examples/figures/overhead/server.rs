@@ -7,9 +7,8 @@ use cudarc::driver::{CudaEvent, CudaStream};
 use gpu_timer::profile::{Limit, Profiler};
 use gpu_timer::scope;
 
-use crate::common::{AnyResult, Gpu, us};
-use crate::profiler::record;
-use crate::{interleave, nanos_each};
+use super::profiler::record;
+use crate::common::{AnyResult, Gpu, interleave, nanos_each, us};
 
 const ROUNDS: usize = 5;
 const REQUESTS: u32 = 300;

@@ -1,26 +1,27 @@
-//! Whether tags on each OpenCL device are true, and what they cost beside the bare calls:
-//! `cargo run --release --features opencl --example opencl`.
+//! Whether tags on each OpenCL device are true, and what they cost beside the bare calls.
 //!
 //! It exits with an error if an interval misses its kernel.
 
-#[path = "../common/mod.rs"]
-mod common;
 mod device;
 
 use std::hint::black_box;
 use std::time::Duration;
 
-use common::{AnyResult, interleave, median, nanos_each, us};
 use device::{IN_ORDER, OUT_OF_ORDER, Spinner};
 use gpu_timer::opencl3::command_queue::CommandQueue;
 use gpu_timer::opencl3::event::Event;
 use gpu_timer::{Tag, Timeline, display};
 
+use crate::common::{AnyResult, interleave, median, nanos_each, us};
+
 const ROUNDS: usize = 1000;
 const BATCH: u32 = 10;
 const KERNEL: Duration = us(100);
 
-fn main() -> AnyResult {
+pub fn run(parts: &[String]) -> AnyResult {
+    if !parts.is_empty() {
+        return Err("the rig opencl has no parts".into());
+    }
     let mut misses = 0;
     for device in device::required()? {
         let spinner = Spinner::open(&device)?;

@@ -8,10 +8,10 @@ use gpu_timer::bench::{Bench, Case};
 use gpu_timer::display;
 use gpu_timer::kernel_clock::{Builder, Recorder};
 
-use crate::accuracy::{KNOWN, complete_report};
+use super::accuracy::{KNOWN, complete_report};
+use super::nvrtc::timed_and_plain;
+use super::product::{Product, REGIONS, TILED};
 use crate::common::{AnyResult, grid};
-use crate::nvrtc::timed_and_plain;
-use crate::product::{Product, REGIONS, TILED};
 
 const SHORT: &str = include_str!("short.cu");
 const SAMPLES: u64 = 31;
