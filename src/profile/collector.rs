@@ -14,8 +14,9 @@ use super::settings::Settings;
 use super::totals::{Batch, Miss, Totals};
 use super::trace::Trace;
 use crate::backend::StreamRef;
-use crate::backend::profile::{ClockId, StreamId};
+use crate::backend::profile::{ClockId, StreamId, describe_card};
 use crate::error::{Error, Result};
+use crate::output::card::Card;
 use crate::sync::{lock, try_lock};
 
 /// How often, in nanoseconds, a closing scope also collects from other streams and from graphs.
@@ -32,8 +33,8 @@ pub(super) struct Collector {
     pub settings: Settings,
     pub host: HostClock,
     pub labels: Labels,
-    /// The ordinal of the first CUDA device that it met.
-    pub gpu: OnceLock<usize>,
+    /// Of the first CUDA device that it met.
+    pub card: OnceLock<Card>,
     /// In kernel mode.
     pub kernels: Option<Arc<Kernels>>,
     /// Scopes that have closed and are not yet collected.
@@ -60,7 +61,7 @@ impl Collector {
         static NEXT: AtomicU64 = AtomicU64::new(0);
         let new = Arc::new(Self {
             id: NEXT.fetch_add(1, Relaxed),
-            gpu: OnceLock::new(),
+            card: OnceLock::new(),
             host: HostClock::new(),
             labels: Labels::new(settings.limit(Limit::Labels)),
             kernels: settings.is_kernel_mode.then(Arc::default),
@@ -130,7 +131,9 @@ impl Collector {
             return Ok(Some(known));
         }
         let Some(backend) = on.open_device()? else { return Ok(None) };
-        backend.ordinal().inspect(|ordinal| _ = self.gpu.set(*ordinal));
+        if let Some(ordinal) = backend.ordinal().filter(|_| self.card.get().is_none()) {
+            _ = self.card.set(describe_card(ordinal)?);
+        }
         let new = Arc::new(Device::new(id, backend, self.host));
         let profilers: Vec<_> = lock(&ALL).iter().filter_map(Weak::upgrade).collect();
         profilers.iter().for_each(|profiler| profiler.release_abandoned());

@@ -14,7 +14,6 @@ mod notes;
 mod replay;
 mod rows;
 mod scopes;
-pub(super) mod table;
 
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard};
@@ -24,11 +23,11 @@ use super::Limit;
 use super::collector::Collector;
 use super::recorder::Recorder;
 use crate::backend::kernels::{self, LaunchId, Operation, Origin, Origins, Receipt, Tracer};
+use crate::backend::profile::describe_card;
 use crate::backend::{host, nap};
 use crate::error::{Error, Result};
 use crate::sync::{lock, try_lock};
 use attribution::Attribution;
-pub(super) use attribution::Summary;
 pub(super) use calls::Call;
 use notes::{Note, Notes};
 use replay::Turn;
@@ -104,7 +103,9 @@ impl Subscription {
     pub(super) fn new(collector: &Arc<Collector>) -> Result<Option<Self>> {
         let Some(kernels) = collector.kernels.clone() else { return Ok(None) };
         let listener = Arc::new(Listener { kernels, collector: collector.clone() });
-        Ok(Some(Self { tracer: kernels::subscribe(listener.clone())?, listener }))
+        let tracer = kernels::subscribe(listener.clone())?;
+        _ = collector.card.set(describe_card(0)?);
+        Ok(Some(Self { tracer, listener }))
     }
 
     /// Collects the records that are ready. If it may `wait`, it polls for those of every launch

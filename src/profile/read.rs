@@ -8,8 +8,10 @@ use super::device::Device;
 use super::graphs::Graphs;
 use super::install::Owner;
 use super::labels::Index;
+use super::model::Note;
 use super::queue::Queue;
-use super::{LeftOut, Reason, Report, Row};
+use super::report::Findings;
+use super::{LeftOut, Reason, Report};
 use crate::backend::nap;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -52,23 +54,21 @@ impl Collector {
         // Held across the snapshot, so that no record comes between the two.
         let mut paused = self.kernels.as_ref().map(|kernels| kernels.pause(self));
         let kernel_mode = paused.as_mut().map(|attribution| attribution.summary(reset));
-        let (mut rows, mut kernels, pages, mut losses, pending) =
-            self.with_totals(reset, |totals| {
-                (
-                    totals.rows(),
-                    totals.kernels(),
-                    totals.trace.snapshot(),
-                    totals.losses.clone(),
-                    self.pending.load(Relaxed),
-                )
-            });
+        let (mut rows, kernels, pages, mut losses, pending) = self.with_totals(reset, |totals| {
+            (
+                totals.rows(),
+                totals.kernels(),
+                totals.trace.snapshot(),
+                totals.losses.clone(),
+                self.pending.load(Relaxed),
+            )
+        });
         drop(paused);
         kernel_mode.iter().for_each(|summary| summary.fill(&mut rows));
         if reset {
             self.recorders().iter().for_each(|recorder| recorder.lock().labels = Index::default());
             self.labels.forget_unused(self.settings.sampling);
         }
-        Row::share_out(&mut rows, &mut kernels);
         let slices = pages.slices(&mut losses);
         losses.counts.sort();
         let left_out = losses.counts.into_iter().map(|(reason, count)| {
@@ -77,25 +77,22 @@ impl Collector {
             } else {
                 None
             };
-            LeftOut { reason, count, limit }
+            Note::LeftOut(LeftOut { reason, count, limit })
         });
-        Report {
-            rows,
-            slices,
-            left_out: left_out.collect(),
-            fault: losses.fault,
-            pending: pending + kernel_mode.as_ref().map_or(0, |summary| summary.pending),
-            gpu: self.gpu.get().copied().or(kernel_mode.as_ref().map(|_| 0)),
-            began: self.host.wall,
-            kernels,
-            kernel_mode,
-            sampling: self.settings.sampling,
-            only_skipped,
-            unfinished,
-            in_flight: losses.in_flight.notes(),
-            out_of_order: losses.out_of_order,
-            may_miss_replays,
-        }
+        let mut notes = vec![
+            Note::Skipped { calls: self.settings.sampling.skip, only_skipped },
+            Note::Sampled { one_in: self.settings.sampling.one_in },
+            Note::Pending(pending + kernel_mode.as_ref().map_or(0, |summary| summary.pending)),
+            Note::Unfinished(unfinished),
+        ];
+        notes.extend(may_miss_replays.then_some(Note::ReplaysMayBeMissing));
+        notes.push(Note::OutOfOrder(losses.out_of_order));
+        notes.extend(left_out);
+        notes.extend(losses.fault.map(Note::Fault));
+        notes.push(losses.in_flight.note());
+        notes.extend(kernel_mode.as_ref().map(|summary| summary.note()));
+        let card = self.card.get().cloned();
+        Report::new(Findings { rows, kernels, slices, notes, card, began: self.host.wall })
     }
 
     /// Collects the scopes that have closed by now on the chosen streams: all of them if it may

@@ -1,19 +1,63 @@
-//! What a profiler found, as plain data.
+//! What a profiler found, as plain data. Nothing here touches a device or takes a lock.
 
-use std::sync::Arc;
+mod comparison;
+mod coverage;
+mod kernel_table;
+mod names;
+mod notes;
+mod row;
+mod saved;
+mod table;
+
 use std::time::SystemTime;
 use std::{fmt, io};
 
-use super::comparison::Comparison;
-use super::kernels::Summary;
-use super::limits::LeftOut;
-use super::settings::Sampling;
-use super::{Kind, Row, SavedReport, saved, table};
-use crate::backend::profile::describe_card;
+pub use row::Row;
+pub use saved::SavedReport;
+
+use super::model::{LeftOut, Note};
 use crate::error::Error;
 use crate::output::card::Card;
-use crate::output::text::OneLine;
 use crate::output::trace::{self, Slice};
+use comparison::Comparison;
+use coverage::Coverage;
+
+/// All that a report is made from.
+pub(super) struct Findings {
+    /// The outermost ones. Their shares are filled in here.
+    pub rows: Vec<Row>,
+    /// In kernel mode, the longest first.
+    pub kernels: Vec<Row>,
+    pub slices: Vec<Slice>,
+    /// In the order that they print in.
+    pub notes: Vec<Note>,
+    /// The first GPU that took part.
+    pub card: Option<Card>,
+    /// The wall clock at the zero of the slices' times.
+    pub began: SystemTime,
+}
+
+/// What a live report and a saved one both have.
+#[derive(Clone, Debug)]
+struct Profile {
+    rows: Vec<Row>,
+    kernels: Vec<Row>,
+    /// The lines under the tables.
+    notes: Vec<String>,
+    coverage: Coverage,
+}
+
+impl Profile {
+    fn new(
+        mut rows: Vec<Row>,
+        mut kernels: Vec<Row>,
+        notes: Vec<String>,
+        coverage: Coverage,
+    ) -> Self {
+        Row::share_out(&mut rows, &mut kernels);
+        Self { rows, kernels, notes, coverage }
+    }
+}
 
 /// A profiler's statistics and trace at one moment. No method waits.
 ///
@@ -33,37 +77,50 @@ use crate::output::trace::{self, Slice};
 /// ```
 #[derive(Clone)]
 pub struct Report {
-    pub(crate) rows: Vec<Row>,
-    pub(super) kernels: Vec<Row>,
-    pub(super) kernel_mode: Option<Summary>,
-    pub(crate) slices: Vec<Slice>,
-    pub(crate) left_out: Vec<LeftOut>,
-    pub(crate) fault: Option<Error>,
-    pub(crate) pending: usize,
-    pub(super) sampling: Sampling,
-    /// The outermost labels whose calls have all been skipped.
-    pub(super) only_skipped: Vec<Arc<str>>,
-    /// Notes on the scopes that have not finished, and on those that a fault cut off.
-    pub(super) unfinished: Vec<String>,
-    pub(super) in_flight: Vec<String>,
-    /// The ordinal of the first CUDA device that took part.
-    pub(super) gpu: Option<usize>,
-    /// The wall clock at the zero of the slices' times.
-    pub(super) began: SystemTime,
-    pub(crate) out_of_order: u64,
-    pub(crate) may_miss_replays: bool,
+    profile: Profile,
+    slices: Vec<Slice>,
+    card: Option<Card>,
+    began: SystemTime,
+    left_out: Vec<LeftOut>,
+    fault: Option<Error>,
+    pending: usize,
+    sampled_one_in: u32,
 }
 
 impl Report {
+    pub(super) fn new(Findings { rows, kernels, slices, notes, card, began }: Findings) -> Self {
+        let lines = notes.iter().flat_map(|note| notes::lines(note, &rows)).collect();
+        let mut report = Self {
+            profile: Profile::new(rows, kernels, lines, Coverage::new(&notes)),
+            slices,
+            card,
+            began,
+            left_out: Vec::new(),
+            fault: None,
+            pending: 0,
+            sampled_one_in: 1,
+        };
+        for note in notes {
+            match note {
+                Note::LeftOut(left_out) => report.left_out.push(left_out),
+                Note::Fault(error) => report.fault = Some(error),
+                Note::Pending(count) => report.pending += count,
+                Note::Sampled { one_in } => report.sampled_one_in = one_in,
+                _ => {}
+            }
+        }
+        report
+    }
+
     /// The outermost scopes, in the order first seen.
     pub fn rows(&self) -> &[Row] {
-        &self.rows
+        &self.profile.rows
     }
 
     /// In kernel mode, a row for each kernel and each kind of copy, whatever its scope. The one that
     /// took the most time is first. Empty outside kernel mode.
     pub fn kernels(&self) -> &[Row] {
-        &self.kernels
+        &self.profile.kernels
     }
 
     /// What the profiler did not keep, and why. Empty if it kept everything.
@@ -87,7 +144,7 @@ impl Report {
 
     /// One in this many outermost scopes was timed: 1 without sampling.
     pub fn sampled_one_in(&self) -> u32 {
-        self.sampling.one_in
+        self.sampled_one_in
     }
 
     /// Writes the trace as Chrome trace JSON, which Perfetto and Chromium open. The output is
@@ -96,11 +153,11 @@ impl Report {
     /// # Errors
     /// Those of the writer.
     pub fn write_chrome_trace(&self, out: impl io::Write) -> io::Result<()> {
-        trace::write_since(Some(self.began), &self.slices, &self.notes(), out)
+        trace::write_since(Some(self.began), &self.slices, &self.profile.notes, out)
     }
 
-    /// Saves the rows and the notes as JSON, for [`SavedReport::read`]. It asks the driver for the
-    /// card's name. The output is buffered and flushed here.
+    /// Saves the rows and the notes as JSON, for [`SavedReport::read`]. The output is buffered and
+    /// flushed here.
     ///
     /// ```no_run
     /// # let profiler = gpu_timer::profile::Profiler::new();
@@ -111,7 +168,7 @@ impl Report {
     /// # Errors
     /// Those of the writer.
     pub fn write_json(&self, out: impl io::Write) -> io::Result<()> {
-        saved::write(self, self.card(), out)
+        saved::write(&self.profile, self.card.clone(), out)
     }
 
     /// How this run differs from a saved one, to print: the largest changes, and then each row's
@@ -120,75 +177,17 @@ impl Report {
     pub fn compare<'a>(&'a self, baseline: &'a SavedReport) -> impl fmt::Display + 'a {
         Comparison { now: self, before: baseline }
     }
-
-    pub(super) fn card(&self) -> Option<Card> {
-        describe_card(self.gpu?)
-    }
-
-    fn note_on_skipping(&self) -> Option<String> {
-        const MOST_NAMED: usize = 8;
-        let calls = match self.sampling.skip {
-            0 => return None,
-            1 => "call".into(),
-            calls => format!("{calls} calls"),
-        };
-        let mut labels: Vec<&str> = self.only_skipped.iter().map(|label| &**label).collect();
-        if labels.len() > MOST_NAMED {
-            labels.splice(MOST_NAMED.., ["and more"]);
-        }
-        let which = if labels.is_empty() { "" } else { ", which left nothing of " };
-        Some(format!(
-            "skipped the first {calls} of each outermost scope{which}{}",
-            OneLine(&labels.join(", "))
-        ))
-    }
-
-    /// A sentence for each thing that the rows and the slices lack.
-    pub(super) fn notes(&self) -> Vec<String> {
-        let mut notes = Vec::from_iter(self.note_on_skipping());
-        if self.sampling.one_in > 1 {
-            let n = self.sampling.one_in;
-            notes.push(format!(
-                "sampled 1 in {n} outermost scopes; calls and totals are of those alone"
-            ));
-        }
-        if self.sampling.one_in > 1 && self.rows.iter().any(|row| row.kind() == Kind::Unscoped) {
-            notes.push("launches in no scope are not sampled, so their share is too high".into());
-        }
-        if self.pending > 0 {
-            notes.push(format!("not finished yet: {}", self.pending));
-        }
-        notes.extend_from_slice(&self.unfinished);
-        if self.may_miss_replays {
-            notes.push(
-                "replays may be missing: this thread could not wait for a graph's stream; \
-                 to be sure of them, synchronize it first"
-                    .into(),
-            );
-        }
-        if self.out_of_order > 0 {
-            notes.push(format!(
-                "closed out of order: {} (as across an `.await`, where a scope takes in other tasks' work)",
-                self.out_of_order
-            ));
-        }
-        notes.extend(self.left_out.iter().map(LeftOut::to_string));
-        notes.extend(self.fault.iter().map(|fault| format!("fault: {fault}")));
-        notes.extend_from_slice(&self.in_flight);
-        notes.extend(self.kernel_mode.iter().flat_map(Summary::notes));
-        notes
-    }
 }
 
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        table::write(f, &self.rows, &self.kernels, &self.notes())
+        table::write(f, &self.profile)
     }
 }
 
 impl fmt::Debug for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        (f.debug_struct("Report").field("rows", &self.rows).field("notes", &self.notes()))
-            .finish_non_exhaustive()
+        let Profile { rows, notes, .. } = &self.profile;
+        f.debug_struct("Report").field("rows", rows).field("notes", notes).finish_non_exhaustive()
     }
 }

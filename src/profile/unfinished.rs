@@ -5,13 +5,9 @@ use std::time::Duration;
 
 use super::collector::Collector;
 use super::frames::{Closed, Nesting, TimedOn};
+use super::model::{InFlightScopes, MOST_NAMED, Note, UnfinishedScope};
 use super::queue::Queue;
 use crate::backend::host::thread_number;
-use crate::output::duration::display;
-use crate::output::text::OneLine;
-
-/// The most streams, and the most scopes at a fault, that a report names.
-const MOST_NAMED: usize = 32;
 
 /// The scopes that failed on their streams, one for each place in the tree.
 #[derive(Clone, Default)]
@@ -51,36 +47,25 @@ impl InFlight {
         }
     }
 
-    /// A sentence for each stream, and one on how to read them.
-    pub(super) fn notes(mut self) -> Vec<String> {
-        // A fault takes with it the readings that nobody has collected yet.
-        let caveat = match self.0.len() {
-            0 | 1 => None,
-            ..=MOST_NAMED => Some("the first of these may have finished before the fault, unread"),
-            _ => Some("there were more, and the first may have finished before the fault, unread"),
-        };
+    pub(super) fn note(mut self) -> Note {
+        let has_more = self.0.len() > MOST_NAMED;
         self.0.truncate(MOST_NAMED);
         self.0.sort_by_key(|one| (one.stream.0, one.closed));
-        let note = |scopes: &[Failed]| {
-            let paths: Vec<_> = scopes.iter().map(|one| one.path.as_str()).collect();
-            let note =
-                format!("in flight at the fault on {}: {}", scopes[0].stream.1, paths.join(", "));
-            OneLine(&note).to_string()
-        };
-        self.0
-            .chunk_by(|a, b| a.stream.0 == b.stream.0)
-            .map(note)
-            .chain(caveat.map(String::from))
-            .collect()
+        let streams =
+            self.0.chunk_by(|a, b| a.stream.0 == b.stream.0).map(|scopes| InFlightScopes {
+                stream: scopes[0].stream.1.clone(),
+                paths: scopes.iter().map(|one| one.path.clone()).collect(),
+            });
+        Note::InFlight { streams: streams.collect(), has_more }
     }
 }
 
 impl Collector {
-    /// A sentence for each stream, on its oldest scope that has not finished. With none that has
+    /// Each stream's oldest scope that has not finished. With none that has
     /// closed, that is the innermost one that is open, in which its thread may be waiting.
     ///
     /// A thread that `is_waiting` for this report is not stuck in its own scopes.
-    pub(super) fn unfinished(&self, is_waiting: bool) -> Vec<String> {
+    pub(super) fn unfinished(&self, is_waiting: bool) -> Vec<UnfinishedScope> {
         let mut oldest = BTreeMap::new();
         for recorder in self.recorders() {
             let (state, is_reader) = (recorder.lock(), recorder.thread == thread_number());
@@ -101,23 +86,17 @@ impl Collector {
                     });
                 let Some((is_open, start, node)) = closed.or(open) else { continue };
                 if oldest.get(&queue.number).is_none_or(|(known, _)| (is_open, start) < *known) {
-                    let what = format!("{}: {}", queue.name(), node.path());
+                    let what = (queue.name(), node.path());
                     oldest.insert(queue.number, ((is_open, start), what));
                 }
             }
         }
         let (mut oldest, now) = (Vec::from_iter(oldest.into_values()), self.host.now());
         oldest.sort_by_key(|((_, start), _)| *start);
-        let note = |((is_open, start), what): &((bool, i64), String)| {
-            let state = if *is_open { "is still open" } else { "has not finished" };
-            format!(
-                "{} {state} after {}",
-                OneLine(what),
-                display(Duration::from_nanos((now - start) as u64))
-            )
-        };
-        let rest = oldest.len().checked_sub(MOST_NAMED + 1);
-        let rest = rest.map(|more| format!("and later scopes on {} more streams", more + 1));
-        oldest.iter().take(MOST_NAMED).map(note).chain(rest).collect()
+        let scopes = oldest.into_iter().map(|((is_open, start), (stream, path))| {
+            let age = Duration::from_nanos((now - start) as u64);
+            UnfinishedScope { stream, path, age, is_open }
+        });
+        scopes.collect()
     }
 }

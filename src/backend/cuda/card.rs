@@ -11,10 +11,11 @@ use crate::output::card::Card;
 
 /// Of a device that the program has used, so there is a driver.
 #[cfg(feature = "profile")]
-pub(crate) fn of_ordinal(ordinal: usize) -> Option<Card> {
+pub(crate) fn of_ordinal(ordinal: usize) -> Result<Card> {
     let mut device = 0;
     // SAFETY: the pointer is to a local.
-    unsafe { call!(cuDeviceGet(&mut device, ordinal as i32)) }.and_then(|()| describe(device)).ok()
+    unsafe { call!(cuDeviceGet(&mut device, ordinal as i32)) }?;
+    describe(device)
 }
 
 pub(crate) fn describe(device: CUdevice) -> Result<Card> {

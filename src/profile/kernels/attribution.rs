@@ -9,7 +9,7 @@ use super::replay::{Owner, Replay, Turns};
 use super::rows::{LaunchSite, Rows};
 use crate::backend::kernels::{LaunchId, Operation, Receipt};
 use crate::profile::collector::Collector;
-use crate::profile::{Kind, Limit, Reason, Row};
+use crate::profile::{Kind, Limit, Reason, Row, model};
 
 /// How many finished replays are remembered, in case the device adds records to them later.
 const RECENT_REPLAYS: usize = 1_024;
@@ -237,30 +237,8 @@ impl Summary {
         }
     }
 
-    /// A sentence for each thing that a reader of the figures should know.
-    pub(in crate::profile) fn notes(&self) -> impl Iterator<Item = String> {
+    pub(in crate::profile) fn note(&self) -> model::Note {
         let Self { untraced_nodes, cut_copies, estimates, .. } = *self;
-        let untraced = format!(
-            "graph nodes with no known capture: {untraced_nodes} (as in an earlier, child or \
-             updated graph); they are under the scope around the launch, or in no scope"
-        );
-        let cut = format!(
-            "copies that may read too long: {cut_copies} (CUPTI's end was wrong, so each ends \
-             where the next work on its stream begins)"
-        );
-        let estimated = format!(
-            "busy times that are estimates: {estimates} (a kernel overlapped so many others that \
-             they had been summed up already)"
-        );
-        let cost = "CUPTI adds about 1 µs to each launch, which shows as idle time, \
-                    and reads a kernel about 0.9 µs over `Bench`";
-        [
-            (untraced_nodes > 0, untraced),
-            (cut_copies > 0, cut),
-            (estimates > 0, estimated),
-            (true, cost.into()),
-        ]
-        .into_iter()
-        .filter_map(|(applies, note)| applies.then_some(note))
+        model::Note::KernelMode { untraced_nodes, cut_copies, estimates }
     }
 }

@@ -4,11 +4,13 @@ use std::collections::HashMap;
 use std::fmt;
 use std::time::Duration;
 
-use super::kernels::table::short_name;
-use super::{Kind, Report, Row, SavedReport};
+use super::kernel_table::short_name;
+use super::notes::first_calls;
+use super::{Report, Row, SavedReport};
 use crate::output::duration::display;
 use crate::output::table::Table;
 use crate::output::text::OneLine;
+use crate::profile::model::Kind;
 
 /// How many of the largest changes are listed.
 const LISTED: usize = 5;
@@ -136,18 +138,21 @@ fn percent(before: Option<f64>, now: Option<f64>) -> String {
 impl Comparison<'_> {
     /// What sets the runs apart besides their times. The baseline's own notes are not in sight.
     fn caveats(&self) -> Vec<String> {
-        fn skipped(notes: &[String]) -> &str {
-            let calls = |note| str::strip_prefix(note, "skipped ")?.split(" of each").next();
-            notes.iter().find_map(|note| calls(note)).unwrap_or("no call")
+        let before = &self.before.profile.coverage;
+        let now = &self.now.profile.coverage;
+        let mut caveats = Vec::new();
+        if before.skipped_calls != now.skipped_calls {
+            caveats.push(format!(
+                "the baseline skipped {}, and this run {}",
+                first_calls(before.skipped_calls),
+                first_calls(now.skipped_calls)
+            ));
         }
-        let notes = self.now.notes();
-        let (then, now) = (skipped(self.before.notes()), skipped(&notes));
-        let skipping =
-            (then != now).then(|| format!("the baseline skipped {then}, and this run {now}"));
-        let fault = self.before.notes().iter().find(|note| note.starts_with("fault: "));
-        let fault = fault.map(|fault| format!("the baseline ended early, at a {}", OneLine(fault)));
-        let machine = self.before.machine.differences(self.now.card().as_ref());
-        skipping.into_iter().chain(fault).chain(machine).collect()
+        if let Some(fault) = &before.fault {
+            caveats.push(format!("the baseline ended early, at a fault: {}", OneLine(fault)));
+        }
+        caveats.extend(self.before.machine.differences(self.now.card.as_ref()));
+        caveats
     }
 }
 

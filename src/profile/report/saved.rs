@@ -6,12 +6,13 @@ use std::{fmt, io};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Kind, Report, Row};
+use super::{Coverage, Profile, Row};
 use crate::output::card::Card;
 use crate::output::saved::{Machine, Payload, Saved};
 use crate::output::summary::Summary;
+use crate::profile::model::Kind;
 
-/// A [`Report`] that was [saved](Report::write_json), read back as plain data.
+/// A [`Report`](super::Report) that was [saved](super::Report::write_json), read back as plain data.
 ///
 /// It has the rows and the notes, but not the trace. It prints as the report did.
 ///
@@ -25,63 +26,66 @@ use crate::output::summary::Summary;
 /// ```
 #[derive(Clone, Debug)]
 pub struct SavedReport {
-    rows: Vec<Row>,
-    kernels: Vec<Row>,
-    notes: Vec<String>,
+    pub(super) profile: Profile,
     pub(super) created: String,
     pub(super) machine: Machine,
 }
 
 impl SavedReport {
-    /// Reads a file that [`Report::write_json`] or `GPU_TIMER=json=PATH` wrote. Touches no device.
+    /// Reads a file that [`Report::write_json`](super::Report::write_json) or `GPU_TIMER=json=PATH` wrote.
+    /// Touches no device.
     ///
     /// # Errors
     /// The file is missing, cut short, of another kind or of a later format version. The message
     /// names the file and the cause.
     pub fn read(path: impl AsRef<Path>) -> io::Result<Self> {
-        let Saved { result, created, machine, .. } = Saved::<Profile>::read(path.as_ref())?;
-        let (mut rows, mut kernels) = (result.rows.0, result.kernels.0);
-        Row::share_out(&mut rows, &mut kernels);
-        Ok(Self { rows, kernels, notes: result.notes, created, machine })
+        let Saved { result, created, machine, .. } = Saved::<SavedProfile>::read(path.as_ref())?;
+        let SavedProfile { rows, kernels, notes, coverage } = result;
+        let coverage = coverage.unwrap_or_else(|| Coverage::migrate(&notes));
+        Ok(Self { profile: Profile::new(rows.0, kernels.0, notes, coverage), created, machine })
     }
 
-    /// As [`Report::rows`].
+    /// As [`Report::rows`](super::Report::rows).
     pub fn rows(&self) -> &[Row] {
-        &self.rows
+        &self.profile.rows
     }
 
-    /// As [`Report::kernels`].
+    /// As [`Report::kernels`](super::Report::kernels).
     pub fn kernels(&self) -> &[Row] {
-        &self.kernels
+        &self.profile.kernels
     }
 
     /// The lines under the report's table: sampling, what was left out, and any fault.
     pub fn notes(&self) -> &[String] {
-        &self.notes
+        &self.profile.notes
     }
 }
 
 impl fmt::Display for SavedReport {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        super::table::write(f, &self.rows, &self.kernels, &self.notes)
+        super::table::write(f, &self.profile)
     }
 }
 
-pub(super) fn write(report: &Report, card: Option<Card>, out: impl io::Write) -> io::Result<()> {
-    let [rows, kernels] = [report.rows(), report.kernels()].map(|rows| Tree(rows.to_vec()));
+pub(super) fn write(profile: &Profile, card: Option<Card>, out: impl io::Write) -> io::Result<()> {
+    let Profile { rows, kernels, notes, coverage } = profile.clone();
+    let result =
+        SavedProfile { rows: Tree(rows), kernels: Tree(kernels), notes, coverage: Some(coverage) };
     let mut out = io::BufWriter::new(out);
-    Saved::new(card, Profile { rows, kernels, notes: report.notes() }).write(&mut out)?;
+    Saved::new(card, result).write(&mut out)?;
     io::Write::flush(&mut out)
 }
 
 #[derive(Serialize, Deserialize)]
-struct Profile {
+struct SavedProfile {
     rows: Tree,
     kernels: Tree,
     notes: Vec<String>,
+    /// Release 0.1.1 saved none.
+    coverage: Option<Coverage>,
 }
 
-impl Payload for Profile {
+impl Payload for SavedProfile {
     const KIND: &'static str = "profile";
 }
 

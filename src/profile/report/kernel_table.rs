@@ -5,11 +5,12 @@ use std::time::Duration;
 
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
+use super::Row;
 use super::names::shorten;
 use crate::output::duration::display;
 use crate::output::table::Table;
 use crate::output::text::OneLine;
-use crate::profile::{Kind, Row};
+use crate::profile::model::Kind;
 
 const WIDTH: usize = 120;
 /// How many kernels are named under each scope, and for the whole run.
@@ -21,7 +22,7 @@ const SCOPE_HEADINGS: [&str; 8] =
 const KERNEL_HEADINGS: [&str; 6] = ["top kernels", "busy", "share", "launches", "median", "max"];
 
 /// The tables that have a row, and so none outside kernel mode. `kernels` is in order of time.
-pub(in crate::profile) fn tables(rows: &[Row], kernels: &[Row]) -> Vec<String> {
+pub(super) fn tables(rows: &[Row], kernels: &[Row]) -> Vec<String> {
     let mut lines = Vec::new();
     for row in rows.iter().filter(|row| is_shown(row)) {
         // Between launches in no scope the device may be running the scopes' work.
@@ -131,7 +132,7 @@ fn label_of(operation: &Row) -> Label {
 }
 
 /// A kernel's name as the tables give it, in at most `room` columns.
-pub(in crate::profile) fn short_name(name: &str, room: usize) -> String {
+pub(super) fn short_name(name: &str, room: usize) -> String {
     cut(&shorten(name), room)
 }
 
@@ -181,7 +182,7 @@ fn cut(text: &str, room: usize) -> String {
 }
 
 /// Writes a sentence on a new line, and on more where it is wider than the tables may be.
-pub(in crate::profile) fn write_note(f: &mut fmt::Formatter<'_>, note: &str) -> fmt::Result {
+pub(super) fn write_note(f: &mut fmt::Formatter<'_>, note: &str) -> fmt::Result {
     let mut used = WIDTH;
     note.split(' ').try_for_each(|word| {
         let fits = used + 1 + word.width() <= WIDTH;

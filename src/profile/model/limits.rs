@@ -1,9 +1,7 @@
 //! What a profiler did not keep, and why.
 
-use std::fmt;
-
 /// A bound on something that could grow. Past one, the profiler neither waits nor grows: it counts
-/// what it [left out](super::Report::left_out).
+/// what it [left out](crate::profile::Report::left_out).
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[non_exhaustive]
 pub enum Limit {
@@ -96,36 +94,5 @@ impl LeftOut {
     /// The limit's value, if the reason is one.
     pub fn limit(&self) -> Option<usize> {
         self.limit
-    }
-}
-
-impl fmt::Display for LeftOut {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let what = match self.reason {
-            Reason::Over(Limit::LabelLength) => "labels cut",
-            Reason::Over(Limit::KernelNames) => "launches under `(other names)`",
-            Reason::Dropped => "records dropped",
-            Reason::Over(Limit::TraceEvents) | Reason::Unplaced => "left out of the trace",
-            _ => "left out",
-        };
-        write!(f, "{what}: {} (", self.count)?;
-        match self.reason {
-            Reason::Over(limit) => {
-                write!(f, "Limit::{limit:?} is {}", self.limit.unwrap_or_default())
-            }
-            Reason::SplitByCapture => {
-                f.write_str("only one end in a graph capture, or a broken capture")
-            }
-            Reason::Overlapped => f.write_str("two copies of a graph ran at once"),
-            Reason::NotExited => f.write_str("a span was not exited on the thread that entered it"),
-            Reason::Failed => f.write_str("the device or the driver failed"),
-            Reason::Dropped => f.write_str("CUPTI had no room, so busy times may be too short"),
-            Reason::Unfinished => f.write_str("kernels or copies that had not ended"),
-            Reason::Incomplete => f.write_str("calls that lost a record of what they launched"),
-            Reason::Unplaced => {
-                f.write_str("the device's clock could not be tied to the host's in time")
-            }
-        }?;
-        f.write_str(")")
     }
 }

@@ -3,22 +3,19 @@
 use std::fmt;
 use std::time::Duration;
 
-use super::kernels;
-use super::{Kind, Row};
+use super::{Profile, Row, kernel_table};
 use crate::output::duration::display;
 use crate::output::table::Table;
+use crate::profile::model::Kind;
 
 const HEADINGS: [&str; 10] =
     ["scope", "calls", "total", "self", "share", "host", "min", "median", "p99", "max"];
 
 /// The tables, and then a line for each note.
-pub(super) fn write(
-    f: &mut fmt::Formatter<'_>,
-    rows: &[Row],
-    kernels: &[Row],
-    notes: &[String],
-) -> fmt::Result {
-    let (mut tables, marked) = (kernels::table::tables(rows, kernels), marked(rows));
+pub(super) fn write(f: &mut fmt::Formatter<'_>, profile: &Profile) -> fmt::Result {
+    let Profile { rows, kernels, notes, .. } = profile;
+    let mut tables = kernel_table::tables(rows, kernels);
+    let marked = marked(rows);
     let is_narrow = !tables.is_empty();
     if !marked.is_empty() {
         let mut table = Table::new(HEADINGS);
@@ -31,7 +28,7 @@ pub(super) fn write(
         tables.join("\n\n")
     })?;
     notes.iter().try_for_each(|note| match is_narrow {
-        true => kernels::table::write_note(f, note),
+        true => kernel_table::write_note(f, note),
         false => write!(f, "\n{note}"),
     })
 }

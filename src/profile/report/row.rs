@@ -1,11 +1,11 @@
 //! One row of a report, as plain data.
 
 use std::cmp::Reverse;
-use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
 use crate::output::summary::{Summary, from_nanos};
+use crate::profile::model::Kind;
 
 /// The calls of one label under one parent.
 #[derive(Clone, Debug)]
@@ -18,77 +18,33 @@ pub struct Row {
     pub(crate) self_time: Duration,
     pub(crate) host_time: Duration,
     /// In kernel mode, the launches and the busy time.
-    pub(super) launched: Option<(u64, Duration)>,
-    pub(super) bytes: Option<u64>,
+    pub(crate) launched: Option<(u64, Duration)>,
+    pub(crate) bytes: Option<u64>,
     /// In nanoseconds.
     pub(crate) summary: Option<Summary>,
     pub(crate) children: Vec<Row>,
 }
 
-/// What timed a [`Row`]. One label has a row for each kind that it was used with.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum Kind {
-    /// A scope on a stream.
-    Device,
-    /// A scope in a captured graph. Each replay is a call.
-    Graph,
-    /// A scope on the host, by the CPU's clock. In kernel mode it owns launches like any other.
-    Host,
-    /// A kernel, in kernel mode. Each launch is a call.
-    Kernel,
-    /// A kind of copy or memset, in kernel mode. Each one is a call.
-    Copy,
-    /// All that was launched in no scope, in kernel mode. It is one call.
-    Unscoped,
-}
-
-impl Kind {
-    pub(super) fn is_scope(self) -> bool {
-        matches!(self, Self::Device | Self::Graph | Self::Host)
-    }
-
-    pub(super) fn is_operation(self) -> bool {
-        matches!(self, Self::Kernel | Self::Copy)
-    }
-}
-
-/// The name in lower case, such as `device`.
-impl fmt::Display for Kind {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::Device => "device",
-            Self::Graph => "graph",
-            Self::Host => "host",
-            Self::Kernel => "kernel",
-            Self::Copy => "copy",
-            Self::Unscoped => "unscoped",
-        })
-    }
-}
-
 impl Row {
     pub(crate) fn new(label: Arc<str>, kind: Kind) -> Self {
-        let [total, self_time, host_time] = [Duration::ZERO; 3];
-        let (share, calls, summary, children) = (0.0, 0, None, Vec::new());
         Self {
             label,
             kind,
-            share,
-            calls,
-            total,
-            self_time,
-            host_time,
+            share: 0.0,
+            calls: 0,
+            total: Duration::ZERO,
+            self_time: Duration::ZERO,
+            host_time: Duration::ZERO,
             launched: None,
             bytes: None,
-            summary,
-            children,
+            summary: None,
+            children: Vec::new(),
         }
     }
 
     /// Puts its kernels after its scopes, the longest first. A row with no finished call is of
     /// kernel mode if its children are.
-    pub(super) fn arrange_kernels(&mut self) {
+    pub(crate) fn arrange_kernels(&mut self) {
         self.children.sort_by_key(|row| row.kind.is_operation().then_some(Reverse(row.total)));
         if self.calls == 0 && self.children.iter().any(|row| row.launched.is_some()) {
             self.launched = Some((0, Duration::ZERO));
@@ -96,14 +52,16 @@ impl Row {
     }
 
     /// Makes it a row of one call in kernel mode, with no child scope. Times are in nanoseconds.
-    pub(super) fn set_one_call(&mut self, launches: u64, busy: u64, total: u64) {
+    pub(crate) fn set_one_call(&mut self, launches: u64, busy: u64, total: u64) {
         self.summary = Some(Summary::new(busy as f64, |_| busy as f64));
-        [self.self_time, self.total] = [busy, total].map(Duration::from_nanos);
-        (self.calls, self.launched) = (1, Some((launches, self.self_time)));
+        self.calls = 1;
+        self.total = Duration::from_nanos(total);
+        self.self_time = Duration::from_nanos(busy);
+        self.launched = Some((launches, self.self_time));
     }
 
     /// Gives every row under these outermost ones its share, and the `kernels` theirs.
-    pub(crate) fn share_out(roots: &mut [Row], kernels: &mut [Row]) {
+    pub(super) fn share_out(roots: &mut [Row], kernels: &mut [Row]) {
         fn whole(rows: &[Row], pool: Option<Kind>) -> Duration {
             let part = |row: &Row| match row.part() {
                 (own, time) if own == pool && row.calls > 0 => time,

@@ -1,0 +1,157 @@
+//! The words for each note.
+
+use std::fmt;
+use std::sync::Arc;
+
+use super::Row;
+use crate::output::duration::display;
+use crate::output::text::OneLine;
+use crate::profile::model::{
+    InFlightScopes, Kind, LeftOut, Limit, MOST_NAMED, Note, Reason, UnfinishedScope,
+};
+
+/// The lines that a note adds under the table of these rows.
+pub(super) fn lines(note: &Note, rows: &[Row]) -> Vec<String> {
+    match note {
+        Note::Skipped { calls: 0, .. }
+        | Note::Sampled { one_in: 1 }
+        | Note::Pending(0)
+        | Note::OutOfOrder(0) => Vec::new(),
+        Note::Skipped { calls, only_skipped } => vec![skipped(*calls, only_skipped)],
+        Note::Sampled { one_in } => sampled(*one_in, rows),
+        Note::Pending(count) => vec![format!("not finished yet: {count}")],
+        Note::Unfinished(scopes) => unfinished(scopes),
+        Note::ReplaysMayBeMissing => vec![
+            "replays may be missing: this thread could not wait for a graph's stream; \
+             to be sure of them, synchronize it first"
+                .into(),
+        ],
+        Note::OutOfOrder(count) => vec![format!(
+            "closed out of order: {count} (as across an `.await`, where a scope takes in other \
+             tasks' work)"
+        )],
+        Note::LeftOut(left_out) => vec![left_out.to_string()],
+        Note::Fault(error) => vec![format!("fault: {error}")],
+        Note::InFlight { streams, has_more } => in_flight(streams, *has_more),
+        Note::KernelMode { untraced_nodes, cut_copies, estimates } => {
+            kernel_mode(*untraced_nodes, *cut_copies, *estimates)
+        }
+    }
+}
+
+/// What a run skipped, to follow the word `skipped`.
+pub(super) fn first_calls(calls: u64) -> String {
+    match calls {
+        0 => "no call".into(),
+        1 => "the first call".into(),
+        _ => format!("the first {calls} calls"),
+    }
+}
+
+fn skipped(calls: u64, only_skipped: &[Arc<str>]) -> String {
+    const MOST_LABELS: usize = 8;
+    let mut labels: Vec<&str> = only_skipped.iter().map(|label| &**label).collect();
+    if labels.len() > MOST_LABELS {
+        labels.splice(MOST_LABELS.., ["and more"]);
+    }
+    let calls = first_calls(calls);
+    let which = if labels.is_empty() { "" } else { ", which left nothing of " };
+    format!("skipped {calls} of each outermost scope{which}{}", OneLine(&labels.join(", ")))
+}
+
+fn sampled(one_in: u32, rows: &[Row]) -> Vec<String> {
+    let mut lines = vec![format!(
+        "sampled 1 in {one_in} outermost scopes; calls and totals are of those alone"
+    )];
+    if rows.iter().any(|row| row.kind() == Kind::Unscoped) {
+        lines.push("launches in no scope are not sampled, so their share is too high".into());
+    }
+    lines
+}
+
+fn unfinished(scopes: &[UnfinishedScope]) -> Vec<String> {
+    let line = |UnfinishedScope { stream, path, age, is_open }: &UnfinishedScope| {
+        let state = if *is_open { "is still open" } else { "has not finished" };
+        format!("{}: {} {state} after {}", OneLine(stream), OneLine(path), display(*age))
+    };
+    let mut lines: Vec<_> = scopes.iter().take(MOST_NAMED).map(line).collect();
+    if scopes.len() > MOST_NAMED {
+        lines.push(format!("and later scopes on {} more streams", scopes.len() - MOST_NAMED));
+    }
+    lines
+}
+
+fn in_flight(streams: &[InFlightScopes], has_more: bool) -> Vec<String> {
+    let line = |InFlightScopes { stream, paths }: &InFlightScopes| {
+        format!("in flight at the fault on {}: {}", OneLine(stream), OneLine(&paths.join(", ")))
+    };
+    let mut lines: Vec<_> = streams.iter().map(line).collect();
+    // A fault takes with it the readings that nobody has collected yet.
+    if has_more {
+        lines.push(
+            "there were more, and the first may have finished before the fault, unread".into(),
+        );
+    } else if streams.iter().flat_map(|stream| &stream.paths).count() > 1 {
+        lines.push("the first of these may have finished before the fault, unread".into());
+    }
+    lines
+}
+
+fn kernel_mode(untraced_nodes: u64, cut_copies: u64, estimates: u64) -> Vec<String> {
+    let mut lines = Vec::new();
+    if untraced_nodes > 0 {
+        lines.push(format!(
+            "graph nodes with no known capture: {untraced_nodes} (as in an earlier, child or \
+             updated graph); they are under the scope around the launch, or in no scope"
+        ));
+    }
+    if cut_copies > 0 {
+        lines.push(format!(
+            "copies that may read too long: {cut_copies} (CUPTI's end was wrong, so each ends \
+             where the next work on its stream begins)"
+        ));
+    }
+    if estimates > 0 {
+        lines.push(format!(
+            "busy times that are estimates: {estimates} (a kernel overlapped so many others that \
+             they had been summed up already)"
+        ));
+    }
+    lines.push(
+        "CUPTI adds about 1 µs to each launch, which shows as idle time, \
+         and reads a kernel about 0.9 µs over `Bench`"
+            .into(),
+    );
+    lines
+}
+
+impl fmt::Display for LeftOut {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let what = match self.reason {
+            Reason::Over(Limit::LabelLength) => "labels cut",
+            Reason::Over(Limit::KernelNames) => "launches under `(other names)`",
+            Reason::Dropped => "records dropped",
+            Reason::Over(Limit::TraceEvents) | Reason::Unplaced => "left out of the trace",
+            _ => "left out",
+        };
+        write!(f, "{what}: {} (", self.count)?;
+        match self.reason {
+            Reason::Over(limit) => {
+                write!(f, "Limit::{limit:?} is {}", self.limit.unwrap_or_default())
+            }
+            Reason::SplitByCapture => {
+                f.write_str("only one end in a graph capture, or a broken capture")
+            }
+            Reason::Overlapped => f.write_str("two copies of a graph ran at once"),
+            Reason::NotExited => f.write_str("a span was not exited on the thread that entered it"),
+            Reason::Failed => f.write_str("the device or the driver failed"),
+            Reason::Dropped => f.write_str("CUPTI had no room, so busy times may be too short"),
+            Reason::Unfinished => f.write_str("kernels or copies that had not ended"),
+            Reason::Incomplete => f.write_str("calls that lost a record of what they launched"),
+            Reason::Unplaced => {
+                f.write_str("the device's clock could not be tied to the host's in time")
+            }
+        }?;
+        f.write_str(")")
+    }
+}
