@@ -28,7 +28,7 @@ pub struct Measurement {
     /// The interquartile range.
     spread: f64,
     size: Size,
-    peak_bytes_per_second: Option<f64>,
+    peak_bytes_per_second: Option<u64>,
     host: Option<Duration>,
     sm_clock_mhz: Option<u32>,
     conditions: String,
@@ -68,7 +68,7 @@ impl Measurement {
             corrected: Median::of(&sorted, Median::Z_95).less(floor),
             spread: quantile(&sorted, 0.75) - quantile(&sorted, 0.25),
             size: size.or(bench.size),
-            peak_bytes_per_second: card.and_then(|card| card.peak_bytes_per_second()),
+            peak_bytes_per_second: card.and_then(|card| card.peak_bytes_per_second),
             host: card.map(|_| from_nanos(case.host())),
             sm_clock_mhz: case.cycles.mhz(),
             conditions: format!("{cache}{}", if bench.heat.is_zero() { "" } else { ", heated" }),
@@ -184,7 +184,7 @@ impl Measurement {
     /// [`bytes_per_second`](Self::bytes_per_second) as a fraction of the card's peak memory
     /// bandwidth. Data that stays in the cache can pass 1. `None` on the host.
     pub fn share_of_peak(&self) -> Option<f64> {
-        Some(self.bytes_per_second()? / self.peak_bytes_per_second?)
+        Some(self.bytes_per_second()? / self.peak_bytes_per_second? as f64)
     }
 
     /// At the median, if [`Bench::items`] was given.

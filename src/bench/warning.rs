@@ -138,7 +138,7 @@ impl Evidence<'_> {
 
     fn throttled(&self) -> Option<Warning> {
         let card = self.readings.card.as_ref()?;
-        let (mhz, rated_mhz) = (self.case.cycles.mhz()?, card.sm_clock_mhz);
+        let (mhz, rated_mhz) = (self.case.cycles.mhz()?, card.core_clock_mhz);
         // A clock that is locked low is no throttling, so the card must have been seen to go faster.
         let reachable = load::fastest_mhz(card)?.min(rated_mhz);
         // A run of small library kernels lowers the clock by a few percent on a cool card.

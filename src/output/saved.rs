@@ -112,7 +112,8 @@ impl Machine {
         };
         let mut found = Vec::from_iter(differs("card", name(self.card.as_ref()), name(now)));
         if let Some((then, now)) = self.card.as_ref().zip(now) {
-            let clocks: Property = |c| format!("{} and {} MHz", c.sm_clock_mhz, c.memory_clock_mhz);
+            let clocks: Property =
+                |c| format!("{} and {} MHz", c.core_clock_mhz, c.memory_clock_mhz);
             if found.is_empty() {
                 found.extend(differs("rating of the clocks", clocks(then), clocks(now)));
             }
@@ -134,10 +135,11 @@ mod tests {
         Card {
             name: "A".into(),
             driver: Some("580.1".into()),
-            cuda: "13.0".into(),
-            sm_clock_mhz: 1980,
+            api: "CUDA 13.0".into(),
+            core_clock_mhz: 1980,
             memory_clock_mhz: 2619,
             memory_bus_bits: 5120,
+            peak_bytes_per_second: None,
         }
     }
 

@@ -19,7 +19,8 @@ pub(crate) fn of_ordinal(ordinal: usize) -> Result<Card> {
 }
 
 pub(crate) fn describe(device: CUdevice) -> Result<Card> {
-    let (mut name, mut cuda) = ([0u8; 256], 0);
+    let mut name = [0u8; 256];
+    let mut cuda = 0;
     // SAFETY: the pointers are to locals, and the name has the room that the call is told of.
     unsafe {
         call!(cuDeviceGetName(name.as_mut_ptr().cast(), name.len() as i32, device))?;
@@ -27,13 +28,18 @@ pub(crate) fn describe(device: CUdevice) -> Result<Card> {
     }
     // CUDA has no call for the driver's own release. Linux has it in a file.
     let release = std::fs::read_to_string("/sys/module/nvidia/version").ok();
+    let memory_clock_mhz = attribute(device, CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE)? / 1000;
+    let memory_bus_bits = attribute(device, CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH)?;
+    // Memory moves data on both edges of its clock.
+    let peak = 2_000_000 * u64::from(memory_clock_mhz) * u64::from(memory_bus_bits) / 8;
     Ok(Card {
         name: CStr::from_bytes_until_nul(&name).unwrap_or_default().to_string_lossy().into(),
         driver: release.map(|release| release.trim().into()),
-        cuda: format!("{}.{}", cuda / 1000, cuda % 1000 / 10),
-        sm_clock_mhz: attribute(device, CU_DEVICE_ATTRIBUTE_CLOCK_RATE)? / 1000,
-        memory_clock_mhz: attribute(device, CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE)? / 1000,
-        memory_bus_bits: attribute(device, CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH)?,
+        api: format!("CUDA {}.{}", cuda / 1000, cuda % 1000 / 10),
+        core_clock_mhz: attribute(device, CU_DEVICE_ATTRIBUTE_CLOCK_RATE)? / 1000,
+        memory_clock_mhz,
+        memory_bus_bits,
+        peak_bytes_per_second: (peak > 0).then_some(peak),
     })
 }
 

@@ -52,7 +52,7 @@ impl Report<'_> {
     }
 
     fn peak(&self) -> Option<f64> {
-        self.card?.peak_bytes_per_second()
+        Some(self.card?.peak_bytes_per_second? as f64)
     }
 
     fn table(&self, rows: &[&Row<'_>], footnotes: &mut Vec<String>) -> Table {

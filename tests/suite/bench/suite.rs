@@ -72,7 +72,7 @@ fn each_group_is_a_table_with_the_best_of_each_input_marked() -> AnyResult {
     let (code, text) = run(suite, &["--bench"]);
     let (card, rest) = text.split_once('\n').unwrap();
     assert!(card.starts_with("stand-in, driver "), "{card}");
-    assert!(card.ends_with(", SM 2000 MHz, memory 2000 MHz") && card.contains("CUDA 13.0"));
+    assert!(card.ends_with(", core 2000 MHz, memory 2000 MHz") && card.contains("CUDA 13.0"));
     let expected = "
 sum
 
