@@ -19,7 +19,7 @@ pub(crate) mod profile;
 use std::time::Duration;
 
 use crate::error::{Error, Result};
-use bench::BenchDevice;
+use crate::output::card::Card;
 #[cfg(feature = "profile")]
 use profile::{Capture, ClockId, Device, StreamId};
 
@@ -47,8 +47,12 @@ trait Backend {
     fn reference_work(&self) -> Result<Option<Self::Mark>> {
         Ok(None)
     }
-    /// A gate and a cache flush. `None` where work starts at once, and needs no gate.
-    fn bench_device(&self, cold: bool) -> Result<Option<Box<dyn BenchDevice + '_>>>;
+    /// The device that a result is from. `None` for the host, and where no tool asks for it.
+    fn card(&self) -> Result<Option<Card>>;
+    /// What it has for a benchmark, with no flush unless `cold`. Marks alone will do.
+    fn bench_parts(&self, _cold: bool) -> Result<bench::Parts<'_>> {
+        Ok(bench::Parts::default())
+    }
 }
 
 /// What a profiler needs besides. It times the host by itself, which answers `None`.
@@ -239,8 +243,12 @@ impl<'a> StreamRef<'a> {
         dispatch!(Self(stream) = self, mark as Mark => Ok(stream.reference_work()?.map(mark)))
     }
 
-    pub(crate) fn bench_device(self, cold: bool) -> Result<Option<Box<dyn BenchDevice + 'a>>> {
-        dispatch!(Self(stream) = self, => stream.bench_device(cold))
+    pub(crate) fn card(self) -> Result<Option<Card>> {
+        dispatch!(Self(stream) = self, => stream.card())
+    }
+
+    pub(crate) fn bench_parts(self, cold: bool) -> Result<bench::Parts<'a>> {
+        dispatch!(Self(stream) = self, => stream.bench_parts(cold))
     }
 }
 

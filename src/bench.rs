@@ -21,6 +21,7 @@ mod measurement;
 mod readings;
 mod rounds;
 mod sampler;
+mod settings;
 #[cfg(feature = "suite")]
 mod suite;
 mod warning;
@@ -29,7 +30,8 @@ use std::time::Duration;
 
 pub use case::{Case, RunError};
 pub use comparison::{Comparison, Ratio};
-pub use measurement::{Measurement, Stop};
+pub use measurement::Measurement;
+pub use readings::Stop;
 #[cfg(feature = "suite")]
 pub use suite::{Suite, SuiteCase};
 pub use warning::Warning;
@@ -39,7 +41,9 @@ use crate::backend::bench::FlushBy;
 use crate::error::Error;
 use crate::error::require;
 use crate::timeline::{AsTimeline, Timeline};
-use case::Size;
+use readings::Readings;
+use sampler::Sampler;
+use settings::Settings;
 
 /// The settings of a benchmark, which can run any number of closures.
 ///
@@ -47,41 +51,23 @@ use case::Size;
 /// During a run, the calling thread's scopes are off, so that they add nothing to the readings.
 #[derive(Clone, Debug)]
 #[must_use = "a benchmark does nothing until it is run"]
-pub struct Bench {
-    timeline: Timeline,
-    /// `None` if warm.
-    flush: Option<FlushBy>,
-    heat: Duration,
-    budget: Duration,
-    samples: Option<u64>,
-    size: Size,
-    /// Calls the work once, with no gate. A suite does this under `cargo test`.
-    once: bool,
-}
+pub struct Bench(Settings);
 
 impl Bench {
     /// A benchmark with a cold L2 cache and a budget of one second.
     pub fn new(on: impl AsTimeline) -> Self {
-        Self {
-            timeline: Timeline::new(on),
-            flush: Some(FlushBy::Reading),
-            heat: Duration::ZERO,
-            budget: Duration::from_secs(1),
-            samples: None,
-            size: Size::default(),
-            once: false,
-        }
+        Self(Settings::new(Timeline::new(on)))
     }
 
     /// Leaves the L2 cache as the previous call left it. The host's caches are never flushed.
     pub fn warm(self) -> Self {
-        Self { flush: None, ..self }
+        Self(Settings { flush: None, ..self.0 })
     }
 
     /// Empties the L2 cache by writing over a buffer, as nvbench and Triton do, and not by reading
     /// one. Use it to compare with them: the work then pays to write the buffer's lines back.
     pub fn flush_by_writing(self) -> Self {
-        Self { flush: Some(FlushBy::Writing), ..self }
+        Self(Settings { flush: Some(FlushBy::Writing), ..self.0 })
     }
 
     /// Runs the work back to back for this long before the budget begins, and for a few
@@ -93,29 +79,31 @@ impl Bench {
     /// let sustained = Bench::new(&s).heat(Duration::from_secs(1));
     /// ```
     pub fn heat(self, heat: Duration) -> Self {
-        Self { heat, ..self }
+        Self(Settings { heat, ..self.0 })
     }
 
     /// The wall time after which a run stops, however well the median is known. It begins after
     /// the first call, and again if the run has to do without the gate. A run takes at least one
     /// sample, and a comparison nine of each case.
     pub fn budget(self, budget: Duration) -> Self {
-        Self { budget, ..self }
+        Self(Settings { budget, ..self.0 })
     }
 
     /// Takes exactly this many samples, from 1 to 1,000,000, whatever the budget.
     pub fn samples(self, samples: u64) -> Self {
-        Self { samples: Some(samples), ..self }
+        Self(Settings { samples: Some(samples), ..self.0 })
     }
 
     /// The bytes that one call moves, for [`Measurement::bytes_per_second`].
-    pub fn bytes(self, bytes: u64) -> Self {
-        Self { size: Size { bytes: Some(bytes), ..self.size }, ..self }
+    pub fn bytes(mut self, bytes: u64) -> Self {
+        self.0.size.bytes = Some(bytes);
+        self
     }
 
     /// The items that one call handles, for [`Measurement::items_per_second`].
-    pub fn items(self, items: u64) -> Self {
-        Self { size: Size { items: Some(items), ..self.size }, ..self }
+    pub fn items(mut self, items: u64) -> Self {
+        self.0.size.items = Some(items);
+        self
     }
 
     /// Measures what `work` queues on the stream, or on the host, `work` itself. **Waits.**
@@ -183,11 +171,57 @@ impl Bench {
     ) -> Result<Comparison, RunError<E>> {
         let mut cases: Vec<_> = cases.into_iter().collect();
         require(cases.len() >= 2, "`compare` needs at least two cases")?;
-        let readings = rounds::collect(self, &mut cases)?;
-        Ok(Comparison::new(self, &readings, &cases))
+        let readings = self.collect(&mut cases)?;
+        Ok(Comparison::new(&self.0, &readings, &cases))
     }
 
     fn run_one<E>(&self, case: Case<'_, E>) -> Result<Measurement, RunError<E>> {
-        Ok(Measurement::new(self, &rounds::collect(self, &mut [case])?, 0, Size::default()))
+        let readings = self.collect(&mut [case])?;
+        Ok(Measurement::new(&self.0, &readings, 0, self.0.size))
+    }
+
+    fn collect<E>(&self, cases: &mut [Case<'_, E>]) -> Result<Readings, RunError<E>> {
+        self.0.check()?;
+        let timeline = self.0.timeline.as_ref();
+        let parts = timeline.stream.bench_parts(self.0.flush.is_some())?;
+        let sampler = Sampler::new(timeline, timeline.stream.card()?, parts)?;
+        rounds::collect(&self.0, sampler, cases)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::convert::Infallible;
+
+    use super::*;
+    use crate::backend::bench::Parts;
+    use crate::output::card::Card;
+
+    #[test]
+    fn a_back_end_with_marks_alone_is_measured_and_its_result_says_so() {
+        let card = Card {
+            name: "A".into(),
+            driver: None,
+            api: "B 1.0".into(),
+            core_clock_mhz: 1000,
+            memory_clock_mhz: 1000,
+            memory_bus_bits: 256,
+            peak_bytes_per_second: None,
+        };
+        let pause = Duration::from_millis(1);
+        let Bench(settings) = Bench::new(Timeline::host()).samples(1);
+        let sampler = Sampler::new(settings.timeline.as_ref(), Some(card), Parts::default());
+        let case = Case::new("", || {
+            std::thread::sleep(pause);
+            Ok::<_, Infallible>(())
+        });
+        let readings = rounds::collect(&settings, sampler.unwrap(), &mut [case]).unwrap();
+        let measured = Measurement::new(&settings, &readings, 0, settings.size);
+        assert!(measured.raw() >= pause);
+        assert_eq!(measured.warnings(), [Warning::NoGate]);
+        assert!(
+            measured.to_string().contains("; L2 not flushed, 1 sample); no gate"),
+            "{measured}"
+        );
     }
 }

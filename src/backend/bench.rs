@@ -1,36 +1,56 @@
-//! What a benchmark needs of a device, besides marks.
+//! What a back end may give a benchmark, besides marks.
 
 use std::time::Duration;
 
 use crate::error::Result;
-use crate::output::card::Card;
 
-/// A stream's gate, cache flush and probes. Making and dropping one wait for the device.
-pub(crate) trait BenchDevice {
-    fn card(&self) -> &Card;
-    /// Queues a cache flush, if one is named and the device was made for cold readings. Fails if
-    /// the stream is capturing.
-    fn prepare(&self, flush: Option<FlushBy>) -> Result<()>;
+/// A benchmark does without any part that is missing, and its result says what that means. Making
+/// and dropping them may wait for the device. None may queue work on a stream that is capturing.
+#[derive(Default)]
+pub(crate) struct Parts<'a> {
+    pub gate: Option<Box<dyn Gate + 'a>>,
+    pub flush: Option<Box<dyn Flush + 'a>>,
+    pub empty_kernel: Option<Box<dyn EmptyKernel + 'a>>,
+    pub full_wave: Option<Box<dyn FullWave + 'a>>,
+    pub cycle_counter: Option<Box<dyn CycleCounter + 'a>>,
+}
+
+/// Keeps the host's time out of a reading.
+pub(crate) trait Gate {
+    /// Holds back what is queued after this, until [`open`](Self::open) or the deadline.
+    fn close(&self, deadline: Duration) -> Result<()>;
+    fn open(&self);
+    /// Whether the last gate has opened by itself.
+    fn timed_out(&self) -> bool;
+}
+
+/// Empties the device's cache.
+pub(crate) trait Flush {
+    fn queue(&self, by: FlushBy) -> Result<()>;
     /// Whether the program has asked for lines of the cache that no flush evicts.
     fn has_persisting_lines(&self) -> Result<bool>;
+}
 
-    /// Holds back what is queued after this, until [`open_gate`](Self::open_gate) or the deadline.
-    fn close_gate(&self, deadline: Duration) -> Result<()>;
-    fn open_gate(&self);
-    /// Whether the last gate has opened by itself.
-    fn gate_timed_out(&self) -> bool;
+/// Its reading is the floor. Without one, the floor is the reading of two marks alone.
+pub(crate) trait EmptyKernel {
+    fn launch(&self) -> Result<()>;
+}
 
-    fn launch_empty(&self) -> Result<()>;
+/// Finds other work on the device.
+pub(crate) trait FullWave {
     /// Queues a kernel that takes `length` if it has the device to itself, and at least twice that
     /// if other work holds a part of it.
-    fn launch_full_wave(&self, length: Duration) -> Result<()>;
+    fn launch(&self, length: Duration) -> Result<()>;
+}
 
-    /// Queues a reading of the cycle counter.
-    fn start_counting_cycles(&self) -> Result<()>;
-    /// Queues the second reading.
-    fn stop_counting_cycles(&self) -> Result<()>;
-    /// Waits for both readings. It is zero if they cannot be compared.
-    fn cycles(&self) -> Result<Cycles>;
+/// Finds the clock that the device really runs at.
+pub(crate) trait CycleCounter {
+    /// Queues the first reading.
+    fn start(&self) -> Result<()>;
+    /// Queues the second.
+    fn stop(&self) -> Result<()>;
+    /// Waits for both. It is zero if they cannot be compared.
+    fn read(&self) -> Result<Cycles>;
 }
 
 /// How the L2 cache is emptied.
@@ -40,7 +60,7 @@ pub(crate) enum FlushBy {
     Writing,
 }
 
-/// How many cycles of the SM clock went by in how long.
+/// How many cycles of the core clock went by in how long.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Cycles {
     pub count: u64,

@@ -11,8 +11,6 @@ pub(crate) mod context;
 pub(crate) mod driver;
 pub(crate) mod event;
 mod fence;
-mod flush;
-mod gate;
 mod memory;
 mod module;
 pub(crate) mod stream;
@@ -36,8 +34,9 @@ use std::time::Duration;
 use cudarc::driver::CudaStream;
 
 use super::Backend;
-use super::bench::BenchDevice;
+use super::bench::Parts;
 use crate::error::Result;
+use crate::output::card::Card;
 use context::{Context, Retained};
 use event::Event;
 
@@ -72,7 +71,11 @@ impl Backend for CudaStream {
         event.record(self)
     }
 
-    fn bench_device(&self, cold: bool) -> Result<Option<Box<dyn BenchDevice + '_>>> {
-        Ok(Some(Box::new(bench::Device::new(self, cold)?)))
+    fn card(&self) -> Result<Option<Card>> {
+        card::describe(self.context().cu_device()).map(Some)
+    }
+
+    fn bench_parts(&self, cold: bool) -> Result<Parts<'_>> {
+        bench::parts(self, cold)
     }
 }

@@ -4,9 +4,9 @@ use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
-use super::bench::BenchDevice;
 use super::{Backend, BackendMark, Wait};
 use crate::error::{Error, Result};
+use crate::output::card::Card;
 
 /// The CPU, as a stream on which work has always finished.
 #[derive(Clone, Debug)]
@@ -39,7 +39,7 @@ impl Backend for Host {
         Ok(())
     }
 
-    fn bench_device(&self, _: bool) -> Result<Option<Box<dyn BenchDevice + '_>>> {
+    fn card(&self) -> Result<Option<Card>> {
         Ok(None)
     }
 }

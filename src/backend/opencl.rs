@@ -15,8 +15,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::Backend;
-use super::bench::BenchDevice;
+use super::bench::Parts;
 use crate::error::{Error, OpenClError, Result};
+use crate::output::card::Card;
 use event::Event;
 use queue::Queue;
 
@@ -47,7 +48,11 @@ impl Backend for Stream {
         Event::of_fill(self.clone()).map(Some)
     }
 
-    fn bench_device(&self, _: bool) -> Result<Option<Box<dyn BenchDevice + '_>>> {
+    fn card(&self) -> Result<Option<Card>> {
+        Ok(None)
+    }
+
+    fn bench_parts(&self, _: bool) -> Result<Parts<'_>> {
         let what = "`Bench` cannot gate an OpenCL queue; time it with `GpuTimer` or a `Tag`";
         Err(Error::Unsupported { what })
     }

@@ -4,9 +4,12 @@ use std::fmt;
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
+use super::case::Case;
 use super::estimate::Median;
+use super::measurement::Measurement;
 use super::readings::Readings;
-use super::{Bench, Case, Measurement, Warning};
+use super::settings::Settings;
+use super::warning::Warning;
 use crate::output::duration::display;
 use crate::output::rate::percent;
 use crate::output::table::Table;
@@ -15,7 +18,7 @@ use crate::output::text::OneLine;
 /// A gap smaller than this is not called a difference, however sure it is.
 const SMALLEST_GAP: f64 = 0.005;
 
-/// What [`Bench::compare`] found. It prints as a table, and no method waits.
+/// What [`Bench::compare`](super::Bench::compare) found. It prints as a table, and no method waits.
 #[derive(Clone, Debug)]
 pub struct Comparison {
     labels: Vec<String>,
@@ -30,9 +33,10 @@ pub struct Comparison {
 pub struct Ratio(Median);
 
 impl Comparison {
-    pub(super) fn new<E>(bench: &Bench, readings: &Readings, cases: &[Case<'_, E>]) -> Self {
+    pub(super) fn new<E>(settings: &Settings, readings: &Readings, cases: &[Case<'_, E>]) -> Self {
         let labels: Vec<_> = cases.iter().map(|case| case.label.clone()).collect();
-        let measure = |index: usize| Measurement::new(bench, readings, index, cases[index].size);
+        let size = |index: usize| cases[index].size.or(settings.size);
+        let measure = |index| Measurement::new(settings, readings, index, size(index));
         let measurements: Vec<_> = (0..cases.len()).map(measure).collect();
         let ratio = |case: usize| {
             let both = measurements[0].median().and(measurements[case].median());
@@ -59,7 +63,8 @@ impl Comparison {
             let [bytes, share, items] = measured.rates();
             let median = measured.median().map(|time| display(time).to_string());
             let ratio = self.ratio(index).filter(|_| index > 0).map(|ratio| ratio.to_string());
-            let (label, noise) = (self.labels[index].clone(), measured.noise().map(percent));
+            let label = self.labels[index].clone();
+            let noise = measured.noise().map(percent);
             vec![
                 Some(label),
                 median.or(Some("too short".into())),

@@ -50,7 +50,8 @@ mod tests {
                     let samples: Vec<_> = (0..count).map(|_| -random.f64().ln()).collect();
                     Median::of(&samples, z).excludes(2f64.ln())
                 });
-                let (rate, allowed) = (misses.count() as f64 / 2000.0, 1.0 - claimed);
+                let rate = misses.count() as f64 / 2000.0;
+                let allowed = 1.0 - claimed;
                 assert!(rate < allowed * 1.3 && rate > allowed / 10.0, "{count}: {rate}");
             }
         }

@@ -2,8 +2,8 @@
 
 use std::time::{Duration, Instant};
 
+use super::case::{Case, RunError};
 use super::sampler::Sampler;
-use super::{Case, RunError};
 
 /// Long enough that the pauses between bursts hardly cool the card.
 const SHORTEST_BURST: Duration = Duration::from_millis(5);
@@ -23,7 +23,8 @@ impl Heater {
         cases: &mut [Case<'_, E>],
         time: Duration,
     ) -> Result<Self, RunError<E>> {
-        let (began, mut calls) = (Instant::now(), vec![1; cases.len()]);
+        let began = Instant::now();
+        let mut calls = vec![1; cases.len()];
         while began.elapsed() < time {
             for (case, calls) in cases.iter_mut().zip(&mut calls) {
                 let burst_began = Instant::now();

@@ -36,17 +36,19 @@ pub(super) struct Load {
 impl Load {
     pub(super) fn probe_if_due(&mut self, sampler: &Sampler<'_>) -> Result<()> {
         let is_due = self.last.is_none_or(|last| last.elapsed() >= PERIOD);
-        let Some(device) = sampler.device().filter(|_| is_due) else { return Ok(()) };
+        if !is_due {
+            return Ok(());
+        }
         let began = Instant::now();
-        let probe = sampler.full_wave(device, PROBE)?;
+        let Some(probe) = sampler.full_wave(PROBE)? else { return Ok(()) };
         // Work of this context holds the probe's blocks back. Work of another process holds back
         // the marks too, which only the host can see.
         let is_crowded = probe.nanos > (2 * PROBE + probe.host).as_nanos() as f64;
         self.delayed += usize::from(is_crowded || began.elapsed() > LONGEST_WAIT + probe.host);
         self.probes += 1;
-        if let Some(mhz) = probe.cycles.mhz() {
+        if let Some((mhz, card)) = probe.cycles.mhz().zip(sampler.card.as_ref()) {
             let mut fastest = lock(&FASTEST_MHZ);
-            let known = fastest.entry(device.card().name.clone()).or_default();
+            let known = fastest.entry(card.name.clone()).or_default();
             *known = mhz.max(*known);
         }
         self.last = Some(Instant::now());

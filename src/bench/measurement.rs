@@ -4,11 +4,13 @@ use std::fmt;
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
+#[cfg(doc)]
+use super::Bench;
 use super::case::Size;
 use super::estimate::Median;
-use super::readings::Readings;
-use super::warning::Evidence;
-use super::{Bench, Warning};
+use super::readings::{Readings, Stop};
+use super::settings::Settings;
+use super::warning::{Evidence, Warning};
 use crate::backend::bench::FlushBy;
 use crate::output::duration::display;
 use crate::output::rate::{Rate, percent};
@@ -36,27 +38,16 @@ pub struct Measurement {
     stop: Stop,
 }
 
-/// Why a run ended.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum Stop {
-    /// The median was known to 0.25%, or to a fiftieth of the floor, or after 500 samples to a
-    /// tenth of the floor.
-    Precise,
-    /// The [budget](Bench::budget) ran out first.
-    Budget,
-    /// It had the [number of samples](Bench::samples) asked for, or the most there can be.
-    Samples,
-}
-
 impl Measurement {
-    pub(super) fn new(bench: &Bench, readings: &Readings, index: usize, size: Size) -> Self {
-        let (case, card) = (&readings.cases[index], readings.card.as_ref());
+    pub(super) fn new(settings: &Settings, readings: &Readings, index: usize, size: Size) -> Self {
+        let case = &readings.cases[index];
+        let card = readings.card.as_ref();
         let mut sorted = case.nanos.clone();
         let raw = Summary::of(&mut sorted).expect("a run takes at least one sample");
         let floor = Median::of(&readings.floor.nanos, Median::Z_95);
-        let cache = match bench.flush {
+        let cache = match settings.flush {
             _ if card.is_none() => "host",
+            Some(_) if !readings.has_flush => "L2 not flushed",
             Some(FlushBy::Reading) => "cold L2",
             Some(FlushBy::Writing) => "cold L2 by writing",
             None => "warm L2",
@@ -67,15 +58,16 @@ impl Measurement {
             floor: floor.value,
             corrected: Median::of(&sorted, Median::Z_95).less(floor),
             spread: quantile(&sorted, 0.75) - quantile(&sorted, 0.25),
-            size: size.or(bench.size),
+            size,
             peak_bytes_per_second: card.and_then(|card| card.peak_bytes_per_second),
             host: card.map(|_| from_nanos(case.host())),
             sm_clock_mhz: case.cycles.mhz(),
-            conditions: format!("{cache}{}", if bench.heat.is_zero() { "" } else { ", heated" }),
+            conditions: format!("{cache}{}", if settings.heat.is_zero() { "" } else { ", heated" }),
             warnings: Vec::new(),
             stop: readings.stop,
         };
-        let (floor, resolution) = (floor.value, new.resolution());
+        let floor = floor.value;
+        let resolution = new.resolution();
         let is_noisy = new.noise().is_some_and(|noise| noise > 0.05) && new.spread > resolution;
         new.warnings =
             Evidence { readings, case, sorted: &sorted, raw, floor, resolution, is_noisy }
@@ -119,7 +111,8 @@ impl Measurement {
 
     /// What all the cases of a run have in common.
     pub(super) fn method(&self) -> String {
-        let (floor, count) = (display(self.floor()), self.samples.len());
+        let floor = display(self.floor());
+        let count = self.samples.len();
         let plural = if count == 1 { "" } else { "s" };
         let until = match self.stop {
             Stop::Precise => " until precise",

@@ -1,11 +1,23 @@
 //! What a run gathers, before any statistics.
 
-use super::Stop;
 use super::estimate::Median;
 use super::load::Load;
 use super::sampler::Sample;
 use crate::backend::bench::Cycles;
 use crate::output::card::Card;
+
+/// Why a run ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Stop {
+    /// The median was known to 0.25%, or to a fiftieth of the floor, or after 500 samples to a
+    /// tenth of the floor.
+    Precise,
+    /// The [budget](super::Bench::budget) ran out first.
+    Budget,
+    /// It had the [number of samples](super::Bench::samples) asked for, or the most there can be.
+    Samples,
+}
 
 pub(super) struct Readings {
     pub floor: Series,
@@ -16,7 +28,10 @@ pub(super) struct Readings {
     pub load: Load,
     /// The median reading of the two marks alone, if a case read less than the floor.
     pub bare_marks: Option<f64>,
+    /// Whether the back end has a gate, and whether the samples were taken behind it.
+    pub has_gate: bool,
     pub gated: bool,
+    pub has_flush: bool,
     /// Whether every gate that timed out did so inside its own launch.
     pub launches_block: bool,
     pub has_persisting_lines: bool,

@@ -2,13 +2,14 @@
 
 use std::time::{Duration, Instant};
 
+use super::case::{Case, RunError};
 use super::estimate::Median;
 use super::heat::Heater;
 use super::load::Load;
-use super::readings::{Readings, Series};
+use super::readings::{Readings, Series, Stop};
 use super::sampler::{Sample, Sampler, Timeout};
-use super::{Bench, Case, RunError, Stop};
-use crate::error::{Error, require};
+use super::settings::{MOST_SAMPLES, Settings};
+use crate::error::Error;
 use crate::mute::Muted;
 
 /// Rounds that end within this time, or a fifth of the budget, are thrown away.
@@ -20,14 +21,13 @@ const FEWEST_TO_COMPARE: usize = 9;
 /// Readings fall on steps of about 0.2 µs. Where they split evenly between two, no number of
 /// samples narrows the median's interval, so from this many on a wider one will do.
 const PLENTY: usize = 500;
-const MOST_SAMPLES: u64 = 1_000_000;
 /// Gating ends once this many gates, and over one in a hundred, have timed out. A busy host can
 /// miss a deadline now and then.
 const MOST_TIMEOUTS: usize = 3;
 
 /// A run in progress.
 struct Run<'a, 'c, E> {
-    bench: &'a Bench,
+    settings: &'a Settings,
     sampler: Sampler<'a>,
     cases: &'a mut [Case<'c, E>],
     /// The floor's, and then each case's.
@@ -46,52 +46,44 @@ enum Round {
 }
 
 pub(super) fn collect<E>(
-    bench: &Bench,
+    settings: &Settings,
+    sampler: Sampler<'_>,
     cases: &mut [Case<'_, E>],
 ) -> Result<Readings, RunError<E>> {
-    check(bench)?;
     // A scope in the closure would put its own events into the reading.
     let _muted = Muted::new();
     let mut run = Run {
-        bench,
-        sampler: Sampler::new(bench)?,
+        settings,
+        sampler,
         series: vec![Series::default(); 1 + cases.len()],
         cases,
         heater: Heater::default(),
         load: Load::default(),
         blocked_launches: 0,
     };
-    let stop = if bench.once { run.once() } else { run.sample() }?;
+    let stop = if settings.once { run.once() } else { run.sample() }?;
     Ok(run.finish(stop)?)
-}
-
-fn check(bench: &Bench) -> Result<(), Error> {
-    require(!bench.budget.is_zero(), "a benchmark's `budget` must be more than zero")?;
-    require(
-        bench.samples.is_none_or(|samples| (1..=MOST_SAMPLES).contains(&samples)),
-        "a benchmark's `samples` must be from 1 to 1,000,000",
-    )
 }
 
 impl<E> Run<'_, '_, E> {
     /// Calls each case once, to see that it works.
     fn once(&mut self) -> Result<Stop, RunError<E>> {
         self.sampler.stop_gating();
-        self.series[0].extend(self.sampler.floor()?.ok());
+        self.series[0].extend(self.sampler.floor(self.settings.flush)?.ok());
         for (case, series) in self.cases.iter_mut().zip(&mut self.series[1..]) {
-            series.extend([self.sampler.ungated(case)?]);
+            series.extend([self.sampler.ungated(case, self.settings.flush)?]);
         }
         Ok(Stop::Samples)
     }
 
     fn sample(&mut self) -> Result<Stop, RunError<E>> {
-        let _first_launches = self.sampler.floor()?;
+        let _first_launches = self.sampler.floor(self.settings.flush)?;
         for case in self.cases.iter_mut() {
-            self.sampler.ungated(case)?;
+            self.sampler.ungated(case, self.settings.flush)?;
         }
-        if !self.bench.heat.is_zero() {
+        if !self.settings.heat.is_zero() {
             self.load.probe_if_due(&self.sampler)?;
-            self.heater = Heater::heat(&self.sampler, self.cases, self.bench.heat)?;
+            self.heater = Heater::heat(&self.sampler, self.cases, self.settings.heat)?;
         }
         loop {
             if let Some(stop) = self.attempt()? {
@@ -106,15 +98,18 @@ impl<E> Run<'_, '_, E> {
 
     /// Takes rounds until there is a reason to stop, or until it gives up on the gate.
     fn attempt(&mut self) -> Result<Option<Stop>, RunError<E>> {
-        let bench = self.bench;
-        let (began, warm_up) = (Instant::now(), WARM_UP.min(bench.budget / 5));
+        let settings = self.settings;
+        let began = Instant::now();
+        let warm_up = WARM_UP.min(settings.budget / 5);
         let fewest = if self.cases.len() > 1 { FEWEST_TO_COMPARE } else { 1 };
-        let (mut turn, mut taken, mut next_check) = (0, 0, FEWEST_PRECISE);
+        let mut turn = 0;
+        let mut taken = 0;
+        let mut next_check = FEWEST_PRECISE;
         loop {
             self.load.probe_if_due(&self.sampler)?;
             let round = self.round(turn)?;
             let elapsed = began.elapsed();
-            let spent = elapsed >= bench.budget && bench.samples.is_none();
+            let spent = elapsed >= settings.budget && settings.samples.is_none();
             match round {
                 Round::Whole(_) if elapsed < warm_up => {}
                 Round::Whole(samples) => {
@@ -135,7 +130,7 @@ impl<E> Run<'_, '_, E> {
             }
             turn += 1;
 
-            if bench.samples.is_none() && taken >= next_check && elapsed >= 2 * warm_up {
+            if settings.samples.is_none() && taken >= next_check && elapsed >= 2 * warm_up {
                 if is_precise(&self.series) {
                     return Ok(Some(Stop::Precise));
                 }
@@ -144,14 +139,14 @@ impl<E> Run<'_, '_, E> {
             if spent && taken >= fewest {
                 return Ok(Some(Stop::Budget));
             }
-            if taken as u64 == bench.samples.unwrap_or(MOST_SAMPLES) {
+            if taken as u64 == settings.samples.unwrap_or(MOST_SAMPLES) {
                 return Ok(Some(Stop::Samples));
             }
         }
     }
 
     fn round(&mut self, turn: usize) -> Result<Round, RunError<E>> {
-        let floor = match self.sampler.floor()? {
+        let floor = match self.sampler.floor(self.settings.flush)? {
             Ok(floor) => floor,
             Err(timeout) => return Ok(Round::TimedOut(0, timeout)),
         };
@@ -161,14 +156,14 @@ impl<E> Run<'_, '_, E> {
         for index in (0..count).map(|offset| (turn + offset) % count) {
             let case = &mut self.cases[index];
             self.heater.keep_hot(&self.sampler, index, case)?;
-            if self.bench.flush.is_none() && count > 1 {
+            if self.settings.flush.is_none() && count > 1 {
                 // The cache holds another case's data.
-                self.sampler.ungated(case)?;
+                self.sampler.ungated(case, self.settings.flush)?;
             }
-            match self.sampler.sample(case)? {
+            match self.sampler.sample(case, self.settings.flush)? {
                 Ok(sample) => samples[1 + index] = sample,
                 Err(timeout) => {
-                    self.sampler.extend_deadline(case)?;
+                    self.sampler.extend_deadline(case, self.settings.flush)?;
                     return Ok(Round::TimedOut(1 + index, timeout));
                 }
             }
@@ -182,18 +177,21 @@ impl<E> Run<'_, '_, E> {
 
     fn finish(mut self, stop: Stop) -> Result<Readings, Error> {
         let launches_block = self.blocked_launches > 0 && self.blocked_launches == self.timeouts();
-        let (floor, device) = (self.series.remove(0), self.sampler.device());
+        let floor = self.series.remove(0);
         // The bare marks are only needed to explain a reading that is below the floor.
         let mut bare_marks = Series::default();
-        if device.is_some() && self.series.iter().any(|case| case.median() < floor.median()) {
+        let is_below = self.series.iter().any(|case| case.median() < floor.median());
+        if is_below && self.sampler.parts.empty_kernel.is_some() {
             for _ in 0..floor.nanos.len().min(FEWEST_PRECISE) {
-                bare_marks.extend(self.sampler.bare_marks()?.ok());
+                bare_marks.extend(self.sampler.bare_marks(self.settings.flush)?.ok());
             }
         }
-        let cold = device.filter(|_| self.bench.flush.is_some());
+        let flush = self.sampler.parts.flush.as_ref();
         Ok(Readings {
-            has_persisting_lines: cold.map_or(Ok(false), |device| device.has_persisting_lines())?,
-            card: device.map(|device| device.card().clone()),
+            has_persisting_lines: flush.map_or(Ok(false), |flush| flush.has_persisting_lines())?,
+            has_flush: flush.is_some(),
+            has_gate: self.sampler.parts.gate.is_some(),
+            card: self.sampler.card.clone(),
             bare_marks: (!bare_marks.nanos.is_empty()).then(|| bare_marks.median()),
             gated: self.sampler.is_gated(),
             cases: self.series,

@@ -3,10 +3,11 @@
 use std::cell::RefCell;
 use std::time::{Duration, Instant};
 
-use super::{Bench, Case, RunError};
+use super::case::{Case, RunError};
 use crate::backend::Mark;
-use crate::backend::bench::{BenchDevice, Cycles, FlushBy};
+use crate::backend::bench::{Cycles, FlushBy, Gate, Parts};
 use crate::error::{Error, Result};
+use crate::output::card::Card;
 use crate::timeline::TimelineRef;
 
 /// How long a gate waits for the host, besides what a closure has been seen to need.
@@ -36,32 +37,30 @@ pub(super) struct Sampler<'a> {
     timeline: TimelineRef<'a>,
     marks: RefCell<[Mark; 2]>,
     /// `None` on the host.
-    device: Option<Box<dyn BenchDevice + 'a>>,
-    flush: Option<FlushBy>,
+    pub card: Option<Card>,
+    pub parts: Parts<'a>,
     /// `None` where there is no gating.
     deadline: Option<Duration>,
 }
 
 /// Opens the gate as it drops, however the sample ends.
-struct GateGuard<'a>(&'a dyn BenchDevice);
+struct GateGuard<'a>(&'a dyn Gate);
 
 impl Drop for GateGuard<'_> {
     fn drop(&mut self) {
-        self.0.open_gate();
+        self.0.open();
     }
 }
 
 impl<'a> Sampler<'a> {
-    pub(super) fn new(bench: &'a Bench) -> Result<Self> {
-        let (timeline, flush) = (bench.timeline.as_ref(), bench.flush);
-        let device = timeline.stream.bench_device(flush.is_some())?;
-        let deadline = device.as_ref().map(|_| DEADLINE);
+    pub(super) fn new(
+        timeline: TimelineRef<'a>,
+        card: Option<Card>,
+        parts: Parts<'a>,
+    ) -> Result<Self> {
+        let deadline = parts.gate.as_ref().map(|_| DEADLINE);
         let marks = timeline.stream.pair([None, None])?.into();
-        Ok(Self { timeline, marks, device, flush, deadline })
-    }
-
-    pub(super) fn device(&self) -> Option<&dyn BenchDevice> {
-        self.device.as_deref()
+        Ok(Self { timeline, marks, card, parts, deadline })
     }
 
     pub(super) fn is_gated(&self) -> bool {
@@ -73,9 +72,13 @@ impl<'a> Sampler<'a> {
     }
 
     /// Calls the case with no gate, where a module can load.
-    pub(super) fn ungated<E>(&self, case: &mut Case<'_, E>) -> Result<Sample, RunError<E>> {
+    pub(super) fn ungated<E>(
+        &self,
+        case: &mut Case<'_, E>,
+        flush: Option<FlushBy>,
+    ) -> Result<Sample, RunError<E>> {
         case.setup()?;
-        Ok(self.read(self.flush, None, |end| case.work(end))?.0)
+        Ok(self.read(flush, None, |end| case.work(end))?.0)
     }
 
     /// Calls the case again and again with no flush and no pause, and waits for the last call.
@@ -89,48 +92,60 @@ impl<'a> Sampler<'a> {
     }
 
     /// Gives a case that is slow on the host the time that it needs behind the gate.
-    pub(super) fn extend_deadline<E>(&mut self, case: &mut Case<'_, E>) -> Result<(), RunError<E>> {
-        let needed = (DEADLINE + 2 * self.ungated(case)?.host).min(LONGEST_DEADLINE);
+    pub(super) fn extend_deadline<E>(
+        &mut self,
+        case: &mut Case<'_, E>,
+        flush: Option<FlushBy>,
+    ) -> Result<(), RunError<E>> {
+        let needed = (DEADLINE + 2 * self.ungated(case, flush)?.host).min(LONGEST_DEADLINE);
         self.deadline = self.deadline.map(|deadline| deadline.max(needed));
         Ok(())
     }
 
-    pub(super) fn sample<E>(&self, case: &mut Case<'_, E>) -> Result<Gated, RunError<E>> {
+    pub(super) fn sample<E>(
+        &self,
+        case: &mut Case<'_, E>,
+        flush: Option<FlushBy>,
+    ) -> Result<Gated, RunError<E>> {
         case.setup()?;
-        self.read(self.flush, self.deadline, |end| case.work(end)).map(gated)
+        self.read(flush, self.deadline, |end| case.work(end)).map(gated)
     }
 
-    /// A [`sample`](Self::sample) of an empty kernel, or on the host of nothing.
-    pub(super) fn floor(&self) -> Result<Gated> {
-        self.own_sample(|device| device.launch_empty())
+    /// A [`sample`](Self::sample) of an empty kernel, or where there is none, of nothing.
+    pub(super) fn floor(&self, flush: Option<FlushBy>) -> Result<Gated> {
+        self.empty_kernels(1, flush)
     }
 
     /// A sample of the two marks with nothing between them.
-    pub(super) fn bare_marks(&self) -> Result<Gated> {
-        self.own_sample(|_| Ok(()))
+    pub(super) fn bare_marks(&self, flush: Option<FlushBy>) -> Result<Gated> {
+        self.empty_kernels(0, flush)
     }
 
-    /// Times a kernel that needs the whole device for `length`. No gate comes first, because that
-    /// would do the waiting for other work before the reading began.
-    pub(super) fn full_wave(&self, device: &dyn BenchDevice, length: Duration) -> Result<Sample> {
-        let ([begin, end], began) = (&mut *self.marks.borrow_mut(), Instant::now());
-        self.timeline.stream.record(begin)?;
-        device.start_counting_cycles()?;
-        device.launch_full_wave(length)?;
-        device.stop_counting_cycles()?;
-        self.timeline.stream.record(end)?;
-        let host = began.elapsed();
-        let nanos = end.since(begin, self.timeline.wait)?.as_nanos() as f64;
-        Ok(Sample { nanos, host, cycles: device.cycles()? })
-    }
-
-    fn own_sample(&self, launch: impl FnOnce(&dyn BenchDevice) -> Result<()>) -> Result<Gated> {
-        self.read(self.flush, self.deadline, |end| {
-            self.device().map_or(Ok(()), launch)?;
+    fn empty_kernels(&self, count: u32, flush: Option<FlushBy>) -> Result<Gated> {
+        self.read(flush, self.deadline, |end| {
+            if let Some(kernel) = &self.parts.empty_kernel {
+                (0..count).try_for_each(|_| kernel.launch())?;
+            }
             end();
             Ok(())
         })
         .map(gated)
+    }
+
+    /// Times a kernel that needs the whole device for `length`, if there is one. No gate comes
+    /// first, because that would do the waiting for other work before the reading began.
+    pub(super) fn full_wave(&self, length: Duration) -> Result<Option<Sample>> {
+        let Some(wave) = &self.parts.full_wave else { return Ok(None) };
+        let [begin, end] = &mut *self.marks.borrow_mut();
+        let began = Instant::now();
+        self.timeline.stream.record(begin)?;
+        self.start_counting()?;
+        wave.launch(length)?;
+        self.stop_counting()?;
+        self.timeline.stream.record(end)?;
+        let host = began.elapsed();
+        let nanos = end.since(begin, self.timeline.wait)?.as_nanos() as f64;
+        Ok(Some(Sample { nanos, host, cycles: self.cycles()? }))
     }
 
     /// `work` calls its argument once it has queued everything.
@@ -140,34 +155,43 @@ impl<'a> Sampler<'a> {
         deadline: Option<Duration>,
         work: impl FnOnce(&mut dyn FnMut()) -> Result<(), E>,
     ) -> Result<(Sample, Option<Timeout>), E> {
-        let (device, mut guard) = (self.device(), None);
-        let timed_out = || deadline.and(device).is_some_and(BenchDevice::gate_timed_out);
-        if let Some(device) = device {
-            device.prepare(flush)?;
-            if let Some(deadline) = deadline {
-                guard = Some(GateGuard(device));
-                device.close_gate(deadline)?;
-            }
+        if let Some((flush, by)) = self.parts.flush.as_ref().zip(flush) {
+            flush.queue(by)?;
         }
+        let gate = self.parts.gate.as_deref().zip(deadline);
+        let timed_out = || gate.is_some_and(|(gate, _)| gate.timed_out());
+        let mut guard = gate.map(|(gate, _)| GateGuard(gate));
+        gate.map_or(Ok(()), |(gate, deadline)| gate.close(deadline))?;
         let early = timed_out().then_some(Timeout::InLaunch);
-        device.map_or(Ok(()), BenchDevice::start_counting_cycles)?;
+        self.start_counting()?;
 
         let [begin, end] = &mut *self.marks.borrow_mut();
-        let (mut reading, mut host) = (Err(Error::NotStarted), Duration::ZERO);
+        let mut reading = Err(Error::NotStarted);
+        let mut host = Duration::ZERO;
         self.timeline.stream.record(begin)?;
         // On the host's own timeline, these looks at its clock would be in the reading.
-        let began = device.map(|_| Instant::now());
+        let began = self.card.as_ref().map(|_| Instant::now());
         work(&mut || {
             host = began.map_or(Duration::ZERO, |began| began.elapsed());
-            let recorded = self.timeline.stream.record(end);
-            let counted =
-                recorded.and_then(|()| device.map_or(Ok(()), |d| d.stop_counting_cycles()));
+            let queued = self.timeline.stream.record(end).and_then(|()| self.stop_counting());
             drop(guard.take());
-            reading = counted.and_then(|()| end.since(begin, self.timeline.wait));
+            reading = queued.and_then(|()| end.since(begin, self.timeline.wait));
         })?;
         let nanos = reading?.as_nanos() as f64;
-        let cycles = device.map(BenchDevice::cycles).transpose()?.unwrap_or_default();
-        Ok((Sample { nanos, host, cycles }, early.or(timed_out().then_some(Timeout::InWork))))
+        let sample = Sample { nanos, host, cycles: self.cycles()? };
+        Ok((sample, early.or(timed_out().then_some(Timeout::InWork))))
+    }
+
+    fn start_counting(&self) -> Result<()> {
+        self.parts.cycle_counter.as_ref().map_or(Ok(()), |counter| counter.start())
+    }
+
+    fn stop_counting(&self) -> Result<()> {
+        self.parts.cycle_counter.as_ref().map_or(Ok(()), |counter| counter.stop())
+    }
+
+    fn cycles(&self) -> Result<Cycles> {
+        self.parts.cycle_counter.as_ref().map_or(Ok(Cycles::default()), |counter| counter.read())
     }
 }
 

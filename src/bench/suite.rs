@@ -180,8 +180,10 @@ impl<'a> Suite<'a> {
             };
         }
 
-        let device = self.bench.timeline.as_ref().stream.bench_device(false)?;
-        let card = device.map(|device| device.card().clone());
+        let stream = self.bench.0.timeline.as_ref().stream;
+        // A stream that cannot be measured is one error, and not a failure of every case.
+        stream.bench_parts(false)?;
+        let card = stream.card()?;
         let rows = runner::measure(&self.bench, &mut self.cases, baseline.as_ref());
         let is_gone = |case: &&results::SavedCase| {
             !declared.contains(&case.key()) && options.selects(&case.name().to_string())

@@ -17,6 +17,8 @@ use crate::output::summary::{Summary, from_nanos};
 pub enum Warning {
     /// The work could not be queued behind the gate, so the host's time is in the readings.
     NotGated,
+    /// The back end has no gate, so the host's time is in the readings.
+    NoGate,
     /// The [noise](super::Measurement::noise) is over 5%, and is more than the clock's own.
     Noisy,
     /// The floor moved by over a tenth between the first and the last third of the run.
@@ -77,7 +79,10 @@ impl Warning {
     /// Whether every case of a comparison has it if one does.
     pub(super) fn is_about_the_run(self) -> bool {
         use Warning::*;
-        matches!(self, NotGated | LaunchesBlock | DeviceBusy | PersistingCache | FloorDrifted)
+        matches!(
+            self,
+            NotGated | NoGate | LaunchesBlock | DeviceBusy | PersistingCache | FloorDrifted
+        )
     }
 }
 
@@ -97,11 +102,13 @@ pub(super) struct Evidence<'a> {
 impl Evidence<'_> {
     /// Causes stand before their symptoms.
     pub(super) fn warnings(&self) -> Vec<Warning> {
-        let Readings { card, gated, launches_block, has_persisting_lines, load, .. } =
+        let Readings { card, has_gate, gated, launches_block, has_persisting_lines, load, .. } =
             self.readings;
-        let (not_gated, samples) = (card.is_some() && !gated, self.case.discarded);
+        let not_gated = *has_gate && !gated;
+        let samples = self.case.discarded;
         let found = [
             not_gated.then_some(Warning::NotGated),
+            (card.is_some() && !has_gate).then_some(Warning::NoGate),
             (not_gated && *launches_block).then_some(Warning::LaunchesBlock),
             (samples > 0).then_some(Warning::Discarded { samples }),
             load.is_busy().then_some(Warning::DeviceBusy),
@@ -131,14 +138,16 @@ impl Evidence<'_> {
     fn host_bound(&self) -> Option<Warning> {
         // Any short kernel takes longer to launch than to run, and a library adds to that. Such
         // work is measured for its own sake, so it takes ten launches' time to be a limit.
-        let (host, launch) = (self.case.host(), self.readings.floor.host());
+        let host = self.case.host();
+        let launch = self.readings.floor.host();
         let is_limit = self.readings.gated && host > 1.1 * self.raw.median && host > 10.0 * launch;
         is_limit.then(|| Warning::HostBound { host: from_nanos(host) })
     }
 
     fn throttled(&self) -> Option<Warning> {
         let card = self.readings.card.as_ref()?;
-        let (mhz, rated_mhz) = (self.case.cycles.mhz()?, card.core_clock_mhz);
+        let mhz = self.case.cycles.mhz()?;
+        let rated_mhz = card.core_clock_mhz;
         // A clock that is locked low is no throttling, so the card must have been seen to go faster.
         let reachable = load::fastest_mhz(card)?.min(rated_mhz);
         // A run of small library kernels lowers the clock by a few percent on a cool card.
@@ -185,6 +194,9 @@ impl fmt::Display for Warning {
         match *self {
             Self::NotGated => f.write_str(
                 "not gated: a call waits for the device or fills its queue, so host time counts",
+            ),
+            Self::NoGate => f.write_str(
+                "no gate on this back end: host time counts, so short work reads too long",
             ),
             Self::LaunchesBlock => f.write_str(
                 "every launch waits for its kernel: unset CUDA_LAUNCH_BLOCKING, \

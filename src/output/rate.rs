@@ -9,7 +9,8 @@ impl fmt::Display for Rate {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self(rate, unit) = *self;
         let power = ((rate.log10() / 3.0) as usize).min(5);
-        let (scaled, decimals) = (rate / 1e3f64.powi(power as i32), f.precision().unwrap_or(2));
+        let scaled = rate / 1e3f64.powi(power as i32);
+        let decimals = f.precision().unwrap_or(2);
         write!(f, "{scaled:.decimals$} {}{unit}", ["", "k", "M", "G", "T", "P"][power])
     }
 }

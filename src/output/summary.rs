@@ -31,7 +31,8 @@ impl Summary {
 /// Interpolates between the two nearest samples, of which there must be at least one.
 pub(crate) fn quantile(sorted: &[f64], fraction: f64) -> f64 {
     let position = (sorted.len() - 1) as f64 * fraction;
-    let (below, above) = (sorted[position as usize], sorted[position.ceil() as usize]);
+    let below = sorted[position as usize];
+    let above = sorted[position.ceil() as usize];
     below + (above - below) * position.fract()
 }
 

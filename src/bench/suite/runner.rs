@@ -10,6 +10,7 @@ use super::baseline::{Baseline, Change, Verdict};
 use super::results::Timing;
 use super::{Name, SuiteCase, print};
 use crate::bench::Bench;
+use crate::bench::settings::Settings;
 use crate::output::text::OneLine;
 use crate::timer::GpuTimer;
 
@@ -41,7 +42,7 @@ impl Runner<'_> {
         }
         let result = catch_unwind(AssertUnwindSafe(|| (case.measure)(self.bench.clone())));
         // Waiting here also pins a late fault on the case that caused it.
-        let health = GpuTimer::start(&self.bench.timeline).elapsed();
+        let health = GpuTimer::start(&self.bench.0.timeline).elapsed();
         self.is_lost = health.is_err();
         match (result, health) {
             (Ok(Ok(measured)), Ok(_)) => Outcome::Measured(Box::new(Timing::new(&measured))),
@@ -58,7 +59,7 @@ impl Runner<'_> {
 
 /// Runs each case once, prints a line for it, and gives whether all passed.
 pub(super) fn test(bench: &Bench, cases: &mut [SuiteCase<'_>]) -> io::Result<bool> {
-    let bench = &Bench { once: true, ..bench.clone() };
+    let bench = &Bench(Settings { once: true, ..bench.0.clone() });
     let (mut runner, mut passed) = (Runner { bench, is_lost: false }, 0);
     for case in cases.iter_mut() {
         let outcome = runner.run(case);

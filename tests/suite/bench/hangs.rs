@@ -36,7 +36,8 @@ mod stopped_timer {
 
     fn every_loop_ends_by_its_count() -> AnyResult {
         let rig = Rig::new();
-        let ptx = include_str!("../../../src/backend/cuda/gate.ptx").replace("%globaltimer;", "0;");
+        let ptx = include_str!("../../../src/backend/cuda/bench/kernels.ptx")
+            .replace("%globaltimer;", "0;");
         let module = rig.gpu.context.load_module(Ptx::from_src(ptx))?;
         let [gate, occupy] =
             ["gpu_timer_gate", "gpu_timer_occupy"].map(|n| module.load_function(n));

@@ -1,0 +1,45 @@
+//! What a user can set on a benchmark.
+
+use std::time::Duration;
+
+use super::case::Size;
+use crate::backend::bench::FlushBy;
+use crate::error::{Result, require};
+use crate::timeline::Timeline;
+
+pub(super) const MOST_SAMPLES: u64 = 1_000_000;
+
+#[derive(Clone, Debug)]
+pub(super) struct Settings {
+    pub timeline: Timeline,
+    /// `None` if warm.
+    pub flush: Option<FlushBy>,
+    pub heat: Duration,
+    pub budget: Duration,
+    pub samples: Option<u64>,
+    pub size: Size,
+    /// Calls the work once, with no gate. A suite does this under `cargo test`.
+    pub once: bool,
+}
+
+impl Settings {
+    pub(super) fn new(timeline: Timeline) -> Self {
+        Self {
+            timeline,
+            flush: Some(FlushBy::Reading),
+            heat: Duration::ZERO,
+            budget: Duration::from_secs(1),
+            samples: None,
+            size: Size::default(),
+            once: false,
+        }
+    }
+
+    pub(super) fn check(&self) -> Result<()> {
+        require(!self.budget.is_zero(), "a benchmark's `budget` must be more than zero")?;
+        require(
+            self.samples.is_none_or(|samples| (1..=MOST_SAMPLES).contains(&samples)),
+            "a benchmark's `samples` must be from 1 to 1,000,000",
+        )
+    }
+}
