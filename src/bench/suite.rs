@@ -1,12 +1,14 @@
 //! Many benchmarks as one program, with a command line.
 
 mod baseline;
+mod case;
+mod name;
 mod options;
 mod report;
 mod results;
 mod runner;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::fmt;
 use std::io::{self, ErrorKind, Write};
@@ -20,10 +22,14 @@ use crate::output::saved::Saved;
 use crate::output::text::OneLine;
 use crate::timeline::AsTimeline;
 use baseline::Baseline;
+use case::AnyResult;
+use name::{Key, Name};
 use options::{Mode, Options};
 use report::Report;
+use results::{SavedCase, SavedSuite};
+use runner::{Row, Runner};
 
-type AnyResult<T> = Result<T, Box<dyn std::error::Error>>;
+pub use case::SuiteCase;
 
 /// Named benchmarks that run from the command line, print tables and catch regressions.
 ///
@@ -53,31 +59,6 @@ pub struct Suite<'a> {
     cases: Vec<SuiteCase<'a>>,
 }
 
-/// One case of a [`Suite`], to which axes can be added. No method waits.
-///
-/// An *axis* is a column of the group's table. A case is known by its group and its axes, in any
-/// order, so no two cases may have the same.
-pub struct SuiteCase<'a> {
-    name: Name,
-    measure: Box<dyn FnMut(Bench) -> AnyResult<Measurement> + 'a>,
-}
-
-#[derive(Debug)]
-struct Name {
-    group: String,
-    axes: Vec<Axis>,
-}
-
-#[derive(Debug)]
-struct Axis {
-    name: String,
-    value: String,
-    is_input: bool,
-}
-
-/// What makes a case the same one in another run: its group, and its axes in no order.
-type Key = (String, BTreeMap<String, String>);
-
 impl<'a> Suite<'a> {
     /// A suite with no cases, which measures on a stream or on the host.
     pub fn new(on: impl AsTimeline) -> Self {
@@ -93,7 +74,8 @@ impl<'a> Suite<'a> {
         group: impl Into<String>,
         measure: impl FnMut(Bench) -> Result<Measurement, Box<dyn std::error::Error>> + 'a,
     ) -> &mut SuiteCase<'a> {
-        let (name, index) = (Name { group: group.into(), axes: Vec::new() }, self.cases.len());
+        let name = Name { group: group.into(), axes: Vec::new() };
+        let index = self.cases.len();
         self.cases.push(SuiteCase { name, measure: Box::new(measure) });
         &mut self.cases[index]
     }
@@ -146,7 +128,7 @@ impl<'a> Suite<'a> {
                 self.cases.iter().try_for_each(|case| print(format!("{}{suffix}", case.name)))?;
                 Ok(true)
             }
-            Mode::Test => Ok(runner::test(&self.bench, &mut self.cases)?),
+            Mode::Test => Ok(self.test()?),
             Mode::Measure => self.measure(options, &declared),
         }
     }
@@ -163,6 +145,20 @@ impl<'a> Suite<'a> {
             }
         }
         Ok(keys)
+    }
+
+    /// Runs each case once, prints a line for it, and gives whether all passed.
+    fn test(mut self) -> io::Result<bool> {
+        self.bench.0.once = true;
+        let mut runner = Runner::new(&self.bench);
+        let mut passed = 0;
+        for case in &mut self.cases {
+            let outcome = runner.run(case);
+            passed += usize::from(outcome.timing().is_some());
+            print(format!("{} ... {}", case.name, OneLine(&outcome.to_string())))?;
+        }
+        print(format!("{passed} of {} cases ran once; `--bench` measures them", self.cases.len()))?;
+        Ok(passed == self.cases.len())
     }
 
     fn measure(mut self, options: &Options, declared: &BTreeSet<Key>) -> AnyResult<bool> {
@@ -185,12 +181,12 @@ impl<'a> Suite<'a> {
         stream.bench_parts(false)?;
         let card = stream.card()?;
         let rows = runner::measure(&self.bench, &mut self.cases, baseline.as_ref());
-        let is_gone = |case: &&results::SavedCase| {
+        let is_gone = |case: &&SavedCase| {
             !declared.contains(&case.key()) && options.selects(&case.name().to_string())
         };
         let gone = baseline.iter().flat_map(Baseline::cases).filter(is_gone);
         let report = Report {
-            gone: gone.map(results::SavedCase::name).collect(),
+            gone: gone.map(SavedCase::name).collect(),
             baseline: baseline.as_ref(),
             card: card.as_ref(),
             rows: &rows,
@@ -198,15 +194,16 @@ impl<'a> Suite<'a> {
 
         // One output that fails does not cost the others.
         let printed = print(report.render(options.markdown));
+        let cases = rows.iter().map(|row| SavedCase::new(row.name, &row.outcome)).collect();
         let saved = save.map_or(Ok(()), |file| {
-            file.write(|out| Saved::new(card.clone(), results::SavedSuite::new(&rows)).write(out))
+            file.write(|out| Saved::new(card.clone(), SavedSuite { cases }).write(out))
         });
         let plotted = plot.map_or(Ok(()), |file| {
             let svg = plot::svg(&report.title(), &report.charts())?;
             file.write(|out| out.write_all(svg.as_bytes()))
         });
         saved.and(plotted).and(printed)?;
-        Ok(rows.iter().all(runner::Row::passed))
+        Ok(rows.iter().all(Row::passed))
     }
 }
 
@@ -215,54 +212,5 @@ fn print(line: impl fmt::Display) -> io::Result<()> {
     match writeln!(io::stdout(), "{line}") {
         Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
         result => result,
-    }
-}
-
-impl SuiteCase<'_> {
-    /// Adds an axis that says what the problem is, such as its size or its data type.
-    ///
-    /// Cases compete for "best" only where all their inputs are the same. The lines of a plot run
-    /// along the first input, so give the size first.
-    pub fn input(&mut self, name: impl Into<String>, value: impl fmt::Display) -> &mut Self {
-        self.name.axes.push(Axis { name: name.into(), value: value.to_string(), is_input: true });
-        self
-    }
-
-    /// Adds an axis that says how the problem is solved, such as the variant or the block size.
-    pub fn choice(&mut self, name: impl Into<String>, value: impl fmt::Display) -> &mut Self {
-        self.name.axes.push(Axis { name: name.into(), value: value.to_string(), is_input: false });
-        self
-    }
-}
-
-impl fmt::Debug for SuiteCase<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("SuiteCase").field(&format_args!("{}", self.name)).finish()
-    }
-}
-
-impl Name {
-    fn key(&self) -> Key {
-        let axes = self.axes.iter().map(|axis| (axis.name.clone(), axis.value.clone()));
-        (self.group.clone(), axes.collect())
-    }
-
-    fn inputs(&self) -> BTreeMap<&str, &str> {
-        let inputs = self.axes.iter().filter(|axis| axis.is_input);
-        inputs.map(|axis| (&*axis.name, &*axis.value)).collect()
-    }
-}
-
-/// As in `sum/size=4 MiB/block=256`, which is what a filter matches.
-impl fmt::Display for Name {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}", OneLine(&self.group))?;
-        self.axes.iter().try_for_each(|axis| write!(f, "/{axis}"))
-    }
-}
-
-impl fmt::Display for Axis {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}={}", OneLine(&self.name), OneLine(&self.value))
     }
 }

@@ -7,8 +7,8 @@ use std::path::Path;
 use std::str::FromStr;
 use std::time::Duration;
 
+use super::name::{Key, Name};
 use super::results::{SavedCase, SavedSuite, Timing};
-use super::{Key, Name};
 use crate::output::duration::display;
 use crate::output::file::cannot_read;
 use crate::output::saved::Saved;
@@ -33,7 +33,8 @@ impl FromStr for Threshold {
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         const FORMS: &str = "give a percentage, a time or both, as in 2.5%, 0.5us or 5%,1us";
-        let (mut percent, mut time) = (None, None);
+        let mut percent = None;
+        let mut time = None;
         for part in text.split(',').map(str::trim) {
             let is_repeated = match part.strip_suffix('%') {
                 Some(number) => {
@@ -84,7 +85,8 @@ pub(super) struct Change {
 
 impl Baseline {
     pub(super) fn read(path: &Path, threshold: Threshold) -> io::Result<Self> {
-        let (saved, mut index) = (Saved::<SavedSuite>::read(path)?, BTreeMap::new());
+        let saved = Saved::<SavedSuite>::read(path)?;
+        let mut index = BTreeMap::new();
         for (position, case) in saved.result.cases.iter().enumerate() {
             if index.insert(case.key(), position).is_some() {
                 let cause = io::Error::other(format!("it has the case `{}` twice", case.name()));

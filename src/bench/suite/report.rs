@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use super::Name;
 use super::baseline::{Baseline, Verdict};
-use super::results::Timing;
-use super::runner::{Outcome, Row};
+use super::name::Name;
+use super::results::{Outcome, Timing};
+use super::runner::Row;
 use crate::output::card::Card;
 use crate::output::document::Document;
 use crate::output::duration::display;

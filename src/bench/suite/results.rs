@@ -1,12 +1,12 @@
 //! A suite's results as they are saved. `docs/saved-results.md` describes each field.
 
 use std::collections::BTreeMap;
+use std::fmt;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::runner::{Outcome, Row};
-use super::{Axis, Key, Name};
+use super::name::{Axis, Key, Name};
 use crate::bench::Measurement;
 use crate::output::saved::Payload;
 
@@ -46,21 +46,37 @@ pub(super) struct Timing {
     pub warnings: Vec<String>,
 }
 
-impl SavedSuite {
-    pub(super) fn new(rows: &[Row<'_>]) -> Self {
-        let case = |row: &Row<'_>| {
-            let (group, axes) = row.name.key();
-            let error = match &row.outcome {
-                Outcome::Measured(_) => None,
-                other => Some(other.to_string()),
-            };
-            SavedCase { group, axes, timing: row.timing().cloned(), error }
-        };
-        Self { cases: rows.iter().map(case).collect() }
+/// How one run of a case ended.
+pub(super) enum Outcome {
+    Measured(Box<Timing>),
+    Failed(String),
+    NotRun,
+}
+
+impl Outcome {
+    pub(super) fn timing(&self) -> Option<&Timing> {
+        if let Self::Measured(timing) = self { Some(timing) } else { None }
+    }
+}
+
+impl fmt::Display for Outcome {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Measured(_) => f.write_str("ok"),
+            Self::Failed(cause) => write!(f, "failed: {cause}"),
+            Self::NotRun => f.write_str("not run: an earlier case left the stream unusable"),
+        }
     }
 }
 
 impl SavedCase {
+    pub(super) fn new(name: &Name, outcome: &Outcome) -> Self {
+        let (group, axes) = name.key();
+        let timing = outcome.timing().cloned();
+        let error = timing.is_none().then(|| outcome.to_string());
+        Self { group, axes, timing, error }
+    }
+
     pub(super) fn key(&self) -> Key {
         (self.group.clone(), self.axes.clone())
     }

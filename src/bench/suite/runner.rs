@@ -1,27 +1,18 @@
 //! Running the cases: one's failure does not stop the others, and a change is measured again.
 
-use std::fmt;
-use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use indicatif::{ProgressBar, ProgressStyle};
 
 use super::baseline::{Baseline, Change, Verdict};
-use super::results::Timing;
-use super::{Name, SuiteCase, print};
+use super::case::SuiteCase;
+use super::name::Name;
+use super::results::{Outcome, Timing};
 use crate::bench::Bench;
-use crate::bench::settings::Settings;
-use crate::output::text::OneLine;
 use crate::timer::GpuTimer;
 
 /// How many more times a change has to show before it counts.
 const CONFIRMATIONS: usize = 2;
-
-pub(super) enum Outcome {
-    Measured(Box<Timing>),
-    Failed(String),
-    NotRun,
-}
 
 pub(super) struct Row<'a> {
     pub name: &'a Name,
@@ -29,14 +20,18 @@ pub(super) struct Row<'a> {
     pub change: Option<Change>,
 }
 
-struct Runner<'a> {
+pub(super) struct Runner<'a> {
     bench: &'a Bench,
     /// Whether the stream can no longer be used, as after a fault.
     is_lost: bool,
 }
 
-impl Runner<'_> {
-    fn run(&mut self, case: &mut SuiteCase<'_>) -> Outcome {
+impl<'a> Runner<'a> {
+    pub(super) fn new(bench: &'a Bench) -> Self {
+        Self { bench, is_lost: false }
+    }
+
+    pub(super) fn run(&mut self, case: &mut SuiteCase<'_>) -> Outcome {
         if self.is_lost {
             return Outcome::NotRun;
         }
@@ -57,19 +52,6 @@ impl Runner<'_> {
     }
 }
 
-/// Runs each case once, prints a line for it, and gives whether all passed.
-pub(super) fn test(bench: &Bench, cases: &mut [SuiteCase<'_>]) -> io::Result<bool> {
-    let bench = &Bench(Settings { once: true, ..bench.0.clone() });
-    let (mut runner, mut passed) = (Runner { bench, is_lost: false }, 0);
-    for case in cases.iter_mut() {
-        let outcome = runner.run(case);
-        passed += usize::from(matches!(outcome, Outcome::Measured(_)));
-        print(format!("{} ... {}", case.name, OneLine(&outcome.to_string())))?;
-    }
-    print(format!("{passed} of {} cases ran once; `--bench` measures them", cases.len()))?;
-    Ok(passed == cases.len())
-}
-
 pub(super) fn measure<'a>(
     bench: &Bench,
     cases: &'a mut [SuiteCase<'_>],
@@ -79,7 +61,7 @@ pub(super) fn measure<'a>(
     let progress = ProgressBar::new(cases.len() as u64);
     let style = ProgressStyle::with_template("{bar:24} {pos}/{len} {wide_msg}");
     progress.set_style(style.expect("the template is valid"));
-    let mut runner = Runner { bench, is_lost: false };
+    let mut runner = Runner::new(bench);
     let mut run = |case: &mut SuiteCase<'_>| {
         progress.set_message(case.name.to_string());
         // The bar skips draws that come quickly, and would name the case before a slow one.
@@ -96,7 +78,8 @@ pub(super) fn measure<'a>(
     let mut suspects: Vec<_> = (0..cases.len()).collect();
     for _ in 0..CONFIRMATIONS {
         suspects.retain(|index| {
-            let (case, outcome) = (&mut cases[*index], &mut outcomes[*index]);
+            let case = &mut cases[*index];
+            let outcome = &mut outcomes[*index];
             let before = verdict(&case.name, outcome);
             if before.is_none_or(|verdict| verdict == Verdict::Unchanged) {
                 return false;
@@ -122,22 +105,6 @@ pub(super) fn measure<'a>(
         Row { name: &case.name, outcome, change }
     });
     rows.collect()
-}
-
-impl Outcome {
-    fn timing(&self) -> Option<&Timing> {
-        if let Self::Measured(timing) = self { Some(timing) } else { None }
-    }
-}
-
-impl fmt::Display for Outcome {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Measured(_) => f.write_str("ok"),
-            Self::Failed(cause) => write!(f, "failed: {cause}"),
-            Self::NotRun => f.write_str("not run: an earlier case left the stream unusable"),
-        }
-    }
 }
 
 impl Row<'_> {
