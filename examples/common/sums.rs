@@ -11,7 +11,7 @@ use cudarc::nvrtc::{compile_ptx, sys};
 
 use crate::common::{AnyResult, grid};
 
-/// The sweep that the suite example runs, and that the accuracy example repeats.
+/// The sweep that the suite example runs, and that the figures example repeats.
 pub const SIZES: [usize; 5] = [16 << 10, 1 << 20, 16 << 20, 128 << 20, 1 << 30];
 pub const VARIANTS: [&str; 3] = ["tree", "strided", "vector"];
 pub const BLOCKS: [u32; 3] = [32, 256, 1024];

@@ -3,6 +3,8 @@
 //!
 //! A build has the rigs and parts that its features allow. With no part named, a rig runs them all.
 
+#[cfg(feature = "suite")]
+mod bench;
 #[path = "../common/mod.rs"]
 mod common;
 mod kernel_clock;
@@ -19,6 +21,8 @@ type Rig = (&'static str, fn(&[String]) -> AnyResult);
 
 const RIGS: &[Rig] = &[
     ("overhead", overhead::run),
+    #[cfg(feature = "suite")]
+    ("bench", bench::run),
     ("kernel_clock", kernel_clock::run),
     #[cfg(feature = "opencl")]
     ("opencl", opencl::run),

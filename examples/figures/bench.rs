@@ -1,10 +1,7 @@
-//! How near the benchmark comes to known answers:
-//! `cargo run --release --features suite --example accuracy -- [PART]...`.
+//! How near the benchmark comes to known answers. This needs a GPU, NVRTC and cuBLAS.
 //!
-//! With no part named, it runs them all. `peers.py` measures the same kernels with other tools.
+//! `bench/peers.py` measures the same kernels with other tools.
 
-#[path = "../common/mod.rs"]
-mod common;
 #[path = "../common/sums.rs"]
 mod sums;
 
@@ -14,13 +11,13 @@ mod product;
 mod regressions;
 mod warnings;
 
-use std::process::ExitCode;
 use std::sync::Arc;
 use std::time::Duration;
 
-use common::{AnyResult, Gpu};
 use cudarc::driver::CudaStream;
 use gpu_timer::bench::Measurement;
+
+use crate::common::{AnyResult, Gpu};
 
 type Part = fn(&Gpu, &Arc<CudaStream>) -> AnyResult;
 
@@ -35,10 +32,10 @@ const PARTS: [(&str, Part); 8] = [
     ("slower", regressions::slower),
 ];
 
-fn main() -> AnyResult<ExitCode> {
+pub fn run(parts: &[String]) -> AnyResult {
     let gpu = Gpu::required()?;
     let stream = gpu.context.new_stream()?;
-    let mut names: Vec<_> = std::env::args().skip(1).collect();
+    let mut names = parts.to_vec();
     // Some parts start this program again, for work that needs a process of its own.
     match names.split_first() {
         Some((role, args)) if role == "as-suite" => return regressions::suite(&stream, args),
@@ -54,7 +51,7 @@ fn main() -> AnyResult<ExitCode> {
         println!();
         part(&gpu, &stream)?;
     }
-    Ok(ExitCode::SUCCESS)
+    Ok(())
 }
 
 fn micros(time: Duration) -> f64 {
@@ -68,6 +65,6 @@ fn corrected(measured: &Measurement) -> AnyResult<f64> {
 /// This program, in another role.
 fn again(role: &str) -> AnyResult<std::process::Command> {
     let mut command = std::process::Command::new(std::env::current_exe()?);
-    command.arg(role);
+    command.args(["bench", role]);
     Ok(command)
 }

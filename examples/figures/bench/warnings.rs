@@ -1,7 +1,7 @@
 //! Work whose median would mislead, and what the benchmark says of it.
 
 use std::io::{BufRead, BufReader};
-use std::process::{ExitCode, Stdio};
+use std::process::Stdio;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Instant;
@@ -9,9 +9,9 @@ use std::time::Instant;
 use cudarc::driver::{CudaStream, DevicePtr, sys};
 use gpu_timer::bench::{Bench, Case};
 
+use super::sums::Sums;
+use super::{again, micros};
 use crate::common::{AnyResult, Gpu, ms, us};
-use crate::sums::Sums;
-use crate::{again, micros};
 
 pub fn provoke(gpu: &Gpu, s: &Arc<CudaStream>) -> AnyResult {
     let (sums, x) = (Sums::new(s)?, s.alloc_zeros::<f32>(1 << 22)?);
@@ -90,20 +90,20 @@ fn beside_a_thread<T>(gpu: &Gpu, work: impl FnOnce() -> AnyResult<T>) -> AnyResu
 }
 
 /// Prints a line, and then keeps the device full for a second.
-pub fn neighbour(s: &Arc<CudaStream>) -> AnyResult<ExitCode> {
+pub fn neighbour(s: &Arc<CudaStream>) -> AnyResult {
     let mut began = None;
     let start = || {
         println!();
         Instant::now()
     };
     fill(s, || began.get_or_insert_with(start).elapsed() < ms(1000))?;
-    Ok(ExitCode::SUCCESS)
+    Ok(())
 }
 
-pub fn blocking(gpu: &Gpu, s: &Arc<CudaStream>) -> AnyResult<ExitCode> {
+pub fn blocking(gpu: &Gpu, s: &Arc<CudaStream>) -> AnyResult {
     let measured = Bench::new(s).budget(ms(200)).run(|| gpu.spin(s, us(5)))?;
     println!("\nwith CUDA_LAUNCH_BLOCKING=1: {measured}");
-    Ok(ExitCode::SUCCESS)
+    Ok(())
 }
 
 /// Sets the stream's persisting window, and sets aside room for it in L2.

@@ -1,4 +1,4 @@
-"""What other tools read for the kernels of known length and the sums that `main.rs` measures.
+"""What other tools read for the kernels of known length and the sums that the rig measures.
 
 Needs CuPy, PyTorch, Triton and cuda-bench. Every tool here launches through CuPy.
 """
@@ -20,7 +20,7 @@ warnings.simplefilter("ignore", DeprecationWarning)
 
 LENGTHS_US = [1, 5, 100]
 SUMS_MIB = [1, 16, 128]
-COMMON = pathlib.Path(__file__).parents[1] / "common"
+COMMON = pathlib.Path(__file__).parents[2] / "common"
 SPIN = cupy.RawModule(path=str(COMMON / "kernels.ptx")).get_function("spin")
 
 

@@ -8,8 +8,8 @@ use cudarc::nvrtc::Ptx;
 use gpu_timer::bench::{Bench, Case};
 use gpu_timer::{GpuTimer, display};
 
+use super::{corrected, micros};
 use crate::common::{AnyResult, Gpu, median, ms, us};
-use crate::{corrected, micros};
 
 pub fn lengths(gpu: &Gpu, s: &Arc<CudaStream>) -> AnyResult {
     spins(gpu, s)?;

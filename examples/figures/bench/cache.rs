@@ -6,9 +6,9 @@ use std::time::Instant;
 use cudarc::driver::{CudaSlice, CudaStream};
 use gpu_timer::bench::Bench;
 
+use super::sums::Sums;
+use super::{corrected, micros};
 use crate::common::{AnyResult, Gpu};
-use crate::sums::Sums;
-use crate::{corrected, micros};
 
 const ROTATION: usize = 1 << 30;
 

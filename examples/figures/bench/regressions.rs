@@ -1,6 +1,5 @@
 //! How often a suite flags a change that is not there, and how often it finds one that is.
 
-use std::process::ExitCode;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -9,9 +8,9 @@ use gpu_timer::bench::{Bench, Measurement, Suite};
 use serde_json::Value;
 use tempfile::NamedTempFile;
 
+use super::sums::{BLOCKS, SIZES, Sums, VARIANTS, size_name};
+use super::{again, corrected};
 use crate::common::{AnyResult, Gpu};
-use crate::sums::{BLOCKS, SIZES, Sums, VARIANTS, size_name};
-use crate::{again, corrected};
 
 const CASES: usize = SIZES.len() * VARIANTS.len() * BLOCKS.len();
 
@@ -55,7 +54,7 @@ impl Reduction {
 
 /// The cases of the suite example. The first argument lists how many percent more data each sums.
 /// The last line printed is the suite's wall time.
-pub fn suite(s: &Arc<CudaStream>, args: &[String]) -> AnyResult<ExitCode> {
+pub fn suite(s: &Arc<CudaStream>, args: &[String]) -> AnyResult {
     let (extras, args) = args.split_first().ok_or("no percentages")?;
     let (sums, extras) = (&Sums::new(s)?, serde_json::from_str::<Vec<f64>>(extras)?);
     let mut suite = Suite::new(s);
@@ -67,9 +66,10 @@ pub fn suite(s: &Arc<CudaStream>, args: &[String]) -> AnyResult<ExitCode> {
             .choice("block", case.block);
     }
     let began = Instant::now();
-    let code = suite.run_with_args(args);
+    // The parent reads the verdicts from the report.
+    let _code = suite.run_with_args(args);
     println!("{}", began.elapsed().as_secs_f64());
-    Ok(code)
+    Ok(())
 }
 
 /// One run of the suite, in a process of its own.

@@ -8,8 +8,8 @@ use cudarc::driver::{CudaSlice, CudaStream, DevicePtr};
 use gpu_timer::GpuTimer;
 use gpu_timer::bench::Bench;
 
+use super::micros;
 use crate::common::{AnyResult, Gpu};
-use crate::micros;
 
 const SIDE: i32 = 8192;
 const SECOND: Duration = Duration::from_secs(1);
