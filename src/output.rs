@@ -7,6 +7,8 @@ pub(crate) mod summary;
 pub(crate) mod table;
 pub(crate) mod text;
 
+#[cfg(any(feature = "profile", feature = "suite"))]
+pub(crate) mod change;
 #[cfg(feature = "suite")]
 pub(crate) mod document;
 #[cfg(any(feature = "profile", feature = "suite"))]
@@ -17,3 +19,5 @@ pub(crate) mod plot;
 pub(crate) mod saved;
 #[cfg(feature = "profile")]
 pub(crate) mod trace;
+#[cfg(feature = "profile")]
+pub(crate) mod tree;

@@ -13,6 +13,9 @@ pub(crate) struct Table {
 }
 
 impl Table {
+    /// Between two columns.
+    pub(crate) const GAP: &str = "  ";
+
     pub(crate) fn new(headings: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
         Self { lines: vec![escaped(headings)], labels: 1 }
     }
@@ -34,7 +37,8 @@ impl Table {
 
     /// Takes a cell for each heading, and escapes it, so that a user's label stays on its line.
     pub(crate) fn push(&mut self, cells: impl IntoIterator<Item = String>) {
-        let (mut cells, columns) = (escaped(cells), self.lines[0].len());
+        let columns = self.lines[0].len();
+        let mut cells = escaped(cells);
         debug_assert_eq!(cells.len(), columns);
         cells.resize(columns, String::new());
         self.lines.push(cells);
@@ -78,9 +82,10 @@ impl Table {
 /// With no newline at the end.
 impl fmt::Display for Table {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let lines: Vec<_> =
-            self.padded().map(|cells| cells.join("  ").trim_end().to_owned()).collect();
-        f.write_str(&lines.join("\n"))
+        self.padded().enumerate().try_for_each(|(index, cells)| {
+            let newline = if index == 0 { "" } else { "\n" };
+            write!(f, "{newline}{}", cells.join(Self::GAP).trim_end())
+        })
     }
 }
 

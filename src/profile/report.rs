@@ -5,6 +5,7 @@ mod coverage;
 mod kernel_table;
 mod names;
 mod notes;
+mod pairs;
 mod row;
 mod saved;
 mod table;

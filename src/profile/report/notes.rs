@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use super::Row;
+use super::{Coverage, Row};
 use crate::output::duration::display;
 use crate::output::text::OneLine;
 use crate::profile::model::{
@@ -39,8 +39,24 @@ pub(super) fn lines(note: &Note, rows: &[Row]) -> Vec<String> {
     }
 }
 
+/// What a comparison says of two runs that are not covered alike.
+pub(super) fn differences(before: &Coverage, now: &Coverage) -> Vec<String> {
+    let mut lines = Vec::new();
+    if before.skipped_calls != now.skipped_calls {
+        lines.push(format!(
+            "the baseline skipped {}, and this run {}",
+            first_calls(before.skipped_calls),
+            first_calls(now.skipped_calls)
+        ));
+    }
+    if let Some(fault) = &before.fault {
+        lines.push(format!("the baseline ended early, at a fault: {}", OneLine(fault)));
+    }
+    lines
+}
+
 /// What a run skipped, to follow the word `skipped`.
-pub(super) fn first_calls(calls: u64) -> String {
+fn first_calls(calls: u64) -> String {
     match calls {
         0 => "no call".into(),
         1 => "the first call".into(),

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::output::summary::{Summary, from_nanos};
+use crate::output::tree::Label;
 use crate::profile::model::Kind;
 
 /// The calls of one label under one parent.
@@ -58,6 +59,18 @@ impl Row {
         self.total = Duration::from_nanos(total);
         self.self_time = Duration::from_nanos(busy);
         self.launched = Some((launches, self.self_time));
+    }
+
+    /// What tells it from its siblings.
+    pub(super) fn key(&self) -> (&str, Kind) {
+        (&self.label, self.kind)
+    }
+
+    /// A scope's first cell in a table.
+    pub(super) fn label_with_kind(&self) -> Label {
+        let is_marked = matches!(self.kind, Kind::Host | Kind::Graph);
+        let tail = if is_marked { format!(" ({})", self.kind) } else { String::new() };
+        Label { name: self.label().into(), tail }
     }
 
     /// Gives every row under these outermost ones its share, and the `kernels` theirs.

@@ -1,68 +1,72 @@
-//! How a report prints.
+//! How a report prints, and the table of the scopes that were timed by marks, stamps or the host.
 
 use std::fmt;
 use std::time::Duration;
 
+use unicode_width::UnicodeWidthStr;
+
 use super::{Profile, Row, kernel_table};
 use crate::output::duration::display;
-use crate::output::table::Table;
-use crate::profile::model::Kind;
+use crate::output::rate::percent;
+use crate::output::text::OneLine;
+use crate::output::tree::Tree;
 
-const HEADINGS: [&str; 10] =
-    ["scope", "calls", "total", "self", "share", "host", "min", "median", "p99", "max"];
+const HEADINGS: &[&str] =
+    &["scope", "calls", "total", "self", "share", "host", "min", "median", "p99", "max"];
 
 /// The tables, and then a line for each note.
 pub(super) fn write(f: &mut fmt::Formatter<'_>, profile: &Profile) -> fmt::Result {
-    let Profile { rows, kernels, notes, .. } = profile;
-    let mut tables = kernel_table::tables(rows, kernels);
-    let marked = marked(rows);
-    let is_narrow = !tables.is_empty();
-    if !marked.is_empty() {
-        let mut table = Table::new(HEADINGS);
-        marked.into_iter().for_each(|row| tabulate(row, &mut table, "", ""));
-        tables.push(table.to_string());
+    let mut tables = kernel_table::tables(&profile.rows, &profile.kernels);
+    let width = if tables.is_empty() { usize::MAX } else { kernel_table::WIDTH };
+    let mut tree = Tree::new(HEADINGS);
+    add_outermost(&mut tree, &profile.rows);
+    if !tree.is_empty() {
+        tables.push(tree.table().to_string());
     }
-    f.write_str(&if tables.is_empty() {
-        "no scope was timed".into()
-    } else {
-        tables.join("\n\n")
-    })?;
-    notes.iter().try_for_each(|note| match is_narrow {
-        true => kernel_table::write_note(f, note),
-        false => write!(f, "\n{note}"),
-    })
+    if tables.is_empty() {
+        tables.push("no scope was timed".into());
+    }
+    f.write_str(&tables.join("\n\n"))?;
+    // A file's notes can hold anything.
+    profile.notes.iter().try_for_each(|note| write_note(f, &OneLine(note).to_string(), width))
 }
 
-/// The outermost rows that kernel mode did not time: all the rows outside it, and OpenCL's in it.
-fn marked(rows: &[Row]) -> Vec<&Row> {
-    let within = |row| if Row::busy(row).is_some() { marked(&row.children) } else { vec![row] };
-    rows.iter().flat_map(within).collect()
+/// The rows that kernel mode did not time: all the rows outside it, and OpenCL's in it.
+fn add_outermost(tree: &mut Tree, rows: &[Row]) {
+    for row in rows {
+        match row.busy() {
+            Some(_) => add_outermost(tree, row.children()),
+            None => add_scope(tree, row, 0),
+        }
+    }
 }
 
-/// `branch` stands before the row's label, and `trunk` before its children's branches.
-fn tabulate(row: &Row, table: &mut Table, branch: &str, trunk: &str) {
-    let kind = match row.kind() {
-        Kind::Device => String::new(),
-        other => format!(" ({other})"),
-    };
-    let cell = |text: Option<String>| text.filter(|_| row.calls > 0).unwrap_or("-".into());
+fn add_scope(tree: &mut Tree, row: &Row, depth: usize) {
+    let cell = |text: Option<String>| text.filter(|_| row.calls() > 0).unwrap_or("-".into());
     let time = |time: Option<Duration>| cell(time.map(|time| display(time).to_string()));
-    table.push([
-        format!("{branch}{}{kind}", row.label()),
-        row.calls.to_string(),
-        time(Some(row.total)),
-        time(Some(row.self_time)),
-        cell(Some(format!("{:.1}%", row.share() * 100.0))),
+    let figures = [
+        row.calls().to_string(),
+        time(Some(row.total())),
+        time(Some(row.self_time())),
+        cell(Some(percent(row.share()))),
         time(row.host_time()),
         time(row.min()),
         time(row.median()),
         time(row.p99()),
         time(row.max()),
-    ]);
-    let children: Vec<_> = row.children.iter().filter(|child| child.busy().is_none()).collect();
-    for (index, child) in children.iter().enumerate() {
-        let is_last = index + 1 == children.len();
-        let [branch, more] = if is_last { ["└─ ", "   "] } else { ["├─ ", "│  "] };
-        tabulate(child, table, &format!("{trunk}{branch}"), &format!("{trunk}{more}"));
+    ];
+    tree.push(depth, row.label_with_kind(), figures);
+    for child in row.children().iter().filter(|child| child.busy().is_none()) {
+        add_scope(tree, child, depth + 1);
     }
+}
+
+/// Writes a sentence on a new line, and on more where it is too wide.
+fn write_note(f: &mut fmt::Formatter<'_>, note: &str, width: usize) -> fmt::Result {
+    let mut room = 0;
+    note.split(' ').try_for_each(|word| {
+        let fits = word.width() < room;
+        room = if fits { room - 1 } else { width }.saturating_sub(word.width());
+        write!(f, "{}{word}", if fits { ' ' } else { '\n' })
+    })
 }
