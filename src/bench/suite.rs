@@ -195,9 +195,8 @@ impl<'a> Suite<'a> {
         // One output that fails does not cost the others.
         let printed = print(report.render(options.markdown));
         let cases = rows.iter().map(|row| SavedCase::new(row.name, &row.outcome)).collect();
-        let saved = save.map_or(Ok(()), |file| {
-            file.write(|out| Saved::new(card.clone(), SavedSuite { cases }).write(out))
-        });
+        let results = Saved::new(card.clone(), SavedSuite { cases });
+        let saved = save.map_or(Ok(()), |file| file.write(|out| results.write(out)));
         let plotted = plot.map_or(Ok(()), |file| {
             let svg = plot::svg(&report.title(), &report.charts())?;
             file.write(|out| out.write_all(svg.as_bytes()))

@@ -1,9 +1,10 @@
 //! The JSON envelope that saved profiles and suites share. `docs/saved-results.md` describes it.
 
-use std::io::{self, ErrorKind, Read, Write};
+use std::io::{self, BufRead, BufReader, ErrorKind, Read, Write};
 use std::path::Path;
 use std::time::SystemTime;
 
+use flate2::bufread::MultiGzDecoder;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -13,8 +14,9 @@ use super::text::OneLine;
 
 /// It changes only when a reader of the last version would misread a file. New fields do not.
 const FORMAT_VERSION: u64 = 1;
-/// Keeps a wrong path, such as a device's, from filling the memory.
-const LARGEST_FILE_MIB: u64 = 256;
+/// Of text. It has room for about 150,000 rows, and keeps a wrong path from filling the memory.
+const LARGEST_FILE_MIB: u64 = 64;
+const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
 
 /// What one tool saves.
 pub(crate) trait Payload: Serialize + DeserializeOwned {
@@ -71,23 +73,31 @@ impl<T: Payload> Saved<T> {
         file.and_then(Self::read_from).map_err(|error| cannot_read(path, &error))
     }
 
-    fn read_from(file: impl Read) -> io::Result<Self> {
-        let mut file = file.take(LARGEST_FILE_MIB << 20);
-        let text = io::read_to_string(&mut file)?;
-        match file.limit() {
-            0 => Err(format!("it is {LARGEST_FILE_MIB} MiB or larger")),
-            // Some editors begin a file with a byte order mark.
-            _ => Self::parse(text.trim_start_matches('\u{feff}')),
-        }
-        .map_err(|cause| io::Error::new(ErrorKind::InvalidData, OneLine(&cause).to_string()))
+    /// An error gives only the cause.
+    pub(crate) fn read_from(file: impl Read) -> io::Result<Self> {
+        let mut file = BufReader::new(file);
+        // The name does not tell: release 0.1.1 wrote plain JSON under any.
+        let file: Box<dyn Read> = match file.fill_buf()?.starts_with(&GZIP_MAGIC) {
+            true => Box::new(MultiGzDecoder::new(file)),
+            false => Box::new(file),
+        };
+        let mut bytes = Vec::new();
+        file.take(LARGEST_FILE_MIB << 20).read_to_end(&mut bytes)?;
+        Self::parse(&bytes)
+            .map_err(|cause| io::Error::new(ErrorKind::InvalidData, OneLine(&cause).to_string()))
     }
 
-    fn parse(text: &str) -> Result<Self, String> {
-        let explain = |error: serde_json::Error| match error.is_eof() {
-            true => format!("it is empty or cut short ({error}); save it again"),
-            false => format!("it is not a saved {} ({error})", T::KIND),
-        };
-        let Header { format_version, kind } = serde_json::from_str(text).map_err(explain)?;
+    fn parse(bytes: &[u8]) -> Result<Self, String> {
+        if bytes.len() as u64 >= LARGEST_FILE_MIB << 20 {
+            return Err(format!("it has {LARGEST_FILE_MIB} MiB of text or more"));
+        }
+        // This follows a byte order mark, such as that of Windows' UTF-16.
+        let (text, _, is_malformed) = encoding_rs::UTF_8.decode(bytes);
+        if is_malformed {
+            return Err("it is not text in UTF-8, or is cut short; save it again as UTF-8".into());
+        }
+        let explain = |error| Self::explain(&error, &text);
+        let Header { format_version, kind } = serde_json::from_str(&text).map_err(explain)?;
         if format_version != FORMAT_VERSION {
             return Err(format!(
                 "it has format version {format_version}, and this gpu-timer reads version \
@@ -97,7 +107,18 @@ impl<T: Payload> Saved<T> {
         if kind != T::KIND {
             return Err(format!("it is a saved {kind}, and not a saved {}", T::KIND));
         }
-        serde_json::from_str(text).map_err(explain)
+        serde_json::from_str(&text).map_err(explain)
+    }
+
+    fn explain(error: &serde_json::Error, text: &str) -> String {
+        match text.lines().position(|line| line.starts_with("<<<<<<<")) {
+            Some(index) => format!(
+                "it has git's conflict markers at line {}; check out one side, or save it again",
+                index + 1
+            ),
+            None if error.is_eof() => format!("it is empty or cut short ({error}); save it again"),
+            None => format!("it is not a saved {} ({error})", T::KIND),
+        }
     }
 }
 
@@ -164,6 +185,27 @@ mod tests {
     }
 
     #[test]
+    fn utf_16_and_gzip_read_the_same_and_a_legacy_encoding_is_refused() {
+        let utf_16 =
+            format!("\u{feff}{}", text()).encode_utf16().flat_map(u16::to_le_bytes).collect();
+        let mut gzip = flate2::write::GzEncoder::new(Vec::new(), Default::default());
+        gzip.write_all(text().as_bytes()).unwrap();
+        for bytes in [utf_16, gzip.finish().unwrap()] {
+            assert_eq!(Saved::<Vec<u64>>::read_from(&bytes[..]).unwrap().result, [1, u64::MAX]);
+        }
+        let text = text().replace("\"A\"", "\"µ\"");
+        let (legacy, ..) = encoding_rs::WINDOWS_1252.encode(&text);
+        let error = Saved::<Vec<u64>>::read_from(&legacy[..]).unwrap_err();
+        assert!(error.to_string().contains("save it again as UTF-8"), "{error}");
+    }
+
+    #[test]
+    fn a_file_with_no_end_is_refused_at_the_limit() {
+        let error = Saved::<Vec<u64>>::read_from(io::repeat(b' ')).unwrap_err();
+        assert_eq!(error.to_string(), "it has 64 MiB of text or more");
+    }
+
+    #[test]
     fn a_file_that_cannot_be_used_is_refused_with_the_cause() {
         let whole = text();
         for end in 0..whole.trim_end().len() {
@@ -173,7 +215,10 @@ mod tests {
             (r#"{"format_version": 2, "kind": "list"}"#, "has format version 2"),
             (&whole.replace("\"list\"", "\"profile\""), "a saved profile, and not a saved list"),
             (r#"{"traceEvents": []}"#, "not a saved list (missing field `format_version`"),
-            ("<<<<<<< HEAD", "not a saved list (expected value at line 1"),
+            (
+                &whole.replace("  \"created", "<<<<<<< HEAD\n  \"created"),
+                "conflict markers at line 4",
+            ),
         ] {
             let error = read(text).unwrap_err().to_string();
             assert!(error.contains(cause), "{error}");

@@ -156,7 +156,10 @@ fn a_path_that_cannot_be_written_fails_at_set_up() -> AnyResult {
     for (path, kind) in [("missing/t.json", ErrorKind::NotFound), (".", ErrorKind::IsADirectory)] {
         let error = init(format!("trace={path}")).unwrap_err();
         assert_eq!(error.kind(), kind);
-        assert_says(error, &format!("GPU_TIMER: cannot write `{path}`"));
+        assert_says(
+            error,
+            &format!("GPU_TIMER: cannot write `{}`", std::path::absolute(path)?.display()),
+        );
     }
     assert_says(init("trace=~/t.json").unwrap_err(), "`$HOME`");
     Ok(())

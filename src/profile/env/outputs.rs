@@ -6,7 +6,7 @@ use std::time::SystemTime;
 
 use super::words::Words;
 use crate::backend::fork::delay_forks;
-use crate::output::file::OutputFile;
+use crate::output::file::{self, OutputFile};
 use crate::output::trace;
 use crate::profile::{Report, SavedReport};
 
@@ -102,25 +102,14 @@ fn expand(pattern: &Option<String>) -> Option<PathBuf> {
     Some(pattern.as_ref()?.replace(PID, &std::process::id().to_string()).into())
 }
 
-/// Whether both name one regular file, which need not exist yet.
 fn is_same_file(one: &Option<PathBuf>, other: &Option<PathBuf>) -> bool {
-    let resolve = |path: &Option<PathBuf>| {
-        let path = std::path::absolute(path.as_ref()?).ok()?;
-        match path.canonicalize() {
-            Ok(real) => real.is_file().then_some(real),
-            Err(_) => Some(path.parent()?.canonicalize().ok()?.join(path.file_name()?)),
-        }
-    };
-    resolve(one).is_some_and(|one| Some(one) == resolve(other))
+    one.as_ref().zip(other.as_ref()).is_some_and(|(one, other)| file::is_same_file(one, other))
 }
 
 /// An older trace must not pass for this run's, if the run is killed.
 fn open_trace(path: &Path, is_periodic: bool) -> io::Result<OutputFile> {
-    if !is_periodic {
-        return OutputFile::create(path);
-    }
     let file = OutputFile::new(path)?;
-    if file.is_replaced() {
+    if is_periodic && file.is_replaced() {
         file.write(|out| trace::write_since(Some(SystemTime::now()), &[], &[], out))?;
     }
     Ok(file)

@@ -200,12 +200,12 @@ fn a_forked_child_writes_only_files_of_its_own() -> AnyResult {
     fs::remove_file("stderr")?;
     for (every, files) in [(",every=1h", 3), ("", 4)] {
         let mut guard = Some(init(format!("trace=t.json,json=p{{pid}}.json{every}"))?);
-        let empty = fs::read("t.json")?;
+        let before = fs::read("t.json").ok();
         let child = fork(|| {
             work("child");
             guard.take().unwrap().finish().unwrap();
         });
-        assert_eq!((wait_for(child), fs::read("t.json")?), (0, empty));
+        assert_eq!((wait_for(child), fs::read("t.json").ok()), (0, before));
         work("parent");
         drop(guard);
         assert_eq!(
