@@ -7,6 +7,7 @@
 pub(crate) mod bench;
 pub(crate) mod cuda;
 #[cfg(feature = "profile")]
+#[allow(dead_code)]
 pub(crate) mod fork;
 pub(crate) mod host;
 #[cfg(feature = "profile")]
