@@ -1,5 +1,7 @@
 //! Timers, tags and logged scopes never break a graph capture. `capture` fails if one does.
 
+use std::time::Instant;
+
 use cudarc::driver::sys::CUevent_flags::CU_EVENT_DEFAULT;
 use gpu_timer::{Error, GpuTimer, Scope, Tag, Timeline, scope};
 
@@ -14,6 +16,7 @@ on_both!(
 
 fn nothing_records_on_a_capturing_stream() -> AnyResult {
     let rig = Rig::new();
+    let began = exact_stopwatch();
     let (mut before, mut captured) = (GpuTimer::start(&rig.stream), None);
     let graph = capture(&rig.stream, || {
         assert_eq!(GpuTimer::try_start(&rig.stream).unwrap_err(), Error::Capturing);
@@ -28,7 +31,7 @@ fn nothing_records_on_a_capturing_stream() -> AnyResult {
     })?;
     assert_eq!(Tag::from_event(captured.unwrap()).unwrap_err(), Error::Capturing);
     graph.launch()?;
-    assert_covers(before.elapsed()?, ms(5));
+    assert_covers(before.elapsed()?, ms(5), began.elapsed());
     Ok(())
 }
 
@@ -37,21 +40,24 @@ fn waits_leave_any_threads_capture_valid() -> AnyResult {
     let other = rig.new_stream();
     let time_the_other_stream = || {
         for timeline in [Timeline::new(&other), Timeline::new(&other).sleeping()] {
+            let began = Instant::now();
             let mut timer = GpuTimer::start(timeline);
             rig.spin_on(&other, ms(5));
-            assert_covers(timer.lap().unwrap(), ms(5));
+            let lap = timer.lap().unwrap();
+            assert_covers(lap, ms(5), began.elapsed());
             rig.spin_on(&other, ms(5));
             timer.stop();
-            assert_covers(poll(|| timer.try_elapsed()).unwrap(), ms(5));
+            assert_covers(poll(|| timer.try_elapsed()).unwrap(), ms(5), began.elapsed() - lap);
         }
     };
+    let began = Instant::now();
     let mut earlier = GpuTimer::start(&rig.stream);
     rig.spin(ms(50));
     earlier.stop();
     let last_holder = GpuTimer::start(rig.new_stream());
     capture(&rig.stream, || {
         rig.spin(us(1));
-        assert_covers(earlier.elapsed()?, ms(50));
+        assert_covers(earlier.elapsed()?, ms(50), began.elapsed());
         time_the_other_stream();
         on_new_thread(time_the_other_stream);
         drop(last_holder);

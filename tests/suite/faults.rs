@@ -78,6 +78,7 @@ fn a_driver_too_old_names_both_versions() -> AnyResult {
 
 fn a_reading_that_is_no_duration_is_an_error() -> AnyResult {
     let rig = Rig::new();
+    let began = exact_stopwatch();
     let mut timer = GpuTimer::start(&rig.stream);
     rig.spin(ms(1));
     timer.stop();
@@ -89,7 +90,7 @@ fn a_reading_that_is_no_duration_is_an_error() -> AnyResult {
     stand_in::force_reading(Some(-1.5));
     assert!(matches!(timer.elapsed(), Err(Error::Reversed { by, .. }) if by == us(1500)));
     stand_in::force_reading(None);
-    assert_covers(timer.elapsed()?, ms(1));
+    assert_covers(timer.elapsed()?, ms(1), began.elapsed());
     Ok(())
 }
 

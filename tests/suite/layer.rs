@@ -5,6 +5,7 @@ mod strays;
 use std::cell::RefCell;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Barrier, OnceLock};
+use std::time::Instant;
 
 use cudarc::driver::CudaStream;
 use gpu_timer::GpuLayer;
@@ -73,6 +74,7 @@ fn spans_get_their_device_time_and_never_wait() -> AnyResult {
 fn one_span_is_timed_on_each_threads_own_stream_at_once() -> AnyResult {
     let rig = Rig::new();
     let (stream, all_inside) = (rig.gpu.context.per_thread_stream(), Barrier::new(3));
+    let began = Instant::now();
     let report = profile(GpuLayer::new(&stream), || {
         let shared = trace_span!("shared");
         let work = |millis| {
@@ -87,7 +89,8 @@ fn one_span_is_timed_on_each_threads_own_stream_at_once() -> AnyResult {
         });
     });
     assert_report(&report, "shared 3 [inner 3]", &[]);
-    assert_covers(report.rows()[0].total(), ms(30));
+    assert_covers(report.rows()[0].total(), ms(30), 3 * began.elapsed());
+    assert_covers(report.rows()[0].max().unwrap(), ms(15), began.elapsed());
     Ok(())
 }
 

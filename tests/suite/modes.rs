@@ -1,5 +1,7 @@
 //! Every tool works on each kind of driver that people have.
 
+use std::time::Instant;
+
 use gpu_timer::bench::{Bench, Warning};
 use gpu_timer::kernel_clock::Recorder;
 use gpu_timer::{GpuTimer, Tag, Timeline, check, scope};
@@ -39,13 +41,14 @@ tools_on!(freeing_at_once, (stand_in::load(), stand_in::free_without_waiting()))
 
 fn timer(rig: &Rig) -> AnyResult {
     for timeline in [Timeline::new(&rig.stream), Timeline::new(&rig.stream).sleeping()] {
+        let began = Instant::now();
         let (tag, mut timer) = (Tag::record(&rig.stream)?, GpuTimer::start(timeline));
         rig.spin(ms(2));
         timer.stop();
         // A sleep does not move the frozen clock, but a poll that finds nothing does here.
         let reading = poll(|| timer.try_elapsed().inspect(|_| stand_in::skip(ms(1))))?;
         assert_near(reading, ms(2));
-        assert_covers((&Tag::record(&rig.stream)? - &tag)?, ms(2));
+        assert_near((&Tag::record(&rig.stream)? - &tag)?, began.elapsed());
         timer.restart(&rig.stream);
         rig.spin(ms(3));
         assert_near(timer.elapsed()?, ms(3));

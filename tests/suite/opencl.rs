@@ -3,7 +3,7 @@
 mod books;
 mod mock;
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use gpu_timer::bench::{Bench, RunError};
 use gpu_timer::opencl3::command_queue::CL_QUEUE_PROFILING_ENABLE;
@@ -47,47 +47,48 @@ fn a_timer_does_not_wait_for_another_queue(rig: &Rig) -> AnyResult {
     let other = rig.sibling();
     other.held(|| {
         other.spin(ms(1));
+        let began = Instant::now();
         let timer = GpuTimer::start(rig.timeline());
         rig.spin(ms(2));
-        assert_covers(timer.elapsed()?, ms(2));
+        assert_covers(timer.elapsed()?, ms(2), began.elapsed());
         AnyResult::Ok(())
     })
 }
 
 /// Times a kernel while one on another queue, whose event goes to `release`, is under way.
-fn beside_other_work(rig: &Rig, release: impl Fn(&Rig, Event)) -> Result<Duration, Error> {
+fn beside_other_work(rig: &Rig, release: impl Fn(&Rig, Event)) -> Result<(), Error> {
     let other = rig.sibling();
+    let began = Instant::now();
     release(&other, other.spinner.spin(&other.queue, ms(20), &[]).unwrap());
     let mut timer = GpuTimer::start(rig.timeline());
     rig.spin(ms(30));
     timer.stop();
     other.sync();
-    timer.elapsed()
+    assert_covers(timer.elapsed()?, ms(30), began.elapsed());
+    Ok(())
 }
 
 fn an_event_released_early_gives_no_false_reading(rig: &Rig) -> AnyResult {
     match beside_other_work(rig, |_, kernel| drop(kernel)) {
         Err(Error::InvalidStamp { .. }) if !rig.is_cpu() => {}
-        read => assert_covers(read?, ms(30)),
+        read => read?,
     }
     Ok(())
 }
 
 fn a_tag_dropped_early_spoils_no_other(rig: &Rig) -> AnyResult {
-    let read = beside_other_work(rig, |other, kernel| {
+    beside_other_work(rig, |other, kernel| {
         drop(Tag::record(other.timeline()));
         other.keep(kernel);
-    });
-    assert_covers(read?, ms(30));
+    })?;
     Ok(())
 }
 
 fn a_timeline_dropped_early_spoils_no_tag(rig: &Rig) -> AnyResult {
-    let read = beside_other_work(rig, |other, kernel| {
+    beside_other_work(rig, |other, kernel| {
         drop(Tag::record(Timeline::from_opencl(&other.queue).unwrap()));
         drop(Tag::from_opencl_event(&kernel));
-    });
-    assert_covers(read?, ms(30));
+    })?;
     Ok(())
 }
 
@@ -197,12 +198,13 @@ fn timelines_and_tags_outlive_their_queue_and_context(rig: &Rig) -> AnyResult {
     let own = Rig::new(rig.properties);
     // SAFETY: the queue is alive.
     let timeline = unsafe { Timeline::from_raw_opencl(own.queue.get()) }?;
+    let began = Instant::now();
     let begin = Tag::record(&timeline)?;
     let kernel = own.spinner.spin(&own.queue, ms(20), &[])?;
     drop(own);
     let end = Tag::record(timeline)?;
     let reading = (&end - &begin)?;
-    assert_covers(reading, ms(20));
+    assert_covers(reading, ms(20), began.elapsed());
     let origin = begin.profiling_info(Stage::End)?;
     drop((begin, end));
 

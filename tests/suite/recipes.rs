@@ -54,11 +54,12 @@ fn awaiting_a_timer_leaves_the_executor_free() -> AnyResult {
 fn a_raw_stream_is_timed_and_left_to_its_owner() -> AnyResult {
     let rig = Rig::new();
     let raw = stream::create(StreamKind::NonBlocking)?;
+    let began = exact_stopwatch();
     // SAFETY: the stream is of device 0's primary context, and is destroyed last.
     unsafe {
         let timer = GpuTimer::start(raw_stream::borrow(raw.cast(), 0)?);
         rig.spin_on(&rig.gpu.context.wrap_borrowed_stream(raw), ms(5));
-        assert_covers(timer.elapsed()?, ms(5));
+        assert_covers(timer.elapsed()?, ms(5), began.elapsed());
         drop(timer);
         stream::synchronize(raw)?;
         Ok(stream::destroy(raw)?)
@@ -105,10 +106,12 @@ mod profiled {
             let _on = profiler.install();
             drop(Scope::enter(&rig.stream, "step"));
             profiler.report()?.write_chrome_trace(&mut json)?;
-            std::thread::sleep(ms(300));
             Ok(serde_json::from_slice(&json)?)
         };
-        let merged = merging::merge(&[rank()?, rank()?]).ok_or("not merged")?;
+        let began = std::time::Instant::now();
+        let earlier = rank()?;
+        std::thread::sleep(ms(300));
+        let merged = merging::merge(&[earlier, rank()?]).ok_or("not merged")?;
         let events = merged["traceEvents"].as_array().ok_or("no events")?;
         let both = |key: &str, value: &str| match events
             .iter()
@@ -124,6 +127,7 @@ mod profiled {
         assert_covers(
             us((second["ts"].as_f64().unwrap() - first["ts"].as_f64().unwrap()) as u64),
             ms(200),
+            began.elapsed(),
         );
         assert_eq!(merging::merge(&[serde_json::json!({"traceEvents": []})]), None);
         Ok(())
@@ -149,20 +153,27 @@ mod profiled {
 
     fn the_exported_metrics_add_up_to_every_scope() -> AnyResult {
         let rig = Rig::new();
+        let mut steps = Vec::new();
         let metrics = recorder::exported_during(|| {
             for _ in 0..20 {
-                gpu_timer::scope!(&rig.stream, "step");
-                gpu_timer::scope!(&rig.stream, "kernel");
-                rig.spin(ms(2));
+                let began = std::time::Instant::now();
+                {
+                    gpu_timer::scope!(&rig.stream, "step");
+                    gpu_timer::scope!(&rig.stream, "kernel");
+                    rig.spin(ms(2));
+                }
                 rig.sync();
+                steps.push(began.elapsed());
             }
             Ok(())
         })?;
         let seconds = std::time::Duration::from_secs_f64;
         assert_eq!(metrics["gpu_calls /step device"], 20.0);
         assert_eq!(metrics["gpu_calls /step/kernel device"], 20.0);
-        assert_covers(seconds(metrics["gpu_nanoseconds /step/kernel device"] / 1e9), ms(40));
-        assert_covers(seconds(metrics["gpu_p99_seconds /step device"]), us(1990));
+        let total = seconds(metrics["gpu_nanoseconds /step/kernel device"] / 1e9);
+        assert_covers(total, ms(40), steps.iter().sum());
+        let p99 = seconds(metrics["gpu_p99_seconds /step device"]);
+        assert_covers(p99, us(1990), *steps.iter().max().unwrap());
         assert_eq!([metrics["gpu_left_out"], metrics["gpu_faults"]], [0.0; 2]);
         Ok(())
     }

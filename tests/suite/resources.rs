@@ -24,14 +24,15 @@ on_stand_in!(counted:
 fn a_timer_and_tags_outlive_the_stream_and_then_free_the_context() -> AnyResult {
     let rig = Rig::new();
     let context = Arc::downgrade(&rig.gpu.context);
+    let began = exact_stopwatch();
     let (timer, a) = (GpuTimer::start(&rig.stream), Tag::record(&rig.stream)?);
     rig.spin(ms(5));
     let b = Tag::from_event(rig.stream.record_event(Some(CU_EVENT_DEFAULT))?)?;
     drop(rig);
     on_new_thread(|| {
-        assert_covers(timer.elapsed().unwrap(), ms(5));
+        assert_covers(timer.elapsed().unwrap(), ms(5), began.elapsed());
         drop(timer);
-        assert_covers((&b - &a).unwrap(), ms(5));
+        assert_covers((&b - &a).unwrap(), ms(5), began.elapsed());
         drop((b, a));
         assert_eq!(current_context(), None);
     });
@@ -130,9 +131,11 @@ fn under_the_sanitizer_a_poll_asks_a_query_first() -> AnyResult {
     // SAFETY: this test has its process to itself.
     unsafe { std::env::set_var("NV_SANITIZER_INJECTION_PORT_BASE", "1") };
     let rig = Rig::new();
+    let began = exact_stopwatch();
     let timer = GpuTimer::start(&rig.stream);
     rig.spin(ms(20));
-    let calls = stand_in::calls(|| assert_covers(timer.elapsed().unwrap(), ms(20)));
+    let calls =
+        stand_in::calls(|| assert_covers(timer.elapsed().unwrap(), ms(20), began.elapsed()));
     assert_eq!(calls.iter().filter(|call| call.starts_with("cuEventElapsedTime")).count(), 1);
     Ok(())
 }

@@ -300,10 +300,25 @@ pub fn assert_near(reading: Duration, length: Duration) {
     assert!(reading.abs_diff(length) <= length / 100 + us(10), "{length:?} read as {reading:?}");
 }
 
-/// For a reading that may have the host's delays in it.
+/// For a reading that may have the host's delays in it: no less than the work's `length`, and no
+/// more than a `stopwatch` around it showed. A frozen clock has no delays, so there it is exact.
 #[track_caller]
-pub fn assert_covers(reading: Duration, length: Duration) {
-    assert!(reading >= length && reading < length + ms(2000), "{length:?} read as {reading:?}");
+pub fn assert_covers(reading: Duration, length: Duration, stopwatch: Duration) {
+    let most = match stand_in::is_frozen() {
+        true => stopwatch.min(length + stand_in::COST_OF_CALLS),
+        // The device's clock has a rate and a step of its own.
+        false => stopwatch + stopwatch / 100 + us(10),
+    };
+    assert!((length..=most).contains(&reading), "{reading:?} is not in {length:?}..={most:?}");
+}
+
+/// Starts a stopwatch for [`assert_covers`], and freezes the stand-in's clock. A test that sleeps
+/// while the device works needs the real clock, and takes `Instant::now`.
+pub fn exact_stopwatch() -> Instant {
+    if stand_in::is_loaded() && !stand_in::is_frozen() {
+        stand_in::freeze(0);
+    }
+    Instant::now()
 }
 
 #[track_caller]

@@ -20,6 +20,7 @@ on_stand_in!(logged:
 
 fn a_scope_logs_its_kernels_time_and_origin(rig: &impl Backend) -> AnyResult {
     log::listen();
+    let began = exact_stopwatch();
     let line = line!() + 2;
     {
         scope!(level: Level::Info, rig.timeline(), "outer");
@@ -29,8 +30,11 @@ fn a_scope_logs_its_kernels_time_and_origin(rig: &impl Backend) -> AnyResult {
         rig.spin(ms(10));
     }
     let [inner, outer] = &log::take()[..] else { panic!("not two lines") };
-    assert_covers(humantime::parse_duration(inner.text.trim_start_matches("inner: "))?, ms(5));
-    assert_covers(humantime::parse_duration(outer.text.trim_start_matches("outer: "))?, ms(15));
+    let inner_time = humantime::parse_duration(inner.text.trim_start_matches("inner: "))?;
+    let outer_time = humantime::parse_duration(outer.text.trim_start_matches("outer: "))?;
+    // The inner scope ended before the second kernel began.
+    assert_covers(inner_time, ms(5), began.elapsed() - ms(10));
+    assert_covers(outer_time, ms(15), began.elapsed());
     assert_eq!([inner.level, outer.level], [Level::Debug, Level::Info]);
     assert_eq!([&inner.target, &outer.target], ["gpu_timer::scope", "gpu_timer::suite::scope"]);
     assert_eq!(outer.origin, (file!().into(), line));

@@ -1,5 +1,7 @@
 //! Tags, and the pairs that cannot be subtracted.
 
+use std::time::Instant;
+
 use cudarc::driver::CudaStream;
 use cudarc::driver::sys::CUevent_flags::CU_EVENT_DEFAULT;
 use gpu_timer::{Error, Stage, Tag, Timeline};
@@ -37,12 +39,13 @@ fn tags_on_two_streams_wait_for_both(rig: &impl Backend) -> AnyResult {
     let other = rig.sibling();
     for sleeping in [false, true] {
         let timeline = rig.timeline();
+        let began = Instant::now();
         let early = Tag::record(other.timeline())?;
         other.sync();
         rig.spin(ms(20));
         let late = Tag::record(if sleeping { timeline.sleeping() } else { timeline })?;
         let Err(Error::Reversed { by, .. }) = &early - &late else { panic!("not reversed") };
-        assert_covers(by, ms(20));
+        assert_covers(by, ms(20), began.elapsed());
         assert_eq!((&late - &early)?, by);
     }
     Ok(())
@@ -67,6 +70,7 @@ fn a_bare_stream_and_a_users_event_give_tags() -> AnyResult {
 
 fn tags_on_different_clocks_do_not_subtract() -> AnyResult {
     let rig = Rig::new();
+    let began = exact_stopwatch();
     let tag = Tag::record(&rig.stream)?;
     for other in [Tag::record(rig.foreign_stream())?, Tag::record(Timeline::host())?] {
         assert_eq!(&tag - &other, Err(Error::DifferentClocks));
@@ -76,7 +80,7 @@ fn tags_on_different_clocks_do_not_subtract() -> AnyResult {
     let again = cudarc::driver::CudaContext::new(0)?.default_stream();
     rig.spin(ms(1));
     rig.sync();
-    assert_covers((&Tag::record(&again)? - &tag)?, ms(1));
+    assert_covers((&Tag::record(&again)? - &tag)?, ms(1), began.elapsed());
     Ok(())
 }
 

@@ -44,26 +44,28 @@ fn kernels_of_known_length_read_true_and_other_streams_do_not_count(
 }
 
 fn elapsed_leaves_the_timer_running_and_take_ends_it(rig: &impl Backend) -> AnyResult {
+    let began = exact_stopwatch();
     let mut timer = GpuTimer::try_start(rig.timeline())?;
     rig.spin(ms(2));
     let first = timer.elapsed()?;
-    assert_covers(first, ms(2));
+    assert_covers(first, ms(2), began.elapsed());
     assert_eq!(timer.try_elapsed(), Err(Error::StillRunning));
     assert_says(Error::StillRunning, "call `stop`");
     rig.spin(ms(3));
-    assert_covers(timer.take()?, first + ms(3));
+    assert_covers(timer.take()?, first + ms(3), began.elapsed());
     assert_eq!(timer.elapsed(), Err(Error::NotStarted));
     Ok(())
 }
 
 fn laps_add_up_with_no_gap(rig: &impl Backend) -> AnyResult {
+    let began = Instant::now();
     let (start, mut timer) =
         rig.held(|| (Tag::record(rig.timeline()), GpuTimer::start(rig.timeline())));
     let mut sum = Duration::ZERO;
     for length in [ms(3), ms(1), ms(2)] {
         rig.spin(length);
         let lap = timer.lap()?;
-        assert_covers(lap, length);
+        assert_covers(lap, length, began.elapsed() - sum);
         sum += lap;
         std::thread::sleep(ms(1));
     }
@@ -107,9 +109,10 @@ fn every_kind_of_stream_can_be_timed() -> AnyResult {
     timer.restart(rig.foreign_stream());
     timer.elapsed()?;
     for stream in [context.default_stream(), context.per_thread_stream(), rig.blocking_stream()] {
+        let began = exact_stopwatch();
         timer.restart(Some(&stream));
         rig.spin_on(&stream, ms(20));
-        assert_covers(timer.elapsed()?, ms(20));
+        assert_covers(timer.elapsed()?, ms(20), began.elapsed());
     }
     Ok(())
 }
@@ -119,14 +122,15 @@ fn a_mutable_borrow_stands_for_its_stream() -> AnyResult {
     log::listen();
     let s = &mut rig.stream.clone();
     let timeline = &mut Timeline::from(&mut *s);
+    let began = exact_stopwatch();
     let (tag, timer) = (Tag::record(&mut *s)?, GpuTimer::start(Some(&mut *s)));
     {
         scope!(s, "macro");
         let _guard = Scope::enter(timeline, "guard");
         rig.spin_on(s, ms(2));
     }
-    assert_covers(timer.elapsed()?, ms(2));
-    assert_covers((&Tag::record(s)? - &tag)?, ms(2));
+    assert_covers(timer.elapsed()?, ms(2), began.elapsed());
+    assert_covers((&Tag::record(s)? - &tag)?, ms(2), began.elapsed());
     let lines = log::take();
     assert!(lines.len() == 2 && lines.iter().all(|line| !line.text.contains("host")));
     Ok(())
@@ -135,12 +139,13 @@ fn a_mutable_borrow_stands_for_its_stream() -> AnyResult {
 fn the_per_thread_stream_cannot_end_on_another_thread() -> AnyResult {
     let rig = Rig::new();
     let stream = rig.gpu.context.per_thread_stream();
+    let began = exact_stopwatch();
     let mut timer = GpuTimer::start(&stream);
     rig.spin_on(&stream, ms(2));
     assert_eq!(on_new_thread(|| timer.take()), Err(Error::WrongThread));
     assert_says(on_new_thread(|| timer.to_string()), "on the thread that started it");
     timer.stop();
-    assert_covers(on_new_thread(|| timer.elapsed())?, ms(2));
+    assert_covers(on_new_thread(|| timer.elapsed())?, ms(2), began.elapsed());
 
     timer.restart(&stream);
     on_new_thread(|| {
@@ -162,9 +167,10 @@ fn eight_threads_time_their_own_streams_and_read_one_timer(rig: &impl Backend) -
             threads.spawn(move || {
                 let mut last = Duration::ZERO;
                 for _ in 0..20 {
+                    let began = Instant::now();
                     let own = GpuTimer::start(stream.timeline());
                     stream.spin(us(100 * index));
-                    assert_covers(own.elapsed().unwrap(), us(100 * index));
+                    assert_covers(own.elapsed().unwrap(), us(100 * index), began.elapsed());
                     rig.spin(us(100));
                     let reading = shared.elapsed().unwrap();
                     assert!(reading >= last + us(100), "{reading:?} after {last:?}");
@@ -195,20 +201,22 @@ fn a_polled_read_does_not_wait_behind_a_blocking_one(rig: &impl Backend) -> AnyR
 }
 
 fn a_sleeping_wait_leaves_the_core_idle(rig: &impl Backend) -> AnyResult {
-    assert_sleeps(rig, GpuTimer::start(rig.timeline().sleeping()))
+    let began = Instant::now();
+    assert_sleeps(rig, GpuTimer::start(rig.timeline().sleeping()), began)
 }
 
 fn a_restart_takes_the_new_timelines_way_of_waiting() -> AnyResult {
     let rig = Rig::new();
     let mut timer = GpuTimer::start(rig.timeline());
+    let began = Instant::now();
     timer.restart(rig.timeline().sleeping());
-    assert_sleeps(&rig, timer)
+    assert_sleeps(&rig, timer, began)
 }
 
-fn assert_sleeps(rig: &impl Backend, timer: GpuTimer) -> AnyResult {
+fn assert_sleeps(rig: &impl Backend, timer: GpuTimer, began: Instant) -> AnyResult {
     rig.spin(ms(1000));
     let before = thread_cpu_time();
-    assert_covers(timer.elapsed()?, ms(1000));
+    assert_covers(timer.elapsed()?, ms(1000), began.elapsed());
     // This tells sleeping from spinning; `examples/figures` has the figure.
     assert!(thread_cpu_time() - before < ms(250));
     Ok(())

@@ -69,13 +69,17 @@ fn work_that_waits_or_fills_the_queue_is_measured_ungated() -> AnyResult {
         ("fill the queue", &|| (0..3000).try_for_each(|_| rig.gpu.empty(&rig.stream))),
     ];
     for (name, way) in ways {
+        let began = std::time::Instant::now();
         let measured = Bench::new(&rig.stream).samples(3).run(|| {
             rig.spin(ms(2));
             way()
         })?;
         assert!(measured.warnings().contains(&Warning::NotGated), "{name}: {measured}");
         assert_says(&measured, "not gated");
-        assert_covers(measured.raw(), ms(2));
+        // On the stand-in, an empty kernel takes 1 µs.
+        let empty = if name == "fill the queue" && stand_in::is_loaded() { ms(3) } else { ms(0) };
+        // Two of the three samples are as long as their median.
+        assert_covers(measured.raw(), ms(2) + empty, began.elapsed() / 2);
     }
 
     // The budget is not all spent on finding this out, and the case to blame is named.

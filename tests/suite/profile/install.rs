@@ -17,6 +17,7 @@ fn host_scope(label: &str) -> Scope {
 
 fn a_scope_outlives_the_guard_and_the_profiler() -> AnyResult {
     let (rig, (profiler, on)) = (Rig::new(), installed());
+    let began = exact_stopwatch();
     let open = Scope::enter(&rig.stream, "open");
     rig.spin(ms(2));
     drop(on);
@@ -24,7 +25,7 @@ fn a_scope_outlives_the_guard_and_the_profiler() -> AnyResult {
     drop(open);
     let report = profiler.report()?;
     assert_report(&report, "open 1", &[]);
-    assert_covers(report.rows()[0].total(), ms(3));
+    assert_covers(report.rows()[0].total(), ms(3), began.elapsed());
 
     // The last scope takes the profiler's state with it, and still does not wait.
     let on = profiler.install();

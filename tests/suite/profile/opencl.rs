@@ -41,13 +41,15 @@ fn scopes_nest_and_never_wait(rig: &Rig) -> AnyResult {
 fn slices_lie_where_their_kernels_ran(rig: &Rig) -> AnyResult {
     let (other, (profiler, _on)) = (rig.sibling(), installed());
     // The scopes are queued long before they run, which only the device's stamps can show.
-    rig.held(|| {
+    let released = rig.held(|| {
         scope!(rig.timeline(), "outer");
         scope!(rig.timeline(), "inner");
         rig.spin(ms(20));
         std::thread::sleep(ms(60));
+        std::time::Instant::now()
     });
     rig.sync();
+    let stopwatch = released.elapsed();
     {
         scope!(Timeline::host(), "around");
         std::thread::sleep(ms(1));
@@ -62,7 +64,7 @@ fn slices_lie_where_their_kernels_ran(rig: &Rig) -> AnyResult {
     assert_inside(inner, outer);
     assert_inside(Slice { tid: around.tid, ..later }, around);
     assert!(launch.end - 500.0 < outer.start && outer.end < around.start + 500.0, "{outer:?}");
-    assert_covers(us((inner.end - inner.start) as u64), ms(19));
+    assert_covers(us((inner.end - inner.start) as u64), ms(19), stopwatch);
     let tracks = [outer, later].map(|slice| track_name(&events, slice));
     assert_eq!(tracks, ["OpenCL queue 1", "OpenCL queue 2"]);
     Ok(())

@@ -58,13 +58,15 @@ fn statistics_are_those_of_the_calls() -> AnyResult {
 
 fn a_launch_bound_scope_shows_in_its_host_time() -> AnyResult {
     let (rig, (profiler, _on)) = (Rig::new(), installed());
+    let began = std::time::Instant::now();
     {
         scope!(&rig.stream, "starved");
         std::thread::sleep(ms(30));
     }
+    let stopwatch = began.elapsed();
     scoped_spin(&rig, "busy", ms(1000));
     let report = profiler.report()?;
-    assert_covers(report.rows()[0].host_time().unwrap(), ms(30));
+    assert_covers(report.rows()[0].host_time().unwrap(), ms(30), stopwatch);
     assert!(report.rows()[1].host_time().unwrap() < ms(500), "{report}");
     Ok(())
 }

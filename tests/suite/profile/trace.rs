@@ -70,7 +70,7 @@ fn slices_lie_on_their_tracks_after_their_launches() -> AnyResult {
         assert_inside(Slice { tid: all.tid, ..slice }, all);
     }
     assert_inside(layer, step);
-    assert_covers(us((first.end - first.start) as u64), ms(19));
+    assert_covers(us((first.end - first.start) as u64), ms(19), us((all.end - all.start) as u64));
     assert_eq!(
         [first, second, step].map(|slice| track_name(&events, slice)),
         ["GPU 0 stream 1", "GPU 0 stream 2", "GPU 0 stream 1 graphs"]

@@ -4,7 +4,7 @@
 mod device;
 
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 pub use device::{IN_ORDER, OUT_OF_ORDER, Spinner};
 use gpu_timer::Timeline;
@@ -12,7 +12,7 @@ use gpu_timer::opencl3::command_queue::CommandQueue;
 use gpu_timer::opencl3::device::{CL_DEVICE_TYPE_CPU, Device};
 use gpu_timer::opencl3::event::{CL_COMPLETE, Event, create_user_event, set_user_event_status};
 
-use super::{Backend, ms, us};
+use super::{Backend, assert_covers, ms, us};
 
 pub struct Rig {
     pub device: Device,
@@ -22,6 +22,7 @@ pub struct Rig {
     timeline: Timeline,
     /// On NVIDIA, an event that is released early spoils the stamps of other queues.
     kernels: Mutex<Vec<Event>>,
+    made: Instant,
 }
 
 impl Rig {
@@ -34,7 +35,15 @@ impl Rig {
     fn on(device: Device, spinner: Arc<Spinner>, properties: u64) -> Self {
         let queue = spinner.queue(properties).unwrap();
         let timeline = Timeline::from_opencl(&queue).unwrap();
-        Self { device, spinner, properties, queue, timeline, kernels: Mutex::default() }
+        Self {
+            device,
+            spinner,
+            properties,
+            queue,
+            timeline,
+            kernels: Mutex::default(),
+            made: Instant::now(),
+        }
     }
 
     pub fn keep(&self, kernel: Event) {
@@ -82,9 +91,10 @@ impl Backend for Rig {
         result
     }
 
-    /// Never short. How long is up to the scheduler, where the device is the host's own cores.
+    /// Where the device is the host's own cores, the scheduler can stretch a kernel, but never
+    /// beyond the rig's own life.
     fn assert_near(&self, reading: Duration, length: Duration) {
         let most = length + length / 100 + if self.is_cpu() { ms(250) } else { us(500) };
-        assert!(length <= reading && reading <= most, "{length:?} read as {reading:?}");
+        assert_covers(reading, length, most.min(self.made.elapsed()));
     }
 }

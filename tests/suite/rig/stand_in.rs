@@ -158,6 +158,13 @@ pub fn freeze(drift_ppm: i64) {
     FROZEN_OFFSET.set((real.tv_sec + 1) * BILLION - control(c"now", 0, 0)).unwrap();
 }
 
+pub fn is_frozen() -> bool {
+    FROZEN_OFFSET.get().is_some()
+}
+
+/// The most that the driver calls inside one reading add to it on a frozen clock, at 0.5 µs each.
+pub const COST_OF_CALLS: Duration = Duration::from_micros(40);
+
 const BILLION: i64 = 1_000_000_000;
 static FROZEN_OFFSET: OnceLock<i64> = OnceLock::new();
 
