@@ -4,36 +4,25 @@
 //! A guard that is held across an `.await` may exit on another thread. Such a stray exit does not
 //! say whose entry it ends, so an entry is given up only once it can be nobody else's.
 
-use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
+use hashbrown::HashMap;
 use tracing_core::span::Id;
 
+use crate::backend::fork::PerProcess;
 use crate::profile::Span;
 use crate::sync::lock;
 
 /// A layer's number and a span's id.
 type Key = (u64, u64);
-type Entries = Arc<Mutex<Vec<Entry>>>;
-
-struct Entry {
-    key: Key,
-    /// `None` with no profiler. The entry is still kept, or its exit would end an outer one.
-    span: Option<Span>,
-}
 
 /// Locked before any thread's entries.
-static SHARED: Mutex<Shared> = Mutex::new(Shared { threads: Vec::new(), strays: BTreeMap::new() });
+static SHARED: PerProcess<Mutex<Shared>> = PerProcess::new();
 /// Whether [`Shared::strays`] has anything, so that an ordinary exit need not look.
 static ANY_STRAYS: AtomicBool = AtomicBool::new(false);
 
-struct Shared {
-    threads: Vec<Entries>,
-    /// Stray exits that have no entry yet, less the entries of threads that have ended. A span is
-    /// here only while it has entries or exits to match, and at most until it closes.
-    strays: BTreeMap<Key, isize>,
-}
+thread_local!(static THREAD: PerProcess<Thread> = const { PerProcess::new() });
 
 /// One layer's entries.
 pub(super) struct Entered(u64);
@@ -46,23 +35,23 @@ impl Entered {
 
     pub(super) fn enter(&self, id: &Id, begin: impl FnOnce() -> Option<Span>) {
         // Outside the lock: `begin` runs user code, which may enter a span.
-        let entry = Entry { key: (self.0, id.into_u64()), span: begin() };
-        let _ = THREAD.try_with(|thread| lock(&thread.0).push(entry));
+        let entry = Entry(begin());
+        Thread::with_entries(|entries| entries.push((self.0, id.into_u64()), entry));
     }
 
     pub(super) fn exit(&self, id: &Id) {
         let key = (self.0, id.into_u64());
-        let Ok(own) = THREAD.try_with(|thread| take_last(&thread.0, key)) else { return };
-        let is_stray = own.map(|mut entry| drop(entry.span.take())).is_none();
+        let Some(own) = Thread::with_entries(|entries| entries.pop(key)) else { return };
+        let is_stray = own.map(Entry::exit).is_none();
         // After an ordinary exit too: with one entry fewer, a stray's may now be known.
         if is_stray || ANY_STRAYS.load(Relaxed) {
-            let _outside_the_lock = lock(&SHARED).match_strays(key, is_stray.into());
+            let _outside_the_lock = lock(SHARED.get()).match_strays(key, is_stray.into());
         }
     }
 
     pub(super) fn close(&self, id: &Id) {
         if ANY_STRAYS.load(Relaxed) {
-            lock(&SHARED).set_strays((self.0, id.into_u64()), 0);
+            lock(SHARED.get()).set_strays((self.0, id.into_u64()), 0);
         }
     }
 }
@@ -70,34 +59,95 @@ impl Entered {
 /// A layer can be reloaded away while spans are entered.
 impl Drop for Entered {
     fn drop(&mut self) {
-        let (mut lost, mut shared) = (Vec::new(), lock(&SHARED));
+        let mut lost = Vec::new();
+        let mut shared = lock(SHARED.get());
         shared.strays.retain(|(layer, _), _| *layer != self.0);
         for entries in &shared.threads {
-            lost.extend(lock(entries).extract_if(.., |entry| entry.key.0 == self.0));
+            let mut entries = lock(entries);
+            entries.depths.retain(|(layer, _), _| *layer != self.0);
+            lost.extend(entries.timed.extract_if(|((layer, _), _), _| *layer == self.0));
+        }
+        drop(shared);
+        drop(lost);
+    }
+}
+
+/// An entry's scope, or `None` if no profiler was installed. It is dropped outside the locks here.
+struct Entry(Option<Span>);
+
+impl Entry {
+    fn exit(mut self) {
+        self.0 = None;
+    }
+}
+
+/// Any other moment than its exit would give the scope a false end.
+impl Drop for Entry {
+    fn drop(&mut self) {
+        if let Some(span) = self.0.take() {
+            span.abandon();
         }
     }
+}
+
+/// One thread's entries. Tasks can hold thousands and exit them in any order, so none is searched for.
+#[derive(Default)]
+struct Entries {
+    /// How many entries each span has. Those with no scope count, or their exits would end outer ones.
+    depths: HashMap<Key, isize>,
+    /// The entries that have a scope, by their depth.
+    timed: HashMap<(Key, isize), Entry>,
+}
+
+impl Entries {
+    fn push(&mut self, key: Key, entry: Entry) {
+        let depth = self.depths.entry(key).or_default();
+        *depth += 1;
+        if entry.0.is_some() {
+            self.timed.insert((key, *depth), entry);
+        }
+    }
+
+    /// Takes out a span's innermost entry.
+    fn pop(&mut self, key: Key) -> Option<Entry> {
+        let depth = self.depths.remove(&key)?;
+        if depth > 1 {
+            self.depths.insert(key, depth - 1);
+        }
+        Some(self.timed.remove(&(key, depth)).unwrap_or(Entry(None)))
+    }
+
+    fn depth(&self, key: Key) -> isize {
+        self.depths.get(&key).copied().unwrap_or(0)
+    }
+}
+
+#[derive(Default)]
+struct Shared {
+    threads: Vec<Arc<Mutex<Entries>>>,
+    /// Stray exits that have no entry yet, less the entries of threads that have ended. A span is
+    /// here only while it has entries or exits to match, and at most until it closes.
+    strays: HashMap<Key, isize>,
 }
 
 impl Shared {
     /// Counts `more` stray exits, and takes out the entries that are now known to be theirs.
     fn match_strays(&mut self, key: Key, more: isize) -> Vec<Entry> {
-        let (strays, mut lost) = (self.strays.get(&key).unwrap_or(&0) + more, Vec::new());
+        let strays = self.strays.get(&key).unwrap_or(&0) + more;
+        let mut lost = Vec::new();
         if strays <= 0 {
             self.set_strays(key, strays);
             return lost;
         }
         // Set first, so that an exit which this count misses comes here afterwards.
         ANY_STRAYS.store(true, Relaxed);
-        let count = |entries: &Entries| {
-            lock(entries).iter().filter(|entry: &&Entry| entry.key == key).count() as isize
-        };
-        let counts: Vec<_> = self.threads.iter().map(count).collect();
-        let all: isize = counts.iter().sum();
+        let depths: Vec<_> = self.threads.iter().map(|entries| lock(entries).depth(key)).collect();
+        let all: isize = depths.iter().sum();
         // The span may have been entered before there was a layer.
         let strays = strays.min(all);
-        for (entries, here) in self.threads.iter().zip(counts) {
+        for (entries, here) in self.threads.iter().zip(depths) {
             // All the other threads' entries together cannot account for these.
-            lost.extend((0..strays - (all - here)).filter_map(|_| take_last(entries, key)));
+            lost.extend((0..strays - (all - here)).filter_map(|_| lock(entries).pop(key)));
         }
         self.set_strays(key, strays - lost.len() as isize);
         lost
@@ -112,42 +162,70 @@ impl Shared {
     }
 }
 
-fn take_last(entries: &Entries, key: Key) -> Option<Entry> {
-    let mut entries = lock(entries);
-    entries.iter().rposition(|entry| entry.key == key).map(|index| entries.remove(index))
-}
+/// Keeps this thread's entries in [`Shared::threads`].
+struct Thread(Arc<Mutex<Entries>>);
 
-/// An exit takes the span out first. Any other moment would give it a false end.
-impl Drop for Entry {
-    fn drop(&mut self) {
-        if let Some(span) = self.span.take() {
-            span.abandon();
-        }
+impl Thread {
+    fn new() -> Self {
+        let entries = Arc::default();
+        lock(SHARED.get()).threads.push(Arc::clone(&entries));
+        Self(entries)
     }
-}
 
-struct Thread(Entries);
-
-thread_local! {
-    static THREAD: Thread = {
-        let entries = Entries::default();
-        lock(&SHARED).threads.push(entries.clone());
-        Thread(entries)
-    };
+    /// `None` while the thread's locals are being destroyed.
+    fn with_entries<T>(work: impl FnOnce(&mut Entries) -> T) -> Option<T> {
+        THREAD.try_with(|thread| work(&mut lock(&thread.get_or_init(Self::new).0))).ok()
+    }
 }
 
 impl Drop for Thread {
     fn drop(&mut self) {
-        let (mut lost, mut shared) = (Vec::new(), lock(&SHARED));
+        let mut shared = lock(SHARED.get());
         shared.threads.retain(|entries| !Arc::ptr_eq(entries, &self.0));
         let left = std::mem::take(&mut *lock(&self.0));
-        // All are taken off first, or the exits of the rest would be matched to other threads.
-        for entry in &left {
-            *shared.strays.entry(entry.key).or_default() -= 1;
-        }
-        for entry in left {
-            lost.extend(shared.match_strays(entry.key, 0));
-            lost.push(entry);
+        let lost: Vec<_> =
+            left.depths.iter().flat_map(|(key, depth)| shared.match_strays(*key, -depth)).collect();
+        drop(shared);
+        drop((left, lost));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::{Duration, Instant};
+
+    use super::*;
+
+    const ENTRIES: u64 = 10_000;
+
+    /// The least time of several for [`ENTRIES`] entries, which exit in the order that they began.
+    fn time(held_at_once: u64, id: fn(u64) -> Id, exits_elsewhere: bool) -> Duration {
+        let layer = Entered::new();
+        let exit_all = || (0..held_at_once).for_each(|n| layer.exit(&id(n)));
+        let once = |_| {
+            let began = Instant::now();
+            for _ in 0..ENTRIES / held_at_once {
+                (0..held_at_once).for_each(|n| layer.enter(&id(n), || None));
+                match exits_elsewhere {
+                    true => std::thread::scope(|threads| drop(threads.spawn(exit_all))),
+                    false => exit_all(),
+                }
+            }
+            began.elapsed()
+        };
+        (0..5).map(once).min().unwrap()
+    }
+
+    /// The ratio is about 1 if the work is linear, and near 100 if it is quadratic.
+    #[test]
+    fn an_entry_costs_no_more_when_thousands_are_held() {
+        let ids: [fn(u64) -> Id; 2] = [|n| Id::from_u64(n + 1), |_| Id::from_u64(1)];
+        for id in ids {
+            for exits_elsewhere in [false, true] {
+                let few = time(100, id, exits_elsewhere);
+                let many = time(ENTRIES, id, exits_elsewhere);
+                assert!(many < few * 15, "{many:?} against {few:?}");
+            }
         }
     }
 }

@@ -1,5 +1,7 @@
 //! Spans that are exited on another thread than entered them, as a guard across an `.await` is.
 
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
 use super::*;
 use crate::profile::{left_out, outline};
 
@@ -9,7 +11,10 @@ on_both!(
     such_an_exit_does_not_take_another_threads_entry,
     nor_does_the_end_of_the_thread_that_entered,
 );
-on_stand_in!(counted: such_an_exit_leaves_its_events_to_later_spans);
+on_stand_in!(counted:
+    such_an_exit_leaves_its_events_to_later_spans,
+    a_child_that_is_forked_during_such_an_exit_can_use_spans,
+);
 
 fn a_span_exited_on_another_thread_is_left_out_and_parents_nothing() -> AnyResult {
     let rig = Rig::new();
@@ -95,5 +100,39 @@ fn nor_does_the_end_of_the_thread_that_entered() -> AnyResult {
         });
     });
     assert_report(&report, "shared 1 [shared 1]", &[(Reason::NotExited, 2)]);
+    Ok(())
+}
+
+fn a_child_that_is_forked_during_such_an_exit_can_use_spans() -> AnyResult {
+    static IS_OVER: AtomicBool = AtomicBool::new(false);
+    registry().with(GpuLayer::new(Timeline::host())).init();
+    let span = trace_span!("span");
+    let enter_and_exit_twice = || {
+        span.in_scope(|| ());
+        span.with_subscriber(|(id, subscriber)| subscriber.exit(id));
+    };
+    // SAFETY: the child allocates, which glibc allows, and ends without unwinding.
+    let child_ends = |_| unsafe {
+        let child = libc::fork();
+        if child == 0 {
+            libc::alarm(10);
+            enter_and_exit_twice();
+            libc::_exit(0);
+        }
+        let mut status = 0;
+        libc::waitpid(child, &mut status, 0) == child && status == 0
+    };
+    enter_and_exit_twice();
+    let all_ended = std::thread::scope(|threads| {
+        threads.spawn(|| {
+            while !IS_OVER.load(Relaxed) {
+                enter_and_exit_twice();
+            }
+        });
+        let all_ended = (0..100).all(child_ends);
+        IS_OVER.store(true, Relaxed);
+        all_ended
+    });
+    assert!(all_ended, "a child hung");
     Ok(())
 }
