@@ -3,16 +3,27 @@
 use std::cell::RefCell;
 use std::ffi::CString;
 use std::fmt;
-use std::sync::LazyLock;
+use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 
 use nvtx::{LocalRange, Str};
+
+/// The most ranges that a thread has open. It bounds the work of a guard that drops out of order.
+const DEEPEST: usize = 64;
 
 /// Whether a tool listens. NVTX finds its tool by this variable too, and only once.
 #[inline]
 pub(super) fn is_attached() -> bool {
-    static ATTACHED: LazyLock<bool> =
-        LazyLock::new(|| std::env::var_os("NVTX_INJECTION64_PATH").is_some());
-    *ATTACHED
+    const UNREAD: u8 = 2;
+    // Not a `LazyLock`, which a forked child could inherit locked.
+    static ATTACHED: AtomicU8 = AtomicU8::new(UNREAD);
+    match ATTACHED.load(Relaxed) {
+        UNREAD => {
+            let is_attached = std::env::var_os("NVTX_INJECTION64_PATH").is_some();
+            ATTACHED.store(is_attached.into(), Relaxed);
+            is_attached
+        }
+        known => known == 1,
+    }
 }
 
 /// What a failing `Display` wrote will do, where `to_string` would panic.
@@ -37,17 +48,20 @@ thread_local! {
 pub(super) struct Range(u64);
 
 impl Range {
-    /// `None` while the thread's locals are being destroyed.
+    /// `None` beyond [`DEEPEST`], and while the thread's locals are being destroyed.
     pub(super) fn push(label: &str) -> Option<Self> {
         // ncu's filters do not match a range that has a wide string.
         let label = Str::Ascii(CString::new(label.replace('\0', "")).ok()?);
         let push = |stack: &RefCell<Vec<Pushed>>| {
             let mut stack = stack.borrow_mut();
+            if stack.len() == DEEPEST {
+                return None;
+            }
             let id = stack.last().map_or(0, |outer| outer.id + 1);
             stack.push(Pushed { id, range: Some(LocalRange::new(label.clone())), label });
-            Self(id)
+            Some(Self(id))
         };
-        STACK.try_with(push).ok()
+        STACK.try_with(push).ok()?
     }
 }
 

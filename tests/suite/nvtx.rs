@@ -7,6 +7,7 @@ use crate::rig::*;
 on_stand_in!(
     each_scope_is_a_range_and_makes_no_driver_call,
     a_guard_that_drops_out_of_order_ends_its_own_range,
+    the_work_for_scopes_held_at_once_is_bounded,
     with_no_tool_nothing_is_evaluated,
     a_range_goes_beside_another_listener,
 );
@@ -32,6 +33,23 @@ fn a_guard_that_drops_out_of_order_ends_its_own_range() -> AnyResult {
     let [outer, inner] = ["outer", "inner"].map(|label| Scope::enter(Timeline::host(), label));
     assert_eq!(stand_in::calls(|| drop(outer)), ["pop", "pop", "push inner"]);
     assert_eq!(stand_in::calls(|| drop(inner)), ["pop"]);
+    Ok(())
+}
+
+/// As those of tasks that each hold a guard across an `.await` are.
+fn the_work_for_scopes_held_at_once_is_bounded() -> AnyResult {
+    attach();
+    let pushes_and_pops = |scopes| {
+        let calls = stand_in::calls(|| {
+            let held: Vec<_> =
+                (0..scopes).map(|_| Scope::enter(Timeline::host(), "task")).collect();
+            drop(held);
+        });
+        ["push task", "pop"].map(|name| calls.iter().filter(|call| **call == name).count())
+    };
+    assert_eq!(pushes_and_pops(64), [64 * 65 / 2; 2]);
+    assert_eq!(pushes_and_pops(500), [64 * 65 / 2; 2]);
+    assert_eq!(pushes_and_pops(1), [1; 2]);
     Ok(())
 }
 
