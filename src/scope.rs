@@ -44,7 +44,7 @@ use site::Site;
 /// | Nobody | Nothing. No driver call is made, and neither the stream nor the label is evaluated. |
 ///
 /// With the feature `nvtx`, a scope under Nsight Systems or Nsight Compute is also an NVTX range,
-/// whoever else listens.
+/// whoever else listens. A thread has at most 64 ranges open, and a scope beyond those has none.
 ///
 /// # The log
 /// A logged scope drains its stream, which is why the default level is Debug. The target is
@@ -53,7 +53,13 @@ use site::Site;
 /// [name](Timeline::named), if it has one, and a host time by ` (host)`. Control
 /// characters in a label are escaped.
 ///
-/// `GPU_TIMER_MIN=5ms`, read once, hides shorter scopes from the log. They still wait.
+/// A line that the logger calls enabled and then drops, as a `tracing` subscriber may, costs two
+/// events and no wait. To find that out, a thread's first scope for a target waits while its line is
+/// formatted. If that takes 5 s or fails, the line says `no time yet`, and another follows. After a
+/// filter is turned off, one more scope waits.
+///
+/// `GPU_TIMER_MIN=5ms`, read once, hides shorter scopes from the log. While it is set, every scope
+/// that the logger calls enabled waits.
 ///
 /// A scope that fails logs `label: cause` at Warn. During a panic a scope neither waits nor logs.
 /// A scope with either end inside a graph capture records nothing there; the first such scope in

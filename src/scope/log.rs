@@ -1,19 +1,33 @@
 //! A scope that waits and writes to the log.
+//!
+//! A logger may call a line enabled and then drop it, as `tracing`'s bridge does beside a layer with
+//! a filter of its own. Only formatting shows that a line is written. So until a target's lines are
+//! known to be, the wait is part of formatting one. From then on it comes before the logger is
+//! called, since a logger may format under a lock that other threads need.
 
-use std::cell::Cell;
+use std::cell::{Cell, OnceCell, RefCell};
+use std::collections::BTreeSet;
 use std::fmt::{self, Write};
-use std::sync::OnceLock;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Duration;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::time::{Duration, Instant};
 
 use log::{Level, Metadata, Record};
 
 use super::site::Site;
+use crate::backend::nap;
 use crate::error::Error;
 use crate::mute::is_muted;
 use crate::output::{duration, duration::display, text::OneLine};
 use crate::timeline::Timeline;
 use crate::timer::GpuTimer;
+
+/// The longest wait inside the logger, whose lock the stream's work may need in order to end.
+const PATIENCE: Duration = Duration::from_secs(5);
+
+thread_local! {
+    /// The targets and levels whose last line on this thread was written.
+    static WRITTEN: RefCell<BTreeSet<(&'static str, Level)>> = RefCell::default();
+}
 
 pub(super) struct Logged {
     site: Site,
@@ -53,23 +67,52 @@ impl Logged {
         }
     }
 
+    /// Logs the time that `read` gives, and calls that only if the line is written. Says whether
+    /// the line was written with no time.
+    fn log_time(&self, read: &dyn Fn() -> Option<Duration>) -> bool {
+        let line = Line { scope: self, read, time: OnceCell::new() };
+        self.log(self.level, format_args!("{line}"));
+        let key = (self.site.target, self.level);
+        let _ = WRITTEN.try_with(|written| match line.time.get() {
+            Some(_) => written.borrow_mut().insert(key),
+            None => written.borrow_mut().remove(&key),
+        });
+        line.time.get() == Some(&None)
+    }
+
+    fn last_line_was_written(&self) -> bool {
+        let key = (self.site.target, self.level);
+        WRITTEN.try_with(|written| written.borrow().contains(&key)).unwrap_or(false)
+    }
+
+    /// `None` if the reading fails, or does not come within [`PATIENCE`].
+    fn wait_briefly(&self) -> Option<Duration> {
+        let began = Instant::now();
+        loop {
+            match self.timer.try_elapsed() {
+                Ok(None) if began.elapsed() < PATIENCE => nap(began.elapsed()),
+                reading => return reading.ok().flatten(),
+            }
+        }
+    }
+
     /// The shortest time worth logging.
     fn minimum(&self) -> Duration {
-        static MINIMUM: OnceLock<Duration> = OnceLock::new();
-        // Logged only after the cell is set, so that no thread waits here behind a logger.
-        let mut complaint = None;
-        let minimum = *MINIMUM.get_or_init(|| {
+        const UNREAD: u64 = u64::MAX;
+        // Not a `OnceLock`, which a forked child could inherit locked.
+        static NANOS: AtomicU64 = AtomicU64::new(UNREAD);
+        if NANOS.load(Relaxed) == UNREAD {
             let value = std::env::var_os("GPU_TIMER_MIN").unwrap_or_default();
             let value = value.to_string_lossy();
-            duration::parse(&value).unwrap_or_else(|cause| {
-                complaint = Some(format!("GPU_TIMER_MIN={value:?} is ignored: {cause}"));
-                Duration::ZERO
-            })
-        });
-        if let Some(complaint) = complaint {
-            self.log(Level::Warn, format_args!("{complaint}; write it like 5ms or 250us"));
+            let parsed = duration::parse(&value);
+            let nanos = parsed.as_ref().map_or(0, Duration::as_nanos).min((UNREAD - 1).into());
+            let is_first = NANOS.compare_exchange(UNREAD, nanos as u64, Relaxed, Relaxed).is_ok();
+            if is_first && let Err(cause) = parsed {
+                let complaint = format!("GPU_TIMER_MIN={value:?} is ignored: {cause}");
+                self.log(Level::Warn, format_args!("{complaint}; write it like 5ms or 250us"));
+            }
         }
-        minimum
+        Duration::from_nanos(NANOS.load(Relaxed))
     }
 }
 
@@ -79,14 +122,38 @@ impl Drop for Logged {
         if std::thread::panicking() {
             return;
         }
-        let label = OneLine(&self.label);
-        match self.timer.elapsed() {
-            Ok(time) if time < self.minimum() => {}
-            Ok(time) => {
-                self.log(self.level, format_args!("{label}: {}{}", display(time), self.suffix));
+        self.timer.stop();
+        let minimum = self.minimum();
+        // With a minimum, only the time can tell whether there is a line at all.
+        let may_be_unseen = minimum.is_zero() && !self.last_line_was_written();
+        if may_be_unseen && self.timer.try_elapsed() == Ok(None) {
+            let lacks_time = self.log_time(&|| self.wait_briefly());
+            if !lacks_time {
+                return;
             }
-            Err(Error::Capturing) if WARNED_OF_CAPTURE.swap(true, Ordering::Relaxed) => {}
-            Err(cause) => self.log(Level::Warn, format_args!("{label}: {cause}")),
+        }
+        match self.timer.elapsed() {
+            Ok(time) if time < minimum => {}
+            Ok(time) => _ = self.log_time(&|| Some(time)),
+            Err(Error::Capturing) if WARNED_OF_CAPTURE.swap(true, Relaxed) => {}
+            Err(cause) => self.log(Level::Warn, format_args!("{}: {cause}", OneLine(&self.label))),
+        }
+    }
+}
+
+/// A scope's line, which reads its time when it is first formatted.
+struct Line<'a> {
+    scope: &'a Logged,
+    read: &'a dyn Fn() -> Option<Duration>,
+    time: OnceCell<Option<Duration>>,
+}
+
+impl fmt::Display for Line<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Logged { label, suffix, .. } = self.scope;
+        match self.time.get_or_init(self.read) {
+            Some(time) => write!(f, "{}: {}{suffix}", OneLine(label), display(*time)),
+            None => write!(f, "{}: no time yet", OneLine(label)),
         }
     }
 }

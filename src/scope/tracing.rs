@@ -40,9 +40,8 @@ use entered::Entered;
 /// is exited on another thread, as happens to a guard held across an `.await`, has no true time
 /// and is [left out](crate::profile::Reason::NotExited).
 ///
-/// Every span costs two events on the stream, so choose the spans with a per-layer filter. Leave
-/// the layer out of a run that installs no profiler: beside any layer that takes DEBUG, `tracing`'s
-/// bridge from `log` says that someone listens to each `scope!`, which then **waits**.
+/// Every span costs two events on the stream, so choose the spans with a per-layer filter. If the
+/// layer is left out of a run that installs no profiler, the spans stay disabled and cost nothing.
 ///
 /// ```
 /// use gpu_timer::GpuLayer;
@@ -90,7 +89,8 @@ impl GpuLayer {
 impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for GpuLayer {
     fn on_enter(&self, id: &Id, context: Context<'_, S>) {
         self.entered.enter(id, || {
-            let (recorder, span) = (Recorder::current()?, context.metadata(id)?);
+            let recorder = Recorder::current()?;
+            let span = context.metadata(id)?;
             Some(Span::begin(recorder, None, (self.choose)(span), format_args!("{}", span.name())))
         });
     }

@@ -26,6 +26,7 @@ on_both!(
 );
 on_stand_in!(entries:
     with_no_profiler_a_span_calls_no_driver_and_logs_nothing,
+    with_no_profiler_a_scope_does_not_wait_for_a_line_that_no_layer_writes,
     every_entry_is_one_call_in_any_order,
     each_poll_of_a_future_is_a_call_and_the_time_between_is_not,
     a_span_that_its_thread_outlives_or_its_layer_loses_is_left_out,
@@ -136,6 +137,19 @@ fn with_no_profiler_a_span_calls_no_driver_and_logs_nothing() -> AnyResult {
     assert_eq!(stand_in::calls(|| span.in_scope(|| ())), [""; 0]);
     assert_eq!(process::allocations(|| span.in_scope(|| ())), (0, 0));
     assert_eq!(log::take_labels(), [""; 0]);
+    Ok(())
+}
+
+fn with_no_profiler_a_scope_does_not_wait_for_a_line_that_no_layer_writes() -> AnyResult {
+    let rig = Rig::new();
+    tracing::subscriber::set_global_default(registry().with(GpuLayer::new(&rig.stream)))?;
+    tracing_log::LogTracer::init()?;
+    assert!(::log::log_enabled!(target: "gpu_timer::suite::layer", ::log::Level::Debug));
+    rig.held(|| {
+        for _ in 0..3 {
+            scope!(&rig.stream, "unseen");
+        }
+    });
     Ok(())
 }
 

@@ -13,6 +13,9 @@ on_stand_in!(logged:
     every_way_out_of_a_block_logs,
     an_unheard_scope_evaluates_nothing_and_calls_no_driver,
     a_logger_may_use_timers_and_scopes,
+    a_scope_waits_only_while_its_lines_are_written,
+    work_that_needs_the_loggers_lock_ends,
+    a_first_scope_that_fails_in_its_wait_warns,
     a_label_stays_on_one_line,
     the_minimum_hides_short_scopes,
     a_bad_minimum_is_quoted_once,
@@ -128,6 +131,62 @@ fn a_logger_may_use_timers_and_scopes() -> AnyResult {
     drop(Scope::enter(&rig.stream, "first"));
     drop(Scope::enter(&rig.stream, "second"));
     assert_eq!(log::take_labels(), ["first", "second"]);
+    Ok(())
+}
+
+fn a_scope_waits_only_while_its_lines_are_written() -> AnyResult {
+    let rig = Rig::new();
+    let spin = |label| {
+        scope!(&rig.stream, label);
+        rig.spin(ms(20));
+    };
+    log::listen();
+    log::drop_lines(true);
+    rig.held(|| ["dropped"; 3].map(spin));
+
+    log::drop_lines(false);
+    for label in ["first", "second"] {
+        spin(label);
+        assert!(rig.is_idle());
+        let [line] = &log::take()[..] else { panic!("not one line") };
+        assert!(line.text.starts_with(label) && line.text.ends_with(" ms"), "{line:?}");
+    }
+
+    // It takes one line to find that the filter has changed.
+    log::drop_lines(true);
+    spin("dropped");
+    rig.held(|| ["dropped"; 3].map(spin));
+    Ok(())
+}
+
+/// The logger formats under its lock, and the stream goes on only once another thread has had that.
+fn work_that_needs_the_loggers_lock_ends() -> AnyResult {
+    let rig = Rig::new();
+    log::listen();
+    let mut lines = std::thread::scope(|threads| {
+        rig.held(|| {
+            threads.spawn(|| drop(Scope::enter(&rig.stream, "held")));
+            stand_in::until_a_thread_waits();
+            log::take()
+        })
+    });
+    lines.extend(log::take());
+    let [first, second] = &lines[..] else { panic!("not two lines") };
+    assert_eq!(first.text, "held: no time yet");
+    humantime::parse_duration(second.text.trim_start_matches("held: "))?;
+    Ok(())
+}
+
+fn a_first_scope_that_fails_in_its_wait_warns() -> AnyResult {
+    let rig = Rig::new();
+    log::listen();
+    {
+        scope!(&rig.stream, "doomed");
+        rig.trap_after(ms(50));
+    }
+    let line = log::take().pop().unwrap();
+    assert_eq!(line.level, Level::Warn);
+    assert_says(&line.text, "a kernel faulted");
     Ok(())
 }
 

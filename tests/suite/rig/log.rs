@@ -1,6 +1,7 @@
 //! A logger that keeps what it is given.
 
 use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use log::{Level, LevelFilter, Log, Metadata, Record};
 
@@ -13,6 +14,7 @@ pub struct Line {
 }
 
 static LINES: Mutex<Vec<Line>> = Mutex::new(Vec::new());
+static DROPS_LINES: AtomicBool = AtomicBool::new(false);
 
 struct Keeper {
     targets: &'static str,
@@ -26,6 +28,9 @@ impl Log for Keeper {
     }
 
     fn log(&self, record: &Record) {
+        if DROPS_LINES.load(Relaxed) {
+            return;
+        }
         let mut lines = LINES.lock().unwrap();
         (self.hook)();
         lines.push(Line {
@@ -47,6 +52,11 @@ pub fn listen() {
 pub fn listen_to(targets: &'static str, hook: fn()) {
     log::set_logger(Box::leak(Box::new(Keeper { targets, hook }))).unwrap();
     log::set_max_level(LevelFilter::Debug);
+}
+
+/// Makes the logger drop lines that it calls enabled, as one with a second filter does.
+pub fn drop_lines(drops: bool) {
+    DROPS_LINES.store(drops, Relaxed);
 }
 
 pub fn take() -> Vec<Line> {
