@@ -62,7 +62,8 @@ impl Sums {
 
     pub fn sum(&self, variant: &str, block: u32, x: &CudaView<'_, f32>) -> AnyResult {
         let (_, kernel) = self.variants.iter().find(|(name, _)| *name == variant).ok_or(variant)?;
-        let (count, fours) = (x.len() as u64, (x.len() / 4) as u32);
+        let count = x.len() as u64;
+        let fours = (x.len() / 4) as u32;
         let threads = if variant == "tree" { fours } else { fours.min(self.resident) };
         let mut launch = self.stream.launch_builder(kernel);
         // SAFETY: the kernel reads at most `count` floats, and writes one.

@@ -86,7 +86,8 @@ impl Driver {
     }
 
     pub fn control_card(&mut self, command: &str, a: i64, _: i64) -> i64 {
-        let (card, a) = (&mut self.card, a as u64);
+        let card = &mut self.card;
+        let a = a as u64;
         match command {
             "slow down" => (card.slowdown, card.slowdown_from) = (a, self.clock.host()),
             "lock clock" => card.locked_below = RATED_MHZ - a,

@@ -253,7 +253,8 @@ fn cases_take_turns_and_warm_their_own_data() -> AnyResult {
     {
         let order = RefCell::new(String::new());
         let case = |name| {
-            let (rig, order) = (&rig, &order);
+            let rig = &rig;
+            let order = &order;
             Case::new(name, move || {
                 order.borrow_mut().push(name);
                 rig.gpu.spin(&rig.stream, ms(30))

@@ -47,10 +47,12 @@ pub fn flushes(gpu: &Gpu, s: &Arc<CudaStream>) -> AnyResult {
 fn beside_nvbench(sums: &Sums, s: &Arc<CudaStream>) -> AnyResult {
     println!();
     for mib in [1, 16, 128] {
-        let (x, began) = (s.alloc_zeros::<f32>(mib << 18)?, Instant::now());
+        let x = s.alloc_zeros::<f32>(mib << 18)?;
+        let began = Instant::now();
         let measured =
             Bench::new(s).flush_by_writing().run(|| sums.sum("vector", 256, &x.as_view()))?;
-        let (raw, seconds) = (micros(measured.raw()), began.elapsed().as_secs_f64());
+        let raw = micros(measured.raw());
+        let seconds = began.elapsed().as_secs_f64();
         println!("a sum of {mib} MiB, written flush: {raw:.2} µs raw in {seconds:.2} s");
     }
     Ok(())

@@ -30,7 +30,8 @@ fn spins(gpu: &Gpu, s: &Arc<CudaStream>) -> AnyResult {
         };
         let plain = median((0..201).map(pair).collect::<AnyResult<_>>()?);
         let began = Instant::now();
-        let (prompt, wall) = (corrected(&bench.run(launch)?)?, display(began.elapsed()));
+        let prompt = corrected(&bench.run(launch)?)?;
+        let wall = display(began.elapsed());
         let late = corrected(&bench.run(|| {
             std::thread::sleep(ms(1));
             launch()
@@ -51,7 +52,8 @@ fn saxpy(gpu: &Gpu, s: &Arc<CudaStream>) -> AnyResult {
         let floats = (mib << 20) / 8;
         let config = LaunchConfig::for_num_elems(floats as u32);
         let words = 2 * config.grid_dim.0 as usize;
-        let (x, y) = (s.alloc_zeros::<f32>(floats)?, s.alloc_zeros::<f32>(floats)?);
+        let x = s.alloc_zeros::<f32>(floats)?;
+        let y = s.alloc_zeros::<f32>(floats)?;
         let stamps = s.alloc_zeros::<u64>(words * SAMPLES)?;
         for (cache, bench) in [("warm", Bench::new(s).warm()), ("cold", Bench::new(s))] {
             let mut turns = (0..SAMPLES).cycle();
@@ -72,7 +74,8 @@ fn saxpy(gpu: &Gpu, s: &Arc<CudaStream>) -> AnyResult {
 /// What cudarc's own events around a launch add to a reading.
 fn tracking(gpu: &Gpu, s: &Arc<CudaStream>) -> AnyResult {
     let saxpy = || {
-        let (x, mut y) = (s.alloc_zeros(1 << 20)?, s.alloc_zeros(1 << 20)?);
+        let x = s.alloc_zeros(1 << 20)?;
+        let mut y = s.alloc_zeros(1 << 20)?;
         corrected(&Bench::new(s).run(|| gpu.saxpy(s, &x, &mut y))?)
     };
     let untracked = saxpy()?;
@@ -98,7 +101,8 @@ pub fn verdicts(gpu: &Gpu, s: &Arc<CudaStream>) -> AnyResult {
     let spin = |nanos| move || Ok(gpu.spin(s, Duration::from_nanos(nanos))?);
     count("5 µs against itself", &spin(5_000), &spin(5_000))?;
     count("50 µs against itself", &spin(50_000), &spin(50_000))?;
-    let (x, y) = (s.alloc_zeros(1 << 20)?, std::cell::RefCell::new(s.alloc_zeros(1 << 20)?));
+    let x = s.alloc_zeros(1 << 20)?;
+    let y = std::cell::RefCell::new(s.alloc_zeros(1 << 20)?);
     let saxpy = || Ok(gpu.saxpy(s, &x, &mut y.borrow_mut())?);
     count("saxpy over 8 MiB against itself", &saxpy, &saxpy)?;
     count("50 µs against 51.5 µs", &spin(50_000), &spin(51_500))

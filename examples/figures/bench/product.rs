@@ -39,8 +39,8 @@ impl Products {
         assert!(columns <= side && side <= SIDE);
         let [a, b, c] = self.matrices.each_ref().map(|m| m.device_ptr(m.stream()).0);
         let a = a + (2 * side * side * (layer % (SIDE / side).pow(2))) as u64;
-        let (bf16, [one, zero]) =
-            (sys::cudaDataType::CUDA_R_16BF, [&1f32, &0f32].map(std::ptr::from_ref));
+        let bf16 = sys::cudaDataType::CUDA_R_16BF;
+        let [one, zero] = [&1f32, &0f32].map(std::ptr::from_ref);
         // SAFETY: each address has at least `side` by `side` elements after it.
         #[rustfmt::skip]
         return Ok(unsafe {

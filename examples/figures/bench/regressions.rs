@@ -39,7 +39,8 @@ impl Reduction {
     /// the search can miss, and the real changes are printed.
     fn extra_for_five_percent(self, sums: &Sums) -> AnyResult<f64> {
         let time = |extra| corrected(&self.measure(Bench::new(&sums.stream), sums, extra)?);
-        let (before, [mut low, mut extra, mut high]) = (time(0.0)?, [0.0, 5.0, 25.0]);
+        let before = time(0.0)?;
+        let [mut low, mut extra, mut high] = [0.0, 5.0, 25.0];
         for _ in 0..8 {
             match 100.0 * (time(extra)? / before - 1.0) {
                 ..4.75 => low = extra,
@@ -56,7 +57,8 @@ impl Reduction {
 /// The last line printed is the suite's wall time.
 pub fn suite(s: &Arc<CudaStream>, args: &[String]) -> AnyResult {
     let (extras, args) = args.split_first().ok_or("no percentages")?;
-    let (sums, extras) = (&Sums::new(s)?, serde_json::from_str::<Vec<f64>>(extras)?);
+    let sums = &Sums::new(s)?;
+    let extras = serde_json::from_str::<Vec<f64>>(extras)?;
     let mut suite = Suite::new(s);
     for (case, extra) in Reduction::all().zip(extras) {
         suite
@@ -88,14 +90,16 @@ impl Run {
     }
 
     fn new(extras: &[f64], baseline: Option<&Self>) -> AnyResult<Self> {
-        let (mut command, saved) = (again("as-suite")?, NamedTempFile::new()?);
+        let mut command = again("as-suite")?;
+        let saved = NamedTempFile::new()?;
         command.arg(serde_json::to_string(extras)?).arg("--save").arg(saved.path());
         if let Some(baseline) = baseline {
             command.arg("--baseline").arg(baseline.saved.path());
         }
         let began = Instant::now();
         let output = command.stderr(std::io::stderr()).output()?;
-        let (seconds, printed) = (began.elapsed().as_secs_f64(), String::from_utf8(output.stdout)?);
+        let seconds = began.elapsed().as_secs_f64();
+        let printed = String::from_utf8(output.stdout)?;
         let seconds = [printed.lines().last().unwrap_or_default().parse()?, seconds];
         let json: Value = serde_json::from_slice(&std::fs::read(&saved)?)?;
         let case = |case: &Value| {
@@ -124,13 +128,15 @@ pub fn unchanged(_: &Gpu, _: &Arc<CudaStream>) -> AnyResult {
     let runs = (0..10).map(|_| Run::new(&[0.0; CASES], Some(&baseline)));
     let runs = runs.collect::<AnyResult<Vec<_>>>()?;
     let times = || baseline.cases.iter().map(|(_, nanos)| nanos / 1e3);
-    let (shortest, longest) = (times().fold(f64::MAX, f64::min), times().fold(0.0, f64::max));
+    let shortest = times().fold(f64::MAX, f64::min);
+    let longest = times().fold(0.0, f64::max);
     println!("{} cases from {shortest:.2} to {longest:.2} µs", baseline.cases.len());
     for (index, what) in ["the suite", "its whole process"].into_iter().enumerate() {
         let seconds = Vec::from_iter(runs.iter().map(|run| run.seconds[index]));
         println!("wall time of {what}: {seconds:.2?} s");
     }
-    let (mut flagged, mut warned) = (0, 0);
+    let mut flagged = 0;
+    let mut warned = 0;
     for run in &runs {
         for ((name, now), (_, before)) in run.cases.iter().zip(&baseline.cases) {
             if run.flags("slower", name) || run.flags("faster", name) {
@@ -151,14 +157,16 @@ pub fn unchanged(_: &Gpu, _: &Arc<CudaStream>) -> AnyResult {
 
 pub fn slower(_: &Gpu, s: &Arc<CudaStream>) -> AnyResult {
     const SHORTEST_NANOS: f64 = 20_000.0;
-    let (sums, baseline) = (Sums::new(s)?, Run::baseline()?);
+    let sums = Sums::new(s)?;
+    let baseline = Run::baseline()?;
     let mut extras = [0.0; CASES];
     for (index, case) in Reduction::all().enumerate() {
         if baseline.cases[index].1 >= SHORTEST_NANOS {
             extras[index] = case.extra_for_five_percent(&sums)?;
         }
     }
-    let (mut flagged, mut changes) = (0, Vec::new());
+    let mut flagged = 0;
+    let mut changes = Vec::new();
     for _ in 0..2 {
         let run = Run::new(&extras, Some(&baseline))?;
         let cases = run.cases.iter().zip(&baseline.cases);

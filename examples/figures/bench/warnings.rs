@@ -14,8 +14,10 @@ use super::{again, micros};
 use crate::common::{AnyResult, Gpu, ms, us};
 
 pub fn provoke(gpu: &Gpu, s: &Arc<CudaStream>) -> AnyResult {
-    let (sums, x) = (Sums::new(s)?, s.alloc_zeros::<f32>(1 << 22)?);
-    let (bench, sum) = (Bench::new(s).budget(ms(200)), || sums.sum("vector", 256, &x.as_view()));
+    let sums = Sums::new(s)?;
+    let x = s.alloc_zeros::<f32>(1 << 22)?;
+    let bench = Bench::new(s).budget(ms(200));
+    let sum = || sums.sum("vector", 256, &x.as_view());
     println!("a sum of 16 MiB: {}", bench.run(sum)?);
 
     let mut small = s.alloc_zeros::<u8>(4096)?;
@@ -69,7 +71,8 @@ fn many_launches(gpu: &Gpu, s: &Arc<CudaStream>) -> AnyResult {
 
 /// Keeps the device full of large sums while `go_on` says so.
 fn fill(s: &Arc<CudaStream>, mut go_on: impl FnMut() -> bool) -> AnyResult {
-    let (sums, x) = (Sums::new(s)?, s.alloc_zeros::<f32>(1 << 28)?);
+    let sums = Sums::new(s)?;
+    let x = s.alloc_zeros::<f32>(1 << 28)?;
     while go_on() {
         (0..16).try_for_each(|_| sums.sum("vector", 256, &x.as_view()))?;
         s.synchronize()?;
@@ -78,7 +81,8 @@ fn fill(s: &Arc<CudaStream>, mut go_on: impl FnMut() -> bool) -> AnyResult {
 }
 
 fn beside_a_thread<T>(gpu: &Gpu, work: impl FnOnce() -> AnyResult<T>) -> AnyResult<T> {
-    let (other, done) = (gpu.context.new_stream()?, &AtomicBool::new(false));
+    let other = gpu.context.new_stream()?;
+    let done = &AtomicBool::new(false);
     let (started, has_started) = std::sync::mpsc::channel();
     std::thread::scope(|threads| {
         let go_on = move || started.send(()).is_ok() && !done.load(Relaxed);

@@ -30,7 +30,8 @@ impl Report<'_> {
         let mut out = Document::new(markdown);
         out.paragraph(&self.title());
         if let Some(baseline) = self.baseline {
-            let (created, threshold) = (&baseline.saved.created, baseline.threshold);
+            let created = &baseline.saved.created;
+            let threshold = baseline.threshold;
             out.paragraph(&format!(
                 "Against the baseline of {created}, with a threshold of {threshold}"
             ));
@@ -95,7 +96,8 @@ impl Report<'_> {
         let before = self.baseline.and_then(|baseline| baseline.case(row.name)?.timing.as_ref());
         if let Some(before) = before {
             if before.conditions != now.conditions {
-                let (before, now) = (&before.conditions, &now.conditions);
+                let before = &before.conditions;
+                let now = &now.conditions;
                 notes.push(format!("the conditions differ: {before} in the baseline, {now} now"));
             }
             if (before.bytes, before.items) != (now.bytes, now.items) {
@@ -186,7 +188,8 @@ fn median(timing: &Timing) -> String {
 
 /// `None` if the row has no rival, or one is too short to tell, since that may not be a real time.
 fn against_best(row: &Row<'_>, group: &[&Row<'_>]) -> Option<String> {
-    let (own, inputs) = (row.timing()?.median_ns?, row.name.inputs());
+    let own = row.timing()?.median_ns?;
+    let inputs = row.name.inputs();
     let rivals = group.iter().filter(|other| other.name.inputs() == inputs);
     let times: Option<Vec<_>> = rivals.filter_map(|r| r.timing()).map(|t| t.median_ns).collect();
     let best = times.filter(|times| times.len() > 1)?.into_iter().min()?;

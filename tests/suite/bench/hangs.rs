@@ -41,7 +41,9 @@ mod stopped_timer {
         let module = rig.gpu.context.load_module(Ptx::from_src(ptx))?;
         let [gate, occupy] =
             ["gpu_timer_gate", "gpu_timer_occupy"].map(|n| module.load_function(n));
-        let (words, ticket, limit) = (rig.stream.alloc_zeros::<u64>(2)?, 7u64, 10_000u64);
+        let words = rig.stream.alloc_zeros::<u64>(2)?;
+        let ticket = 7u64;
+        let limit = 10_000u64;
         // SAFETY: the gate uses two words, and the other kernel none.
         unsafe {
             let gate = gate?;
@@ -110,7 +112,8 @@ fn one_missed_deadline_costs_one_sample() -> AnyResult {
 fn an_error_or_a_panic_opens_the_gate_at_once() -> AnyResult {
     let rig = steady_rig();
     for (failing_call, panics) in [(1, false), (2, false), (5, false), (5, true)] {
-        let (mut calls, mut gate_shut_for) = (0, GpuTimer::new());
+        let mut calls = 0;
+        let mut gate_shut_for = GpuTimer::new();
         let outcome = catch_unwind(AssertUnwindSafe(|| {
             Bench::new(&rig.stream).run_with_setup(
                 &mut (),
@@ -160,7 +163,8 @@ fn a_capture_that_begins_during_a_sample_stays_valid() -> AnyResult {
     }
     let rig = steady_rig();
     // The null stream waits for every blocking stream, so it cannot be used during their captures.
-    let (null, blocking) = (rig.gpu.context.default_stream(), rig.blocking_stream());
+    let null = rig.gpu.context.default_stream();
+    let blocking = rig.blocking_stream();
     for (timed, captured) in [(&rig.stream, &rig.stream), (&null, &blocking)] {
         let mut calls = 0;
         let refused = Bench::new(timed).run(|| {

@@ -40,7 +40,8 @@ fn run_into(file: &File, suite: Suite<'_>, args: &[&str]) -> u8 {
         // SAFETY: the descriptors are open, and this test has the process to itself.
         unsafe { assert_eq!([libc::dup2(targets[0], 1), libc::dup2(targets[1], 2)], [1, 2]) };
     };
-    let (out, err) = (std::io::stdout(), std::io::stderr());
+    let out = std::io::stdout();
+    let err = std::io::stderr();
     let before = [out.as_fd(), err.as_fd()].map(|fd| fd.try_clone_to_owned().unwrap());
     redirect([file.as_raw_fd(); 2]);
     let code = suite.run_with_args(args);
@@ -127,7 +128,8 @@ fn filters_pick_cases_and_a_list_runs_none() -> AnyResult {
 fn under_cargo_test_each_case_runs_once() -> AnyResult {
     let rig = steady_rig();
     for args in [&[][..], &["--nocapture", "--test-threads=1", "-q"], &["--bench", "--test"]] {
-        let (calls, mut suite) = (Cell::new(0), Suite::new(&rig.stream));
+        let calls = Cell::new(0);
+        let mut suite = Suite::new(&rig.stream);
         suite.case("counted", |bench| {
             let work = || Ok::<_, Infallible>(calls.replace(calls.get() + 1));
             Ok(bench.samples(100).heat(ms(100)).run(work)?)
@@ -167,7 +169,8 @@ fn a_failure_or_a_panic_is_a_row_and_the_others_run() -> AnyResult {
 }
 
 fn a_fault_leaves_the_rest_not_run() -> AnyResult {
-    let (rig, folder) = (steady_rig(), tempfile::tempdir()?);
+    let rig = steady_rig();
+    let folder = tempfile::tempdir()?;
     let mut suite = Suite::new(&rig.stream);
     suite.case("before", spin(&rig, us(10), 1));
     // The fault comes after this case has returned its measurement.
@@ -197,7 +200,8 @@ fn a_capture_left_open_leaves_the_rest_not_run() -> AnyResult {
 }
 
 fn a_terminal_shows_the_name_of_each_case_as_it_begins() -> AnyResult {
-    let (mut screen, mut terminal) = (0, 0);
+    let mut screen = 0;
+    let mut terminal = 0;
     // SAFETY: this test has the process to itself, and the two new descriptors have no other owner.
     let [mut screen, terminal] = unsafe {
         std::env::set_var("TERM", "xterm");
@@ -223,7 +227,8 @@ fn a_terminal_shows_the_name_of_each_case_as_it_begins() -> AnyResult {
 
 fn names_stay_text_in_every_output() -> AnyResult {
     const NAME: &str = "<b>a|*b*\"\n\u{1b}[2J&漢";
-    let (rig, folder) = (steady_rig(), tempfile::tempdir()?);
+    let rig = steady_rig();
+    let folder = tempfile::tempdir()?;
     let suite = || {
         let mut suite = Suite::new(&rig.stream);
         suite.case(NAME, spin(&rig, us(10), 1000)).choice(NAME, NAME);
@@ -244,7 +249,8 @@ fn names_stay_text_in_every_output() -> AnyResult {
 }
 
 fn a_plot_has_a_line_for_each_choice_and_the_peak() -> AnyResult {
-    let (rig, folder) = (steady_rig(), tempfile::tempdir()?);
+    let rig = steady_rig();
+    let folder = tempfile::tempdir()?;
     let path = format!("{}/plot.svg", folder.path().display());
     assert_eq!(run(sweep(&rig), &["--plot", &path]).0, 0);
     let svg = std::fs::read_to_string(&path)?;
@@ -263,7 +269,8 @@ fn a_plot_has_a_line_for_each_choice_and_the_peak() -> AnyResult {
 }
 
 fn a_mistake_is_named_before_anything_runs() -> AnyResult {
-    let (rig, folder) = (steady_rig(), tempfile::tempdir()?);
+    let rig = steady_rig();
+    let folder = tempfile::tempdir()?;
     std::env::set_current_dir(&folder)?;
     std::fs::write("short.json", &baseline::FORMAT_1[..200])?;
     std::fs::write("later.json", baseline::FORMAT_1.replace("version\": 1", "version\": 2"))?;

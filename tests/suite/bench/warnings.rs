@@ -167,7 +167,8 @@ fn a_persisting_window_is_reported_and_left_alone() -> AnyResult {
 
 /// Lines stay after their window has ended, and a launch can have a window of its own.
 fn room_set_aside_for_persisting_lines_is_reported() -> AnyResult {
-    let (rig, limit) = (steady_rig(), sys::CUlimit::CU_LIMIT_PERSISTING_L2_CACHE_SIZE);
+    let rig = steady_rig();
+    let limit = sys::CUlimit::CU_LIMIT_PERSISTING_L2_CACHE_SIZE;
     let most = sys::CUdevice_attribute::CU_DEVICE_ATTRIBUTE_MAX_PERSISTING_L2_CACHE_SIZE;
     rig.gpu.context.set_limit(limit, rig.gpu.context.attribute(most)? as usize)?;
     assert_eq!(spin_for(&rig, || us(20))?.warnings(), [Warning::PersistingCache]);
@@ -186,7 +187,8 @@ fn a_context_without_the_persisting_limit_is_measured() -> AnyResult {
 fn a_thread_that_fills_the_device_is_reported() -> AnyResult {
     let rig = steady_rig();
     let other = rig.new_stream();
-    let (x, mut y) = (other.alloc_zeros(1 << 26)?, other.alloc_zeros(1 << 26)?);
+    let x = other.alloc_zeros(1 << 26)?;
+    let mut y = other.alloc_zeros(1 << 26)?;
     if stand_in::is_loaded() {
         stand_in::control(c"crowd", 1_000_000, 0);
     }
@@ -238,7 +240,8 @@ fn a_throttled_clock_is_reported_and_a_locked_one_is_not() -> AnyResult {
 
 fn heating_runs_the_work_back_to_back_before_the_budget() -> AnyResult {
     let rig = steady_rig();
-    let (began, mut calls) = (Instant::now(), 0);
+    let began = Instant::now();
+    let mut calls = 0;
     // This card is slow once it has worked for 0.4 s.
     let measured = Bench::new(&rig.stream).heat(ms(500)).run(|| {
         calls += 1;

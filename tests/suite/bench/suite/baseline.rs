@@ -19,7 +19,8 @@ on_stand_in!(exact:
 
 /// A suite of one case, which takes each of these times in turn, and then keeps to the last.
 fn changing<'a>(rig: &'a Rig, nanos: &'a [u64]) -> Suite<'a> {
-    let (mut suite, mut turn) = (Suite::new(&rig.stream), 0);
+    let mut suite = Suite::new(&rig.stream);
+    let mut turn = 0;
     suite.case("spin", move |bench| {
         turn += 1;
         spin(rig, Duration::from_nanos(nanos[turn.min(nanos.len()) - 1]), 1)(bench)
@@ -78,7 +79,8 @@ fn a_change_must_hold_when_measured_again() -> AnyResult {
 }
 
 fn a_baseline_that_had_a_warning_says_so() -> AnyResult {
-    let (rig, file) = (steady_rig(), tempfile::NamedTempFile::new()?);
+    let rig = steady_rig();
+    let file = tempfile::NamedTempFile::new()?;
     let path = file.path().to_str().unwrap();
     stand_in::control(c"other process", 2_000_000, 0);
     assert_eq!(run(changing(&rig, &[100_000]), &["--save", path]).0, 0);
@@ -91,7 +93,8 @@ fn a_baseline_that_had_a_warning_says_so() -> AnyResult {
 }
 
 fn a_change_that_a_fault_leaves_unconfirmed_keeps_its_time_and_says_so() -> AnyResult {
-    let (rig, file) = (steady_rig(), tempfile::NamedTempFile::new()?);
+    let rig = steady_rig();
+    let file = tempfile::NamedTempFile::new()?;
     let path = file.path().to_str().unwrap();
     assert_eq!(run(changing(&rig, &[100_000]), &["--save", path]).0, 0);
     let mut suite = changing(&rig, &[120_000]);
@@ -103,7 +106,8 @@ fn a_change_that_a_fault_leaves_unconfirmed_keeps_its_time_and_says_so() -> AnyR
 }
 
 fn what_is_saved_has_every_field_of_format_1() -> AnyResult {
-    let (rig, file) = (steady_rig(), tempfile::NamedTempFile::new()?);
+    let rig = steady_rig();
+    let file = tempfile::NamedTempFile::new()?;
     let mut suite = sweep(&rig);
     suite.case("scan", |_| Err("out of memory".into()));
     assert_eq!(run(suite, &["--save", file.path().to_str().unwrap()]).0, 1);
@@ -118,7 +122,8 @@ fn what_is_saved_has_every_field_of_format_1() -> AnyResult {
 }
 
 fn a_baseline_shows_changes_and_the_cases_that_came_and_went() -> AnyResult {
-    let (rig, file) = (steady_rig(), tempfile::NamedTempFile::new()?);
+    let rig = steady_rig();
+    let file = tempfile::NamedTempFile::new()?;
     // As an editor on Windows would save it.
     std::fs::write(&file, format!("\u{feff}{}", FORMAT_1.replace('\n', "\r\n")))?;
     let suite = || {
