@@ -22,6 +22,7 @@ mod readings;
 mod rounds;
 mod sampler;
 mod settings;
+mod size;
 #[cfg(feature = "suite")]
 mod suite;
 mod warning;
@@ -97,6 +98,13 @@ impl Bench {
     /// The bytes that one call moves, for [`Measurement::bytes_per_second`].
     pub fn bytes(mut self, bytes: u64) -> Self {
         self.0.size.bytes = Some(bytes);
+        self
+    }
+
+    /// The floating-point operations in one call, for [`Measurement::flops_per_second`]. A
+    /// multiply-add is two.
+    pub fn flops(mut self, flops: u64) -> Self {
+        self.0.size.flops = Some(flops);
         self
     }
 

@@ -102,6 +102,9 @@ fn bench(warning: bench::Warning) {
         Bench::flush_by_writing => fn(Bench) -> Bench;
         Bench::heat => fn(Bench, Duration) -> Bench;
         [Case::bytes, Case::items] => [fn(Case<'static, String>, u64) -> Case<'static, String>; 2];
+        Bench::flops => fn(Bench, u64) -> Bench;
+        Case::flops => fn(Case<'static, String>, u64) -> Case<'static, String>;
+        Measurement::flops_per_second => fn(&Measurement) -> Option<f64>;
         Measurement::host_time => fn(&Measurement) -> Option<Duration>;
         Measurement::share_of_peak => fn(&Measurement) -> Option<f64>;
         Measurement::sm_clock_mhz => fn(&Measurement) -> Option<u32>;

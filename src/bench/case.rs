@@ -3,6 +3,7 @@
 use std::fmt;
 use std::hint::black_box;
 
+use super::size::Size;
 use crate::error::Error;
 
 /// One of the closures that [`Bench::compare`](super::Bench::compare) measures. Making it calls
@@ -11,19 +12,6 @@ pub struct Case<'a, E> {
     pub(super) label: String,
     pub(super) size: Size,
     steps: Box<Steps<'a, E>>,
-}
-
-/// How much one call does, for its throughput.
-#[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Size {
-    pub bytes: Option<u64>,
-    pub items: Option<u64>,
-}
-
-impl Size {
-    pub(super) fn or(self, other: Self) -> Self {
-        Self { bytes: self.bytes.or(other.bytes), items: self.items.or(other.items) }
-    }
 }
 
 /// One closure, since the set-up and the work share their state.
@@ -62,6 +50,14 @@ impl<'a, E> Case<'a, E> {
     #[must_use = "this returns the case with its size"]
     pub fn bytes(mut self, bytes: u64) -> Self {
         self.size.bytes = Some(bytes);
+        self
+    }
+
+    /// The floating-point operations in one call of this case, in place of
+    /// [`Bench::flops`](super::Bench::flops).
+    #[must_use = "this returns the case with its size"]
+    pub fn flops(mut self, flops: u64) -> Self {
+        self.size.flops = Some(flops);
         self
     }
 

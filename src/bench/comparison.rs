@@ -9,6 +9,7 @@ use super::estimate::Median;
 use super::measurement::Measurement;
 use super::readings::Readings;
 use super::settings::Settings;
+use super::size::RATE_HEADINGS;
 use super::warning::Warning;
 use crate::output::duration::display;
 use crate::output::rate::percent;
@@ -60,23 +61,16 @@ impl Comparison {
 
     fn table(&self) -> Table {
         let cells = |(index, measured): (usize, &Measurement)| {
-            let [bytes, share, items] = measured.rates();
             let median = measured.median().map(|time| display(time).to_string());
             let ratio = self.ratio(index).filter(|_| index > 0).map(|ratio| ratio.to_string());
             let label = self.labels[index].clone();
             let noise = measured.noise().map(percent);
-            vec![
-                Some(label),
-                median.or(Some("too short".into())),
-                noise,
-                bytes,
-                share,
-                items,
-                ratio,
-            ]
+            let first = [Some(label), median.or(Some("too short".into())), noise];
+            first.into_iter().chain(measured.rates()).chain([ratio]).collect()
         };
+        let headings = ["case", "median", "noise"].into_iter().chain(RATE_HEADINGS);
         Table::without_empty_columns(
-            ["case", "median", "noise", "bytes/s", "of peak", "items/s", "time against the first"],
+            headings.chain(["time against the first"]),
             self.measurements.iter().enumerate().map(cells).collect(),
         )
     }

@@ -6,14 +6,14 @@ use std::time::Duration;
 
 #[cfg(doc)]
 use super::Bench;
-use super::case::Size;
 use super::estimate::Median;
 use super::readings::{Readings, Stop};
 use super::settings::Settings;
+use super::size::Size;
 use super::warning::{Evidence, Warning};
 use crate::backend::bench::FlushBy;
 use crate::output::duration::display;
-use crate::output::rate::{Rate, percent};
+use crate::output::rate::{Unit, percent};
 use crate::output::summary::{Summary, from_nanos, quantile};
 
 /// What one closure took. It prints as one line, and no method waits.
@@ -86,17 +86,12 @@ impl Measurement {
         Some(raw - self.floor).filter(|nanos| stands_out && *nanos > 0.0)
     }
 
-    fn per_second(&self, size: Option<u64>) -> Option<f64> {
-        Some(size? as f64 * 1e9 / self.correct(self.raw.median)?)
+    fn per_second(&self, unit: Unit) -> Option<f64> {
+        self.size.per_second(unit, self.correct(self.raw.median))
     }
 
-    /// Each throughput that is known, as text: bytes, their share of the peak, and items.
-    pub(super) fn rates(&self) -> [Option<String>; 3] {
-        [
-            self.bytes_per_second().map(|rate| Rate(rate, "B/s").to_string()),
-            self.share_of_peak().map(percent),
-            self.items_per_second().map(|rate| Rate(rate, "item/s").to_string()),
-        ]
+    pub(super) fn rates(&self) -> [Option<String>; 4] {
+        self.size.rates(self.correct(self.raw.median), self.peak_bytes_per_second)
     }
 
     #[cfg(feature = "suite")]
@@ -171,18 +166,24 @@ impl Measurement {
 
     /// At the median, if [`Bench::bytes`] was given.
     pub fn bytes_per_second(&self) -> Option<f64> {
-        self.per_second(self.size.bytes)
+        self.per_second(Unit::Bytes)
     }
 
     /// [`bytes_per_second`](Self::bytes_per_second) as a fraction of the card's peak memory
-    /// bandwidth. Data that stays in the cache can pass 1. `None` on the host.
+    /// bandwidth. Data that stays in the cache can pass 1. `None` on the host, and on an integrated
+    /// GPU, whose peak the driver does not tell.
     pub fn share_of_peak(&self) -> Option<f64> {
         Some(self.bytes_per_second()? / self.peak_bytes_per_second? as f64)
     }
 
+    /// At the median, if [`Bench::flops`] was given.
+    pub fn flops_per_second(&self) -> Option<f64> {
+        self.per_second(Unit::Flops)
+    }
+
     /// At the median, if [`Bench::items`] was given.
     pub fn items_per_second(&self) -> Option<f64> {
-        self.per_second(self.size.items)
+        self.per_second(Unit::Items)
     }
 
     /// The median time that the host took to queue the work, which no other figure includes. A
@@ -217,7 +218,7 @@ impl fmt::Display for Measurement {
         if let Some(interval) = self.interval() {
             write!(f, " ± {}", display((*interval.end() - *interval.start()) / 2))?;
         }
-        for (rate, suffix) in self.rates().into_iter().zip(["", " of peak", ""]) {
+        for (rate, suffix) in self.rates().into_iter().zip(["", " of peak", "", ""]) {
             rate.into_iter().try_for_each(|rate| write!(f, ", {rate}{suffix}"))?;
         }
         f.write_str(" (")?;

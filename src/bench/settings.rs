@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::case::Size;
+use super::size::Size;
 use crate::backend::bench::FlushBy;
 use crate::error::{Result, require};
 use crate::timeline::Timeline;

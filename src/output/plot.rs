@@ -5,7 +5,7 @@ use std::io;
 use plotters::coord::Shift;
 use plotters::prelude::*;
 
-use super::rate::Rate;
+use super::rate::{Rate, Unit};
 use super::text::OneLine;
 
 pub(crate) struct Chart {
@@ -14,12 +14,6 @@ pub(crate) struct Chart {
     /// The most that the card can do in a second.
     pub peak: Option<f64>,
     pub lines: Vec<Line>,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Unit {
-    Bytes,
-    Items,
 }
 
 pub(crate) struct Line {
@@ -46,7 +40,7 @@ const COLORS: [u32; 10] = [
 /// The charts stand one below another, with their legends to the right.
 pub(crate) fn svg(footer: &str, charts: &[Chart]) -> io::Result<String> {
     let Some(most_lines) = charts.iter().map(|chart| chart.lines.len() as u32).max() else {
-        let message = "nothing to plot: no case has a time and a `Bench::bytes` or `Bench::items`";
+        let message = "nothing to plot: no case has a time and its `bytes`, `flops` or `items`";
         return Err(io::Error::other(message));
     };
     let labels =
@@ -77,9 +71,10 @@ impl Chart {
         let left = powers().fold(f64::MAX, f64::min).floor();
         let right = powers().fold(left + 1.0, f64::max).ceil();
         let top = points().map(|(_, rate)| *rate).chain(self.peak).fold(0.0, f64::max);
-        let (noun, rate_unit) = match self.unit {
-            Unit::Bytes => ("bytes per call", "B/s"),
-            Unit::Items => ("items per call", "item/s"),
+        let noun = match self.unit {
+            Unit::Bytes => "bytes per call",
+            Unit::Flops => "floating-point operations per call",
+            Unit::Items => "items per call",
         };
 
         let (area, legend) = area.split_horizontally(CHART_WIDTH);
@@ -98,12 +93,12 @@ impl Chart {
             .x_desc(noun)
             .x_labels(((right - left) as usize + 1).min(11))
             .x_label_formatter(&|power| self.size_label(*power))
-            .y_label_formatter(&|rate| format!("{:.1}", Rate(*rate, rate_unit)))
+            .y_label_formatter(&|rate| format!("{:.1}", Rate(*rate, self.unit)))
             .draw()?;
         if let Some(peak) = self.peak {
             let ends = [(left, peak), (right, peak)];
             chart.draw_series(DashedLineSeries::new(ends, 6, 4, BLACK.into()))?;
-            let label = Text::new(format!("peak: {}", Rate(peak, rate_unit)), (8, -16), (FONT, 15));
+            let label = Text::new(format!("peak: {}", Rate(peak, self.unit)), (8, -16), (FONT, 15));
             chart.draw_series([EmptyElement::at(ends[0]) + label])?;
         }
 

@@ -2,12 +2,25 @@
 
 use std::fmt;
 
+/// What a throughput counts.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Unit {
+    Bytes,
+    Flops,
+    Items,
+}
+
 /// A figure with an SI prefix on its unit, as in `1.25 TB/s`. It has two decimals by default.
-pub(crate) struct Rate(pub f64, pub &'static str);
+pub(crate) struct Rate(pub f64, pub Unit);
 
 impl fmt::Display for Rate {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self(rate, unit) = *self;
+        let unit = match unit {
+            Unit::Bytes => "B/s",
+            Unit::Flops => "FLOP/s",
+            Unit::Items => "item/s",
+        };
         let power = ((rate.log10() / 3.0) as usize).min(5);
         let scaled = rate / 1e3f64.powi(power as i32);
         let decimals = f.precision().unwrap_or(2);

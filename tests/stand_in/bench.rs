@@ -33,6 +33,7 @@ pub struct Card {
     /// The room for persisting lines, if the program has set it.
     set_aside: Option<usize>,
     has_no_limit: bool,
+    is_integrated: bool,
     flushes_read: i64,
 }
 
@@ -94,6 +95,7 @@ impl Driver {
             "throttle" => card.throttled_below = RATED_MHZ - a,
             "crowd" => card.crowding = a,
             "other process" => card.other_process = a,
+            "integrate" => card.is_integrated = true,
             "no limit" => card.has_no_limit = true,
             "stop timer" => card.timer_stands_still = true,
             "block launches" => card.launches_block = true,
@@ -109,6 +111,7 @@ entry_points! {
         *value = match attribute {
             13 => RATED_MHZ as i32 * 1_000, // the SM clock, in kHz
             16 => 4, // SMs
+            18 => d.card.is_integrated.into(),
             36 => 2_000_000, // the memory clock, in kHz
             37 => 4_000, // the memory bus, in bits, for a peak of 2 TB/s
             38 => 4 << 20, // the L2 cache

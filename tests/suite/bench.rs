@@ -24,6 +24,7 @@ on_both!(
 on_stand_in!(exact:
     the_cache_is_flushed_before_each_sample_unless_warm,
     a_result_prints_as_one_line,
+    an_integrated_gpu_has_no_peak,
     a_comparison_shows_each_cases_own_throughput,
     a_drifting_floor_is_reported,
     readings_that_split_between_two_steps_do_not_use_up_the_budget,
@@ -178,15 +179,25 @@ fn the_cache_is_flushed_before_each_sample_unless_warm() -> AnyResult {
 
 fn a_result_prints_as_one_line() -> AnyResult {
     let rig = steady_rig();
-    let bench = Bench::new(&rig.stream).samples(30).bytes(8_000_000).items(2_500);
+    let bench = Bench::new(&rig.stream).samples(30).bytes(8_000_000).flops(15_000_000).items(2_500);
     let measured = bench.run(|| rig.gpu.spin(&rig.stream, us(5)))?;
     assert_eq!(
         measured.to_string(),
-        "5.00 µs ± 0.00 µs, 1.60 TB/s, 80.0% of peak, 500.00 Mitem/s (min 5.00 µs, mean 5.00 µs, \
-         p95 5.00 µs, noise 0.0%; raw 7.00 µs, host 1.00 µs, SM 2000 MHz, floor 2.00 µs; \
-         cold L2, 30 samples)"
+        "5.00 µs ± 0.00 µs, 1.60 TB/s, 80.0% of peak, 3.00 TFLOP/s, 500.00 Mitem/s (min 5.00 µs, \
+         mean 5.00 µs, p95 5.00 µs, noise 0.0%; raw 7.00 µs, host 1.00 µs, SM 2000 MHz, \
+         floor 2.00 µs; cold L2, 30 samples)"
     );
     assert_eq!((measured.stop_reason(), measured.items_per_second()), (Stop::Samples, Some(5e8)));
+    assert_eq!(measured.flops_per_second(), Some(3e12));
+    Ok(())
+}
+
+fn an_integrated_gpu_has_no_peak() -> AnyResult {
+    let rig = steady_rig();
+    stand_in::control(c"integrate", 0, 0);
+    let measured = Bench::new(&rig.stream).bytes(5_000).run(|| rig.gpu.spin(&rig.stream, us(5)))?;
+    assert_eq!(measured.share_of_peak(), None);
+    assert_says(measured, ", 1.00 GB/s (min");
     Ok(())
 }
 
@@ -201,10 +212,11 @@ fn a_comparison_shows_each_cases_own_throughput() -> AnyResult {
          f16   5.00 µs   0.0%  800.00 GB/s    40.0%  faster: 0.625x (0.625 to 0.625)\n\
          floor 2.00 µs; cold L2, 9 samples"
     );
-    let cases = [spin_case(&rig, "", us(8)).items(16), spin_case(&rig, "", us(8))];
+    let cases = [spin_case(&rig, "", us(8)).items(16), spin_case(&rig, "", us(8)).flops(8_000)];
     let compared = Bench::new(&rig.stream).compare(cases)?;
     let rates = compared.measurements().iter().map(Measurement::items_per_second);
     assert_eq!(Vec::from_iter(rates), [Some(2e6), None]);
+    assert_says(&compared, "1.00 GFLOP/s");
     Ok(())
 }
 

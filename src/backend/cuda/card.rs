@@ -30,7 +30,9 @@ pub(crate) fn describe(device: CUdevice) -> Result<Card> {
     let release = std::fs::read_to_string("/sys/module/nvidia/version").ok();
     let memory_clock_mhz = attribute(device, CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE)? / 1000;
     let memory_bus_bits = attribute(device, CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH)?;
-    // Memory moves data on both edges of its clock.
+    // Memory moves data on both edges of its clock. An integrated GPU's stated clock is another
+    // one, which would put the peak out by a factor of 2 to 5.
+    let is_integrated = attribute(device, CU_DEVICE_ATTRIBUTE_INTEGRATED)? != 0;
     let peak = 2_000_000 * u64::from(memory_clock_mhz) * u64::from(memory_bus_bits) / 8;
     Ok(Card {
         name: CStr::from_bytes_until_nul(&name).unwrap_or_default().to_string_lossy().into(),
@@ -39,7 +41,7 @@ pub(crate) fn describe(device: CUdevice) -> Result<Card> {
         core_clock_mhz: attribute(device, CU_DEVICE_ATTRIBUTE_CLOCK_RATE)? / 1000,
         memory_clock_mhz,
         memory_bus_bits,
-        peak_bytes_per_second: (peak > 0).then_some(peak),
+        peak_bytes_per_second: (peak > 0 && !is_integrated).then_some(peak),
     })
 }
 

@@ -27,6 +27,10 @@ impl Name {
         (self.group.clone(), axes.collect())
     }
 
+    pub(super) fn value(&self, axis: &str) -> Option<String> {
+        Some(self.axes.iter().find(|known| known.name == axis)?.value.clone())
+    }
+
     pub(super) fn inputs(&self) -> BTreeMap<&str, &str> {
         let inputs = self.axes.iter().filter(|axis| axis.is_input);
         inputs.map(|axis| (&*axis.name, &*axis.value)).collect()

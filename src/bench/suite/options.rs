@@ -32,9 +32,20 @@ pub(super) enum Mode {
     Measure,
 }
 
-/// `cargo test` passes its own flags to every target. These mean nothing to a suite.
-const IGNORED_FLAGS: [&str; 4] = ["nocapture", "no-capture", "show-output", "include-ignored"];
-const IGNORED_OPTIONS: [&str; 2] = ["test-threads", "color"];
+/// `cargo test` and IDEs pass the test harness's flags to every target. These mean nothing to a suite.
+const IGNORED_FLAGS: [&str; 10] = [
+    "ensure-time",
+    "exclude-should-panic",
+    "fail-fast",
+    "force-run-in-process",
+    "include-ignored",
+    "no-capture",
+    "nocapture",
+    "report-time",
+    "show-output",
+    "shuffle",
+];
+const IGNORED_OPTIONS: [&str; 4] = ["color", "logfile", "shuffle-seed", "test-threads"];
 
 fn command() -> Command {
     let flag = |name: &'static str| Arg::new(name).long(name).action(ArgAction::SetTrue);
@@ -68,6 +79,7 @@ fn command() -> Command {
             flag("bench").help("Measure, as under `cargo bench`"),
             flag("ignored").hide(true),
             flag("quiet").short('q').hide(true),
+            Arg::new("unstable").short('Z').hide(true),
             option("format", "FORMAT").hide(true),
         ])
         .args(IGNORED_FLAGS.map(|name| flag(name).hide(true)))

@@ -1,16 +1,19 @@
 //! What a suite prints and plots.
 
+use std::collections::HashMap;
+use std::hash::Hash;
 use std::time::Duration;
 
 use super::baseline::{Baseline, Verdict};
 use super::name::Name;
 use super::results::{Outcome, Timing};
 use super::runner::Row;
+use crate::bench::size::RATE_HEADINGS;
 use crate::output::card::Card;
 use crate::output::document::Document;
 use crate::output::duration::display;
-use crate::output::plot::{Chart, Line, Unit};
-use crate::output::rate::{Rate, percent};
+use crate::output::plot::{Chart, Line};
+use crate::output::rate::Unit;
 use crate::output::table::Table;
 
 pub(super) struct Report<'a> {
@@ -39,10 +42,10 @@ impl Report<'_> {
             out.list(differences.iter().map(|difference| format!("warning: {difference}")));
         }
         for (group, rows) in self.groups() {
-            let mut footnotes = Vec::new();
+            let mut footnotes = Footnotes::default();
             out.heading(group);
             out.table(&self.table(&rows, &mut footnotes));
-            out.list((1..).zip(footnotes).map(|(number, note)| format!("[{number}] {note}")));
+            out.list(footnotes.lines.into_iter());
         }
         self.summarize(&mut out);
         out
@@ -52,35 +55,34 @@ impl Report<'_> {
         group_by(self.rows, |row| &*row.name.group)
     }
 
-    fn peak(&self) -> Option<f64> {
-        Some(self.card?.peak_bytes_per_second? as f64)
+    fn peak(&self) -> Option<u64> {
+        self.card?.peak_bytes_per_second
     }
 
-    fn table(&self, rows: &[&Row<'_>], footnotes: &mut Vec<String>) -> Table {
-        const FIGURES: [&str; 8] =
-            ["time", "bytes/s", "of peak", "items/s", "vs best", "baseline", "change", "notes"];
+    /// Cases with the same inputs stand together, since they compete.
+    fn table(&self, rows: &[&Row<'_>], footnotes: &mut Footnotes) -> Table {
         let axes = group_by(rows.iter().flat_map(|row| &row.name.axes), |axis| &*axis.name);
         let axes: Vec<_> = axes.into_iter().map(|(name, _)| name).collect();
-        let cells = |row: &&Row<'_>| {
-            let value =
-                |name: &&str| Some(row.name.axes.iter().find(|a| a.name == *name)?.value.clone());
-            let bytes = row.timing().and_then(|timing| timing.rate(timing.bytes));
-            let items = row.timing().and_then(|timing| timing.rate(timing.items));
-            let marks = self.notes(row).into_iter().map(|note| footnote(footnotes, note));
-            let figures = [
-                Some(time(&row.outcome)),
-                bytes.map(|rate| Rate(rate, "B/s").to_string()),
-                bytes.zip(self.peak()).map(|(rate, peak)| percent(rate / peak)),
-                items.map(|rate| Rate(rate, "item/s").to_string()),
-                against_best(row, rows),
-                self.time_in_baseline(row),
-                row.change.as_ref().map(ToString::to_string),
-                marks.reduce(|marks, mark| marks + &mark),
-            ];
-            axes.iter().map(value).chain(figures).collect()
-        };
-        let headings = axes.iter().copied().chain(FIGURES);
-        Table::without_empty_columns(headings, rows.iter().map(cells).collect()).labels(axes.len())
+        let mut lines = Vec::new();
+        for (_, rivals) in group_by(rows.iter().copied(), |row| row.name.inputs()) {
+            let best = best(&rivals);
+            for row in rivals {
+                let mut cells = Vec::from_iter(axes.iter().map(|axis| row.name.value(axis)));
+                let rates =
+                    |timing: &Timing| timing.size().rates(timing.median_nanos(), self.peak());
+                let marks = self.notes(row).into_iter().map(|note| footnotes.mark(note));
+                cells.push(Some(time(&row.outcome)));
+                cells.extend(row.timing().map(rates).unwrap_or_default());
+                cells.push(against_best(row, best));
+                cells.push(self.time_in_baseline(row));
+                cells.push(row.change.as_ref().map(ToString::to_string));
+                cells.push(marks.reduce(|marks, mark| marks + &mark));
+                lines.push(cells);
+            }
+        }
+        let headings =
+            [&axes[..], &["time"], &RATE_HEADINGS, &["vs best", "baseline", "change", "notes"]];
+        Table::without_empty_columns(headings.concat(), lines).labels(axes.len())
     }
 
     fn time_in_baseline(&self, row: &Row<'_>) -> Option<String> {
@@ -100,8 +102,8 @@ impl Report<'_> {
                 let now = &now.conditions;
                 notes.push(format!("the conditions differ: {before} in the baseline, {now} now"));
             }
-            if (before.bytes, before.items) != (now.bytes, now.items) {
-                notes.push("the baseline has another number of bytes or items".into());
+            if before.size() != now.size() {
+                notes.push("the baseline has another number of bytes, flops or items".into());
             }
             let doubts = before.warnings.iter().filter(|warning| !now.warnings.contains(warning));
             notes.extend(doubts.map(|warning| format!("in the baseline: {warning}")));
@@ -144,26 +146,27 @@ impl Report<'_> {
         out.paragraph(&format!("Cases: {}", counts.join(", ")));
     }
 
-    /// One for each group that has a throughput.
+    /// One for each throughput of each group.
     pub(super) fn charts(&self) -> Vec<Chart> {
-        let chart = |(group, rows): (&str, Vec<&Row<'_>>)| {
-            [Unit::Bytes, Unit::Items].into_iter().find_map(|unit| {
-                let point = |row: &Row<'_>| {
-                    let timing = row.timing()?;
-                    let size = if unit == Unit::Bytes { timing.bytes } else { timing.items };
-                    Some((size.filter(|size| *size > 0)? as f64, timing.rate(size)?))
-                };
-                let drawn = rows.iter().filter_map(|row| Some((line_label(row.name), point(row)?)));
-                let lines = group_by(drawn, |(label, _)| label.clone()).into_iter();
-                let lines = Vec::from_iter(lines.map(|(label, points)| Line {
-                    label,
-                    points: points.into_iter().map(|(_, point)| point).collect(),
-                }));
-                let peak = self.peak().filter(|_| unit == Unit::Bytes);
-                (!lines.is_empty()).then(|| Chart { title: group.into(), unit, peak, lines })
-            })
+        let charts = |(group, rows): (&str, Vec<&Row<'_>>)| {
+            [Unit::Bytes, Unit::Flops, Unit::Items].map(|unit| self.chart(group, &rows, unit))
         };
-        self.groups().into_iter().filter_map(chart).collect()
+        self.groups().into_iter().flat_map(charts).flatten().collect()
+    }
+
+    fn chart(&self, group: &str, rows: &[&Row<'_>], unit: Unit) -> Option<Chart> {
+        let point = |timing: &Timing| {
+            let count = timing.size().count(unit).filter(|count| *count > 0)?;
+            Some((count as f64, timing.size().per_second(unit, timing.median_nanos())?))
+        };
+        let drawn = rows.iter().filter_map(|row| Some((row.name, point(row.timing()?)?)));
+        let lines = group_by(drawn, |(name, _)| line_label(name)).into_iter();
+        let lines = Vec::from_iter(lines.map(|(label, points)| Line {
+            label,
+            points: points.into_iter().map(|(_, point)| point).collect(),
+        }));
+        let peak = self.peak().filter(|_| unit == Unit::Bytes).map(|peak| peak as f64);
+        (!lines.is_empty()).then(|| Chart { title: group.into(), unit, peak, lines })
     }
 }
 
@@ -186,37 +189,49 @@ fn median(timing: &Timing) -> String {
     timing.median_ns.map_or("too short".into(), |ns| display(Duration::from_nanos(ns)).to_string())
 }
 
-/// `None` if the row has no rival, or one is too short to tell, since that may not be a real time.
-fn against_best(row: &Row<'_>, group: &[&Row<'_>]) -> Option<String> {
+/// `None` if there is no contest, or a case is too short to tell, since that may not be a real time.
+fn best(rivals: &[&Row<'_>]) -> Option<u64> {
+    let timings = rivals.iter().filter_map(|row| row.timing());
+    let times: Vec<_> = timings.map(|timing| timing.median_ns).collect::<Option<_>>()?;
+    times.iter().copied().min().filter(|_| times.len() > 1)
+}
+
+fn against_best(row: &Row<'_>, best: Option<u64>) -> Option<String> {
     let own = row.timing()?.median_ns?;
-    let inputs = row.name.inputs();
-    let rivals = group.iter().filter(|other| other.name.inputs() == inputs);
-    let times: Option<Vec<_>> = rivals.filter_map(|r| r.timing()).map(|t| t.median_ns).collect();
-    let best = times.filter(|times| times.len() > 1)?.into_iter().min()?;
+    let best = best?;
     Some(if own == best { "best".into() } else { format!("{:.2}x", own as f64 / best as f64) })
 }
 
-/// The note's mark. Rows with the same note share one.
-fn footnote(footnotes: &mut Vec<String>, note: String) -> String {
-    let index = footnotes.iter().position(|known| *known == note).unwrap_or_else(|| {
-        footnotes.push(note);
-        footnotes.len() - 1
-    });
-    format!("[{}]", index + 1)
+/// The notes under one table. Rows with the same note share its number.
+#[derive(Default)]
+struct Footnotes {
+    numbers: HashMap<String, usize>,
+    lines: Vec<String>,
+}
+
+impl Footnotes {
+    fn mark(&mut self, note: String) -> String {
+        let number = self.numbers.entry(note).or_insert_with_key(|note| {
+            self.lines.push(format!("[{}] {note}", self.lines.len() + 1));
+            self.lines.len()
+        });
+        format!("[{number}]")
+    }
 }
 
 /// The groups are in the order in which their keys first appear.
-fn group_by<T, K: PartialEq>(
+fn group_by<T, K: Clone + Eq + Hash>(
     items: impl IntoIterator<Item = T>,
     key: impl Fn(&T) -> K,
 ) -> Vec<(K, Vec<T>)> {
+    let mut positions = HashMap::new();
     let mut groups: Vec<(K, Vec<T>)> = Vec::new();
     for item in items {
-        let key = key(&item);
-        match groups.iter_mut().find(|(known, _)| *known == key) {
-            Some((_, group)) => group.push(item),
-            None => groups.push((key, vec![item])),
-        }
+        let position = positions.entry(key(&item)).or_insert_with_key(|key| {
+            groups.push((key.clone(), Vec::new()));
+            groups.len() - 1
+        });
+        groups[*position].1.push(item);
     }
     groups
 }

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::name::{Axis, Key, Name};
 use crate::bench::Measurement;
+use crate::bench::size::Size;
 use crate::output::saved::Payload;
 
 #[derive(Serialize, Deserialize)]
@@ -41,8 +42,9 @@ pub(super) struct Timing {
     sm_clock_mhz: Option<u32>,
     samples: u64,
     pub conditions: String,
-    pub bytes: Option<u64>,
-    pub items: Option<u64>,
+    bytes: Option<u64>,
+    flops: Option<u64>,
+    items: Option<u64>,
     pub warnings: Vec<String>,
 }
 
@@ -105,6 +107,7 @@ impl Timing {
             samples: measured.raw_samples().len() as u64,
             conditions: measured.conditions().into(),
             bytes: measured.size().bytes,
+            flops: measured.size().flops,
             items: measured.size().items,
             warnings: measured.warnings().iter().map(ToString::to_string).collect(),
         }
@@ -115,8 +118,11 @@ impl Timing {
         self.median_ns.unwrap_or(self.raw_ns.saturating_sub(self.floor_ns)) as f64
     }
 
-    /// Bytes or items a second.
-    pub(super) fn rate(&self, size: Option<u64>) -> Option<f64> {
-        Some(size? as f64 * 1e9 / self.median_ns? as f64)
+    pub(super) fn median_nanos(&self) -> Option<f64> {
+        self.median_ns.map(|nanos| nanos as f64)
+    }
+
+    pub(super) fn size(&self) -> Size {
+        Size { bytes: self.bytes, flops: self.flops, items: self.items }
     }
 }

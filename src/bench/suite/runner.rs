@@ -98,7 +98,7 @@ pub(super) fn measure<'a>(
         let mut change = change(&case.name, &outcome);
         if let Some(change) = &mut change
             && change.verdict != Verdict::Unchanged
-            && !suspects.contains(&index)
+            && suspects.binary_search(&index).is_err()
         {
             change.verdict = Verdict::Unconfirmed;
         }

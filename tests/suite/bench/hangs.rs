@@ -254,7 +254,8 @@ fn each_driver_call_fails_in_turn() -> AnyResult {
 
 #[test]
 fn a_setting_that_cannot_work_is_named() {
-    let (bench, nothing) = (|| Bench::new(Timeline::host()), || Ok::<_, Infallible>(()));
+    let bench = || Bench::new(Timeline::host());
+    let nothing = || Ok::<_, Infallible>(());
     for (error, name) in [
         (bench().budget(Duration::ZERO).run(nothing).unwrap_err(), "`budget`"),
         (bench().samples(0).run(nothing).unwrap_err(), "`samples`"),

@@ -16,6 +16,8 @@ use super::*;
 on_both!(a_fault_leaves_the_rest_not_run, a_failure_or_a_panic_is_a_row_and_the_others_run);
 on_stand_in!(exact:
     each_group_is_a_table_with_the_best_of_each_input_marked,
+    cases_with_the_same_inputs_stand_together,
+    flops_are_in_the_table_the_file_and_the_plot,
     filters_pick_cases_and_a_list_runs_none,
     under_cargo_test_each_case_runs_once,
     a_terminal_shows_the_name_of_each_case_as_it_begins,
@@ -47,6 +49,13 @@ fn run_into(file: &File, suite: Suite<'_>, args: &[&str]) -> u8 {
     let code = suite.run_with_args(args);
     redirect(before.each_ref().map(AsRawFd::as_raw_fd));
     (0..=2).find(|n| ExitCode::from(*n) == code).unwrap()
+}
+
+/// Each test has its process, and so the current folder, to itself.
+fn enter_new_folder() -> AnyResult<tempfile::TempDir> {
+    let folder = tempfile::tempdir()?;
+    std::env::set_current_dir(&folder)?;
+    Ok(folder)
 }
 
 /// A case that spins for `length` and claims to move `bytes`.
@@ -107,6 +116,32 @@ Cases: 6 measured
     Ok(())
 }
 
+fn cases_with_the_same_inputs_stand_together() -> AnyResult {
+    let rig = steady_rig();
+    let mut suite = Suite::new(&rig.stream);
+    for (way, size) in [("b", 64), ("b", 8), ("a", 8), ("a", 64)] {
+        suite.case("sum", spin(&rig, us(10), 1)).choice("way", way).input("MB", size);
+    }
+    let (_, text) = run(suite, &["--bench"]);
+    let rows = text.lines().filter(|line| line.contains("10.00 µs")).map(|line| &line[..7]);
+    assert_eq!(Vec::from_iter(rows), ["b    64", "a    64", "b    8 ", "a    8 "]);
+    Ok(())
+}
+
+fn flops_are_in_the_table_the_file_and_the_plot() -> AnyResult {
+    let rig = steady_rig();
+    let _folder = enter_new_folder()?;
+    let mut suite = Suite::new(&rig.stream);
+    suite.case("product", |bench| spin(&rig, us(10), 1000)(bench.flops(20_000_000)));
+    let (_, text) = run(suite, &["--save", "a.json", "--plot", "a.svg"]);
+    assert_says(text, "FLOP/s\n10.00 µs  100.00 MB/s     0.0%  2.00 TFLOP/s\n");
+    assert_says(std::fs::read_to_string("a.json")?, "\"flops\": 20000000,");
+    for words in ["floating-point operations per call", "2.0 TFLOP/s", "bytes per call"] {
+        assert_says(std::fs::read_to_string("a.svg")?, words);
+    }
+    Ok(())
+}
+
 fn filters_pick_cases_and_a_list_runs_none() -> AnyResult {
     let rig = steady_rig();
     for (args, expected) in [
@@ -127,7 +162,13 @@ fn filters_pick_cases_and_a_list_runs_none() -> AnyResult {
 
 fn under_cargo_test_each_case_runs_once() -> AnyResult {
     let rig = steady_rig();
-    for args in [&[][..], &["--nocapture", "--test-threads=1", "-q"], &["--bench", "--test"]] {
+    for args in [
+        &[][..],
+        &["--nocapture", "--test-threads=1", "-q"],
+        &["--format=json", "-Z", "unstable-options", "--show-output"],
+        &["-Zunstable-options", "--report-time", "--shuffle-seed", "7", "--color", "always"],
+        &["--bench", "--test"],
+    ] {
         let calls = Cell::new(0);
         let mut suite = Suite::new(&rig.stream);
         suite.case("counted", |bench| {
@@ -270,8 +311,7 @@ fn a_plot_has_a_line_for_each_choice_and_the_peak() -> AnyResult {
 
 fn a_mistake_is_named_before_anything_runs() -> AnyResult {
     let rig = steady_rig();
-    let folder = tempfile::tempdir()?;
-    std::env::set_current_dir(&folder)?;
+    let folder = enter_new_folder()?;
     std::fs::write("short.json", &baseline::FORMAT_1[..200])?;
     std::fs::write("later.json", baseline::FORMAT_1.replace("version\": 1", "version\": 2"))?;
     std::fs::write("profile.json", baseline::FORMAT_1.replace("\"suite\"", "\"profile\""))?;
