@@ -1,5 +1,5 @@
-// Three ways to add `count` floats to `*total`, and a copy. `count` is a multiple of 4, and a block
-// is a power of two from 32 to 1,024 threads.
+// Three ways to add `count` floats to `*total`. `count` is a multiple of 4, and a block is a power of
+// two from 32 to 1,024 threads.
 
 typedef unsigned long long u64;
 
@@ -38,9 +38,4 @@ extern "C" __global__ void vector(const float4* x, u64 count, float* total) {
         sum += v.x + v.y + v.z + v.w;
     }
     add_block(sum, total);
-}
-
-// One thread for every four floats.
-extern "C" __global__ void copy(const float4* from, u64 count, float4* to) {
-    if (first() < count / 4) to[first()] = from[first()];
 }

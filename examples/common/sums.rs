@@ -24,7 +24,6 @@ pub fn size_name(bytes: usize) -> String {
 pub struct Sums {
     pub stream: Arc<CudaStream>,
     variants: Vec<(&'static str, CudaFunction)>,
-    copy: CudaFunction,
     total: CudaSlice<f32>,
     /// How many threads the device holds at once.
     resident: u32,
@@ -45,7 +44,6 @@ impl Sums {
         let mut new = Self {
             stream: stream.clone(),
             variants: VARIANTS.into_iter().map(load).collect::<Result<_, _>>()?,
-            copy: module.load_function("copy")?,
             total: stream.alloc_zeros(1)?,
             resident: (sms * threads) as u32,
         };
@@ -69,16 +67,6 @@ impl Sums {
         // SAFETY: the kernel reads at most `count` floats, and writes one.
         unsafe {
             launch.arg(x).arg(&count).arg(&self.total).launch(grid(threads.div_ceil(block), block))
-        }?;
-        Ok(())
-    }
-
-    pub fn copy(&self, from: &CudaView<'_, f32>, to: &CudaView<'_, f32>) -> AnyResult {
-        let count = from.len().min(to.len()) as u64;
-        let config = grid((count / 4).div_ceil(256) as u32, 256);
-        // SAFETY: the kernel stays within the first `count` floats of both.
-        unsafe {
-            self.stream.launch_builder(&self.copy).arg(from).arg(&count).arg(to).launch(config)
         }?;
         Ok(())
     }

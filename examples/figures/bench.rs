@@ -7,6 +7,7 @@ mod sums;
 
 mod cache;
 mod known;
+mod memory;
 mod product;
 mod regressions;
 mod warnings;
@@ -21,10 +22,12 @@ use crate::common::{AnyResult, Gpu};
 
 type Part = fn(&Gpu, &Arc<CudaStream>) -> AnyResult;
 
-const PARTS: [(&str, Part); 8] = [
+const PARTS: [(&str, Part); 10] = [
     ("known", known::lengths),
     ("verdicts", known::verdicts),
     ("cache", cache::flushes),
+    ("peers", cache::beside_peers),
+    ("fusion", cache::fusion),
     ("product", product::rested_and_hot),
     ("decode", product::decode_step),
     ("warnings", warnings::provoke),
@@ -39,6 +42,7 @@ pub fn run(parts: &[String]) -> AnyResult {
     // Some parts start this program again, for work that needs a process of its own.
     match names.split_first() {
         Some((role, args)) if role == "as-suite" => return regressions::suite(&stream, args),
+        Some((role, args)) if role == "as-writers" => return regressions::writers(&stream, args),
         Some((role, _)) if role == "as-neighbour" => return warnings::neighbour(&stream),
         Some((role, _)) if role == "as-blocking" => return warnings::blocking(&gpu, &stream),
         Some(_) => {}

@@ -1,59 +1,82 @@
-//! Both flushes, beside the truth: no flush, and buffers that rotate through far more than L2.
+//! Cold readings and ratios, beside what a program gets.
 
 use std::sync::Arc;
 use std::time::Instant;
 
-use cudarc::driver::{CudaSlice, CudaStream};
-use gpu_timer::bench::Bench;
+use cudarc::driver::CudaStream;
+use gpu_timer::GpuTimer;
+use gpu_timer::bench::{Bench, Case};
 
-use super::sums::Sums;
+use super::memory::{Memory, WORKS};
 use super::{corrected, micros};
-use crate::common::{AnyResult, Gpu};
+use crate::common::{AnyResult, Gpu, capture, median};
 
-const ROTATION: usize = 1 << 30;
-
-pub fn flushes(gpu: &Gpu, s: &Arc<CudaStream>) -> AnyResult {
-    let sums = Sums::new(s)?;
-    println!("work   MiB each   rotating  read flush     off by  written flush     off by");
-    for work in ["sum", "copy", "saxpy"] {
+/// The truth is the same work with no flush, on buffers that rotate.
+pub fn flushes(_: &Gpu, s: &Arc<CudaStream>) -> AnyResult {
+    let memory = Memory::new(s)?;
+    println!("work       MiB each  rotating   default   off by  written flush   off by");
+    for work in WORKS {
         for mib in [4, 8, 16, 32, 64, 128, 256] {
-            let buffers = || (0..ROTATION / (mib << 20)).map(|_| s.alloc_zeros::<f32>(mib << 18));
-            let x: Vec<CudaSlice<f32>> = buffers().collect::<Result<_, _>>()?;
-            let mut y: Vec<CudaSlice<f32>> = buffers().collect::<Result<_, _>>()?;
-            let mut measure = |bench: Bench, buffers: usize| {
-                let mut turn = 0;
-                corrected(&bench.run(|| {
-                    turn = (turn + 1) % buffers;
-                    match work {
-                        "sum" => sums.sum("vector", 256, &x[turn].as_view()),
-                        "copy" => sums.copy(&x[turn].as_view(), &y[turn].as_view()),
-                        _ => Ok(gpu.saxpy(s, &x[turn], &mut y[turn])?),
-                    }
-                })?)
-            };
-            let truth = measure(Bench::new(s).warm(), x.len())?;
-            let read = measure(Bench::new(s), 1)?;
-            let written = measure(Bench::new(s).flush_by_writing(), 1)?;
-            let [a, b] = [read, written].map(|time| 100.0 * (time / truth - 1.0));
-            println!(
-                "{work:5}  {mib:8}  {truth:9.2}  {read:10.2}  {a:+8.1}%  {written:13.2}  {b:+8.1}%"
-            );
+            let truth = corrected(&Bench::new(s).warm().run(memory.rotating(work, mib))?)?;
+            let measured = Bench::new(s).run(memory.fixed(work, mib))?;
+            let written = Bench::new(s).flush_by_writing().run(memory.fixed(work, mib))?;
+            let beside = |time: f64| format!("{time:8.2}  {:+6.1}%", 100.0 * (time / truth - 1.0));
+            let default = beside(corrected(&measured)?);
+            let written = beside(corrected(&written)?);
+            println!("{work:9}  {mib:8}  {truth:8.2}  {default}       {written}  {measured}");
         }
     }
-    beside_nvbench(&sums, s)
+    Ok(())
 }
 
-/// The sums that `peers.py` gives to nvbench, measured as it measures them.
-fn beside_nvbench(sums: &Sums, s: &Arc<CudaStream>) -> AnyResult {
-    println!();
-    for mib in [1, 16, 128] {
-        let x = s.alloc_zeros::<f32>(mib << 18)?;
-        let began = Instant::now();
-        let measured =
-            Bench::new(s).flush_by_writing().run(|| sums.sum("vector", 256, &x.as_view()))?;
-        let raw = micros(measured.raw());
-        let seconds = began.elapsed().as_secs_f64();
-        println!("a sum of {mib} MiB, written flush: {raw:.2} µs raw in {seconds:.2} s");
+/// The work that `peers.py` gives to nvbench and Triton.
+pub fn beside_peers(_: &Gpu, s: &Arc<CudaStream>) -> AnyResult {
+    let memory = Memory::new(s)?;
+    println!("work     MiB each  rotating   default  wall time  written flush, raw");
+    for work in ["copy", "softmax"] {
+        for mib in [16, 64] {
+            let truth = corrected(&Bench::new(s).warm().run(memory.rotating(work, mib))?)?;
+            let began = Instant::now();
+            let default = corrected(&Bench::new(s).run(memory.fixed(work, mib))?)?;
+            let seconds = began.elapsed().as_secs_f64();
+            let raw = micros(Bench::new(s).flush_by_writing().run(memory.fixed(work, mib))?.raw());
+            println!("{work:7}  {mib:8}  {truth:8.2}  {default:8.2}  {seconds:7.2} s  {raw:18.2}");
+        }
     }
     Ok(())
+}
+
+/// What fusing three kernels gains. A cold run stands for rotating buffers, and a warm one for fixed.
+pub fn fusion(_: &Gpu, s: &Arc<CudaStream>) -> AnyResult {
+    const WAYS: [&str; 2] = ["fused", "three steps"];
+    let memory = Memory::new(s)?;
+    println!("MiB each  cache  in a graph  compare   off by  the medians alone");
+    for mib in [1, 4, 16] {
+        for (cache, bench) in [("cold", Bench::new(s)), ("warm", Bench::new(s).warm())] {
+            let compared = bench.compare(WAYS.map(|way| Case::new(way, memory.fixed(way, mib))))?;
+            let ratio = compared.ratio(1).ok_or("too short")?.value();
+            let medians = compared.measurements();
+            let plain = corrected(&medians[1])? / corrected(&medians[0])?;
+            let [fused, three] = WAYS.map(|way| match cache {
+                "cold" => in_a_graph(s, memory.rotating(way, mib)),
+                _ => in_a_graph(s, memory.fixed(way, mib)),
+            });
+            let truth = three? / fused?;
+            let error = 100.0 * (ratio / truth - 1.0);
+            println!("{mib:8}  {cache:5}  {truth:10.2}  {ratio:7.2}  {error:+6.1}%  {plain:17.2}");
+        }
+    }
+    Ok(())
+}
+
+/// The time of a graph of 100 calls. Ten such graphs take turns, so that 1 MiB buffers rotate too.
+fn in_a_graph(s: &Arc<CudaStream>, mut work: impl FnMut() -> AnyResult) -> AnyResult<f64> {
+    let graphs = (0..10).map(|_| capture(s, || (0..100).try_for_each(|_| work())));
+    let graphs = graphs.collect::<AnyResult<Vec<_>>>()?;
+    let round = |_| -> AnyResult<f64> {
+        let timer = GpuTimer::start(s);
+        graphs.iter().try_for_each(|graph| graph.launch())?;
+        Ok(micros(timer.elapsed()?) / 10.0)
+    };
+    Ok(median((0..9).map(round).collect::<AnyResult<_>>()?))
 }

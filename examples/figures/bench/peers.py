@@ -1,4 +1,4 @@
-"""What other tools read for the kernels of known length and the sums that the rig measures.
+"""What other tools read for the kernels of known length and the others that the rig measures.
 
 Needs CuPy, PyTorch, Triton and cuda-bench. Every tool here launches through CuPy.
 """
@@ -11,6 +11,7 @@ import sys
 import tempfile
 import time
 import warnings
+from collections.abc import Callable
 
 import cupy
 import numpy
@@ -19,29 +20,26 @@ import numpy
 warnings.simplefilter("ignore", DeprecationWarning)
 
 LENGTHS_US = [1, 5, 100]
-SUMS_MIB = [1, 16, 128]
-COMMON = pathlib.Path(__file__).parents[2] / "common"
+HERE = pathlib.Path(__file__).resolve().parent
+COMMON = HERE.parents[1] / "common"
 SPIN = cupy.RawModule(path=str(COMMON / "kernels.ptx")).get_function("spin")
 
 
-def launch(micros, stream):
+def launch(micros: int, stream: int) -> None:
     SPIN((1,), (1,), (numpy.uint64(micros * 1000),), stream=cupy.cuda.ExternalStream(stream))
 
 
-def summing(mib):
-    """A function that launches the suite example's `vector` variant, in blocks of 256."""
-    kernel = cupy.RawKernel((COMMON / "sums.cu").read_text(), "vector")
-    x, total = cupy.zeros(mib << 18, "float32"), cupy.zeros(1, "float32")
-    device = cupy.cuda.Device().attributes
-    resident = device["MultiProcessorCount"] * device["MaxThreadsPerMultiProcessor"]
-    grid, arguments = (min(x.size // 4, resident) // 256,), (x, numpy.uint64(x.size), total)
-    return lambda stream: kernel(grid, (256,), arguments, stream=cupy.cuda.ExternalStream(stream))
+def moving(name: str, mib: int) -> Callable[[int], None]:
+    """A function that launches a kernel of memory.cu on a stream."""
+    kernel = cupy.RawKernel((HERE / "memory.cu").read_text(), name)
+    buffers = tuple(cupy.zeros(mib << 18, "float32") for _ in range(2))
+    return lambda stream: kernel((mib << 8,), (256,), buffers, stream=cupy.cuda.ExternalStream(stream))
 
 
-def run_nvbench(kind, size, arguments):
+def run_nvbench(kind: str, size: int, arguments: list[str]) -> None:
     from cuda import bench
 
-    work = summing(size) if kind == "sum" else lambda stream: launch(size, stream)
+    work = (lambda stream: launch(size, stream)) if kind == "spin" else moving(kind, size)
 
     def case(state):
         state.exec(lambda run: work(run.get_stream().addressof()))
@@ -50,7 +48,7 @@ def run_nvbench(kind, size, arguments):
     bench.run_all_benchmarks(["nvbench", *arguments])
 
 
-def nvbench(size, kind="spin"):
+def nvbench(size: int, kind: str = "spin") -> tuple[float, float]:
     """The cold GPU time with default settings, in a process of its own, as nvbench expects."""
     with tempfile.NamedTemporaryFile(suffix=".json") as out:
         command = [sys.executable, __file__, kind, str(size), "--json", out.name]
@@ -60,13 +58,21 @@ def nvbench(size, kind="spin"):
     return float(found["nv/cold/time/gpu/median"]) * 1e6, float(found["nv/cold/walltime"])
 
 
-def sums():
-    for mib in SUMS_MIB:
-        micros, seconds = nvbench(mib, "sum")
-        print(f"nvbench, a sum of {mib} MiB: {micros:.2f} µs in {seconds:.2f} s", flush=True)
+def memory() -> None:
+    import torch
+    from triton import testing
+
+    stream = torch.cuda.current_stream().cuda_stream
+    for name in ["copy", "softmax"]:
+        for mib in [16, 64]:
+            micros, seconds = nvbench(mib, name)
+            work = moving(name, mib)
+            triton = testing.do_bench(lambda: work(stream), return_mode="median") * 1e3
+            cells = f"nvbench {micros:.2f} µs in {seconds:.2f} s, Triton do_bench {triton:.2f} µs"
+            print(f"{name} of {mib} MiB: {cells}", flush=True)
 
 
-def spins():
+def spins() -> None:
     import torch
     from triton import testing
 
@@ -104,5 +110,5 @@ if __name__ == "__main__":
     if len(sys.argv) > 1:
         run_nvbench(sys.argv[1], int(sys.argv[2]), sys.argv[3:])
     else:
-        sums()
+        memory()
         spins()

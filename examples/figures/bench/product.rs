@@ -14,13 +14,13 @@ use crate::common::{AnyResult, Gpu};
 const SIDE: i32 = 8192;
 const SECOND: Duration = Duration::from_secs(1);
 
-struct Products {
+pub struct Products {
     blas: CudaBlas,
     matrices: [CudaSlice<u16>; 3],
 }
 
 impl Products {
-    fn new(s: &Arc<CudaStream>) -> AnyResult<Self> {
+    pub fn new(s: &Arc<CudaStream>) -> AnyResult<Self> {
         // SAFETY: this only opens the library, which cudarc would otherwise panic without.
         if !unsafe { sys::is_culib_present() } {
             return Err("this needs cuBLAS: put the folder of libcublas on the library path".into());
@@ -35,13 +35,28 @@ impl Products {
     /// Multiplies a square matrix by one of `columns` columns. Each `layer` has a square of its
     /// own, until the buffer is used up.
     fn multiply(&self, side: i32, columns: i32, layer: i32) -> AnyResult {
+        assert!(columns <= side);
+        let [_, from, to] = self.matrices.each_ref().map(|m| m.device_ptr(m.stream()).0);
+        // SAFETY: each matrix has at least `side` by `side` elements.
+        unsafe { self.transform(side, columns, layer, [from, to]) }
+    }
+
+    /// # Safety
+    /// Both addresses have `side` by `columns` elements after them.
+    pub unsafe fn transform(
+        &self,
+        side: i32,
+        columns: i32,
+        layer: i32,
+        [b, c]: [u64; 2],
+    ) -> AnyResult {
         use sys::cublasOperation_t::{CUBLAS_OP_N, CUBLAS_OP_T};
-        assert!(columns <= side && side <= SIDE);
-        let [a, b, c] = self.matrices.each_ref().map(|m| m.device_ptr(m.stream()).0);
-        let a = a + (2 * side * side * (layer % (SIDE / side).pow(2))) as u64;
+        let squares = &self.matrices[0];
+        let offset = 2 * side * side * (layer % (SIDE / side).pow(2));
+        let a = squares.device_ptr(squares.stream()).0 + offset as u64;
         let bf16 = sys::cudaDataType::CUDA_R_16BF;
         let [one, zero] = [&1f32, &0f32].map(std::ptr::from_ref);
-        // SAFETY: each address has at least `side` by `side` elements after it.
+        // SAFETY: the square is within its buffer, and the caller answers for the others.
         #[rustfmt::skip]
         return Ok(unsafe {
             result::gemm_ex(

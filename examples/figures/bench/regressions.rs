@@ -1,5 +1,6 @@
 //! How often a suite flags a change that is not there, and how often it finds one that is.
 
+use std::process::Command;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -8,6 +9,7 @@ use gpu_timer::bench::{Bench, Measurement, Suite};
 use serde_json::Value;
 use tempfile::NamedTempFile;
 
+use super::memory::{Memory, WORKS};
 use super::sums::{BLOCKS, SIZES, Sums, VARIANTS, size_name};
 use super::{again, corrected};
 use crate::common::{AnyResult, Gpu};
@@ -54,7 +56,6 @@ impl Reduction {
 }
 
 /// The cases of the suite example. The first argument lists how many percent more data each sums.
-/// The last line printed is the suite's wall time.
 pub fn suite(s: &Arc<CudaStream>, args: &[String]) -> AnyResult {
     let (extras, args) = args.split_first().ok_or("no percentages")?;
     let sums = &Sums::new(s)?;
@@ -67,6 +68,24 @@ pub fn suite(s: &Arc<CudaStream>, args: &[String]) -> AnyResult {
             .choice("variant", case.variant)
             .choice("block", case.block);
     }
+    timed(suite, args)
+}
+
+/// As many cases, of which all but the sums write.
+pub fn writers(s: &Arc<CudaStream>, args: &[String]) -> AnyResult {
+    let memory = &Memory::new(s)?;
+    let mut suite = Suite::new(s);
+    for work in WORKS.into_iter().chain(["three steps"]) {
+        for mib in [1, 4, 16, 64, 256] {
+            let case = suite.case(work, move |bench| Ok(bench.run(memory.fixed(work, mib))?));
+            case.input("size", size_name(mib << 20));
+        }
+    }
+    timed(suite, args)
+}
+
+/// The last line printed is the suite's wall time.
+fn timed(suite: Suite<'_>, args: &[String]) -> AnyResult {
     let began = Instant::now();
     // The parent reads the verdicts from the report.
     let _code = suite.run_with_args(args);
@@ -74,7 +93,13 @@ pub fn suite(s: &Arc<CudaStream>, args: &[String]) -> AnyResult {
     Ok(())
 }
 
-/// One run of the suite, in a process of its own.
+fn reductions(extras: &[f64]) -> AnyResult<Command> {
+    let mut command = again("as-suite")?;
+    command.arg(serde_json::to_string(extras)?);
+    Ok(command)
+}
+
+/// One run of a suite, in a process of its own.
 struct Run {
     /// Each case's name and time, in nanoseconds.
     cases: Vec<(String, f64)>,
@@ -85,14 +110,9 @@ struct Run {
 }
 
 impl Run {
-    fn baseline() -> AnyResult<Self> {
-        Self::new(&[0.0; CASES], None)
-    }
-
-    fn new(extras: &[f64], baseline: Option<&Self>) -> AnyResult<Self> {
-        let mut command = again("as-suite")?;
+    fn new(mut command: Command, baseline: Option<&Self>) -> AnyResult<Self> {
         let saved = NamedTempFile::new()?;
-        command.arg(serde_json::to_string(extras)?).arg("--save").arg(saved.path());
+        command.arg("--save").arg(saved.path());
         if let Some(baseline) = baseline {
             command.arg("--baseline").arg(baseline.saved.path());
         }
@@ -103,9 +123,9 @@ impl Run {
         let seconds = [printed.lines().last().unwrap_or_default().parse()?, seconds];
         let json: Value = serde_json::from_slice(&std::fs::read(&saved)?)?;
         let case = |case: &Value| {
-            let [size, variant, block] =
-                ["size", "variant", "block"].map(|a| case["axes"][a].as_str());
-            let name = format!("sum/size={}/variant={}/block={}", size?, variant?, block?);
+            let axis = |name| Some(format!("/{name}={}", case["axes"][name].as_str()?));
+            let axes: String = ["size", "variant", "block"].into_iter().filter_map(axis).collect();
+            let name = format!("{}{axes}", case["group"].as_str()?);
             Some((name, case["timing"]["median_ns"].as_f64()?))
         };
         let cases =
@@ -124,8 +144,15 @@ impl Run {
 }
 
 pub fn unchanged(_: &Gpu, _: &Arc<CudaStream>) -> AnyResult {
-    let baseline = Run::baseline()?;
-    let runs = (0..10).map(|_| Run::new(&[0.0; CASES], Some(&baseline)));
+    println!("the example's reductions");
+    ten_runs(|| reductions(&[0.0; CASES]))?;
+    println!("\nkernels that write");
+    ten_runs(|| again("as-writers"))
+}
+
+fn ten_runs(suite: fn() -> AnyResult<Command>) -> AnyResult {
+    let baseline = Run::new(suite()?, None)?;
+    let runs = (0..10).map(|_| Run::new(suite()?, Some(&baseline)));
     let runs = runs.collect::<AnyResult<Vec<_>>>()?;
     let times = || baseline.cases.iter().map(|(_, nanos)| nanos / 1e3);
     let shortest = times().fold(f64::MAX, f64::min);
@@ -158,7 +185,7 @@ pub fn unchanged(_: &Gpu, _: &Arc<CudaStream>) -> AnyResult {
 pub fn slower(_: &Gpu, s: &Arc<CudaStream>) -> AnyResult {
     const SHORTEST_NANOS: f64 = 20_000.0;
     let sums = Sums::new(s)?;
-    let baseline = Run::baseline()?;
+    let baseline = Run::new(reductions(&[0.0; CASES])?, None)?;
     let mut extras = [0.0; CASES];
     for (index, case) in Reduction::all().enumerate() {
         if baseline.cases[index].1 >= SHORTEST_NANOS {
@@ -168,7 +195,7 @@ pub fn slower(_: &Gpu, s: &Arc<CudaStream>) -> AnyResult {
     let mut flagged = 0;
     let mut changes = Vec::new();
     for _ in 0..2 {
-        let run = Run::new(&extras, Some(&baseline))?;
+        let run = Run::new(reductions(&extras)?, Some(&baseline))?;
         let cases = run.cases.iter().zip(&baseline.cases);
         for ((name, now), (_, before)) in cases.filter(|(_, (_, ns))| *ns >= SHORTEST_NANOS) {
             changes.push(100.0 * (now / before - 1.0));
