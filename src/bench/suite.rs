@@ -7,6 +7,7 @@ mod options;
 mod report;
 mod results;
 mod runner;
+mod saving;
 
 use std::collections::BTreeSet;
 use std::ffi::OsString;
@@ -16,9 +17,8 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use super::{Bench, Measurement};
-use crate::output::file::OutputFile;
+use crate::output::file::{OutputFile, is_same_file, quoted};
 use crate::output::plot;
-use crate::output::saved::Saved;
 use crate::output::text::OneLine;
 use crate::timeline::AsTimeline;
 use baseline::Baseline;
@@ -26,8 +26,9 @@ use case::AnyResult;
 use name::{Key, Name};
 use options::{Mode, Options};
 use report::Report;
-use results::{SavedCase, SavedSuite};
-use runner::{Row, Runner};
+use results::SavedCase;
+use runner::Runner;
+use saving::{Counts, ResultsFile};
 
 pub use case::SuiteCase;
 
@@ -83,8 +84,8 @@ impl<'a> Suite<'a> {
     /// Does what the program's command line asks, and gives the code for `main` to return.
     /// **Waits.**
     ///
-    /// The code is 1 if a case failed or regressed. It is 2 if the command line, a file or the
-    /// suite itself cannot be used, and the cause is then on stderr.
+    /// The code is 1 if a case failed or regressed, or if the baseline could judge none. It is 2 if
+    /// the command line, a file or the suite itself cannot be used, and the cause is then on stderr.
     #[must_use = "return this from `main`, or a regression will not fail the run"]
     pub fn run(self) -> ExitCode {
         self.run_with_args(std::env::args_os().skip(1))
@@ -165,7 +166,10 @@ impl<'a> Suite<'a> {
         // A bad path must not cost a whole run, so every file is tried first.
         let read = |path: &Path| Baseline::read(path, options.threshold);
         let baseline = options.baseline.as_deref().map(read).transpose()?;
-        let save = options.save.as_deref().map(OutputFile::new).transpose()?;
+        let stream = self.bench.0.timeline.as_ref().stream;
+        let card = stream.card()?;
+        let open = |path| ResultsFile::new(path, card.as_ref());
+        let results_file = options.save.as_deref().map(open).transpose()?;
         let plot = options.plot.as_deref().map(OutputFile::new).transpose()?;
         if self.cases.is_empty() {
             // Cargo gives one filter to every target, so to match nothing is not always a mistake.
@@ -176,10 +180,8 @@ impl<'a> Suite<'a> {
             };
         }
 
-        let stream = self.bench.0.timeline.as_ref().stream;
         // A stream that cannot be measured is one error, and not a failure of every case.
         stream.bench_parts(false)?;
-        let card = stream.card()?;
         let rows = runner::measure(&self.bench, &mut self.cases, baseline.as_ref());
         let is_gone = |case: &&SavedCase| {
             !declared.contains(&case.key()) && options.selects(&case.name().to_string())
@@ -194,16 +196,31 @@ impl<'a> Suite<'a> {
 
         // One output that fails does not cost the others.
         let printed = print(report.render(options.markdown));
-        let cases = rows.iter().map(|row| SavedCase::new(row.name, &row.outcome)).collect();
-        let results = Saved::new(card.clone(), SavedSuite { cases });
-        let saved = save.map_or(Ok(()), |file| file.write(|out| results.write(out)));
+        let saved =
+            results_file.map_or(Ok(()), |file| save(&file, &report, options.baseline.as_deref()));
         let plotted = plot.map_or(Ok(()), |file| {
             let svg = plot::svg(&report.title(), &report.charts())?;
             file.write(|out| out.write_all(svg.as_bytes()))
         });
         saved.and(plotted).and(printed)?;
-        Ok(rows.iter().all(Row::passed))
+        Ok(report.passed())
     }
+}
+
+/// Only a run that passes may change the baseline that judged it, and only by what it is sure of.
+fn save(file: &ResultsFile<'_>, report: &Report<'_>, baseline: Option<&Path>) -> io::Result<()> {
+    let path = quoted(file.path);
+    let is_baseline = baseline.is_some_and(|baseline| is_same_file(baseline, file.path));
+    if is_baseline && !report.passed() {
+        return print(format!(
+            "\nThe run failed, so {path} is as it was. \
+             To accept these times, use `--save` without `--baseline`."
+        ));
+    }
+    let rows = report.rows.iter().filter(|row| !(is_baseline && row.is_unconfirmed()));
+    let cases: Vec<_> = rows.map(|row| SavedCase::new(row.name, &row.outcome)).collect();
+    let Counts { written, kept } = file.save(&cases)?;
+    print(format!("\nCases in {path}: {written} written, {kept} kept from before"))
 }
 
 /// A reader that has left, such as `head`, is no failure.

@@ -1,12 +1,18 @@
 //! The suite's command line.
 
 use std::ffi::OsString;
-use std::path::{Path, PathBuf, absolute};
+use std::path::{Path, PathBuf};
 
 use clap::error::ErrorKind;
 use clap::{Arg, ArgAction, Command, value_parser};
 
-use super::baseline::Threshold;
+use super::results::SavedSuite;
+use crate::output::change::Threshold;
+use crate::output::duration;
+use crate::output::file::is_same_file;
+use crate::output::saved::Saved;
+
+const DEFAULT_THRESHOLD: Threshold = Threshold { percent: 3.0, nanos: 300.0 };
 
 pub(super) struct Options {
     pub mode: Mode,
@@ -64,10 +70,10 @@ fn command() -> Command {
             option("skip", "FILTER").action(ArgAction::Append).help("Leave out these cases"),
             flag("exact").help("Match whole names, and not parts of them"),
             flag("list").help("Name the cases, and run none"),
-            path("save").help("Save the results as JSON"),
+            path("save").help("Save the results as JSON, and keep the file's other cases"),
             path("baseline").help("Compare with saved results, and fail on a regression"),
             option("threshold", "CHANGE")
-                .value_parser(str::parse::<Threshold>)
+                .value_parser(threshold)
                 .allow_hyphen_values(true)
                 .requires("baseline")
                 .help("The least change that counts, as in 5% or 5%,1us [default: 3%,0.3us]"),
@@ -95,7 +101,7 @@ impl Options {
             save: given.get_one("save").cloned(),
             baseline: given.get_one("baseline").cloned(),
             plot: given.get_one("plot").cloned(),
-            threshold: given.get_one("threshold").copied().unwrap_or_default(),
+            threshold: given.get_one("threshold").copied().unwrap_or(DEFAULT_THRESHOLD),
             markdown: given.get_flag("markdown"),
             filters: texts("filter"),
             skips: texts("skip"),
@@ -117,8 +123,8 @@ impl Options {
 
     fn check_plot(&self) -> Result<(), &'static str> {
         let Some(plot) = &self.plot else { return Ok(()) };
-        let is_same = |other: &PathBuf| absolute(other).ok() == absolute(plot).ok();
-        if self.save.iter().chain(&self.baseline).any(is_same) {
+        let is_named_twice = self.save.iter().chain(&self.baseline).any(|f| is_same_file(f, plot));
+        if is_named_twice || (plot.is_file() && Saved::<SavedSuite>::read(plot).is_ok()) {
             return Err("`--plot` would overwrite the saved results: give it a file of its own");
         }
         if plot.extension().is_some_and(|extension| !extension.eq_ignore_ascii_case("svg")) {
@@ -139,6 +145,31 @@ impl Options {
     }
 }
 
+/// A percentage, a time or both. A part that is left out keeps its default.
+fn threshold(text: &str) -> Result<Threshold, &'static str> {
+    const FORMS: &str = "give a percentage, a time or both, as in 2.5%, 0.5us or 5%,1us";
+    let mut percent = None;
+    let mut nanos = None;
+    for part in text.split(',').map(str::trim) {
+        let earlier = match part.strip_suffix('%') {
+            Some(number) => {
+                let number = number.trim().parse().ok().filter(|n| (0.0..f64::MAX).contains(n));
+                percent.replace(number.ok_or(FORMS)?)
+            }
+            // These would read as no time, but a bare 0 may be the start of `0,5%`.
+            None if ["", "0"].contains(&part) => return Err(FORMS),
+            None => nanos.replace(duration::parse(part).or(Err(FORMS))?.as_nanos() as f64),
+        };
+        if earlier.is_some() {
+            return Err(FORMS);
+        }
+    }
+    Ok(Threshold {
+        percent: percent.unwrap_or(DEFAULT_THRESHOLD.percent),
+        nanos: nanos.unwrap_or(DEFAULT_THRESHOLD.nanos),
+    })
+}
+
 /// Neither `cargo test` nor `cargo run` passes a flag, but only the first runs a program whose name
 /// ends in a hash.
 fn is_built_as_test(program: &Path) -> bool {
@@ -150,6 +181,22 @@ fn is_built_as_test(program: &Path) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_threshold_is_read_in_its_usual_forms_and_never_guessed() {
+        for (text, percent, nanos) in [
+            ("5%", 5.0, 300.0),
+            (" 2.5 % ", 2.5, 300.0),
+            ("0.5us", 3.0, 500.0),
+            ("1 µs", 3.0, 1000.0),
+            ("0ns, 0%", 0.0, 0.0),
+        ] {
+            assert_eq!(threshold(text), Ok(Threshold { percent, nanos }), "{text}");
+        }
+        for text in ["", "5", "0.05", "2,5%", "0,5%", "-5%", "NaN%", "inf%", "5%,6%"] {
+            assert!(threshold(text).is_err(), "{text}");
+        }
+    }
 
     #[test]
     fn a_test_is_told_from_an_example_by_its_name() {

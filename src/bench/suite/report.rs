@@ -4,16 +4,18 @@ use std::collections::HashMap;
 use std::hash::Hash;
 use std::time::Duration;
 
-use super::baseline::{Baseline, Verdict};
+use super::baseline::{Baseline, Finding};
 use super::name::Name;
 use super::results::{Outcome, Timing};
 use super::runner::Row;
 use crate::bench::size::RATE_HEADINGS;
 use crate::output::card::Card;
+use crate::output::change::Verdict;
 use crate::output::document::Document;
 use crate::output::duration::display;
 use crate::output::plot::{Chart, Line};
 use crate::output::rate::Unit;
+use crate::output::summary::from_nanos;
 use crate::output::table::Table;
 
 pub(super) struct Report<'a> {
@@ -25,6 +27,17 @@ pub(super) struct Report<'a> {
 }
 
 impl Report<'_> {
+    pub(super) fn passed(&self) -> bool {
+        let passed =
+            |row: &Row<'_>| row.timing().is_some() && row.verdict() != Some(Verdict::Slower);
+        self.rows.iter().all(passed) && !self.judged_nothing()
+    }
+
+    fn judged_nothing(&self) -> bool {
+        let is_compared = |row: &Row<'_>| row.verdict().is_some() || row.is_unconfirmed();
+        self.baseline.is_some() && !self.rows.iter().any(is_compared)
+    }
+
     pub(super) fn title(&self) -> String {
         self.card.map_or("On the host's CPU".into(), Card::to_string)
     }
@@ -34,9 +47,10 @@ impl Report<'_> {
         out.paragraph(&self.title());
         if let Some(baseline) = self.baseline {
             let created = &baseline.saved.created;
-            let threshold = baseline.threshold;
+            let percent = baseline.threshold.percent;
+            let time = display(from_nanos(baseline.threshold.nanos));
             out.paragraph(&format!(
-                "Against the baseline of {created}, with a threshold of {threshold}"
+                "Against the baseline of {created}, with a threshold of {percent}% and {time}"
             ));
             let differences = baseline.saved.machine.differences(self.card);
             out.list(differences.iter().map(|difference| format!("warning: {difference}")));
@@ -75,7 +89,7 @@ impl Report<'_> {
                 cells.extend(row.timing().map(rates).unwrap_or_default());
                 cells.push(against_best(row, best));
                 cells.push(self.time_in_baseline(row));
-                cells.push(row.change.as_ref().map(ToString::to_string));
+                cells.push(row.finding.and_then(change));
                 cells.push(marks.reduce(|marks, mark| marks + &mark));
                 lines.push(cells);
             }
@@ -108,7 +122,7 @@ impl Report<'_> {
             let doubts = before.warnings.iter().filter(|warning| !now.warnings.contains(warning));
             notes.extend(doubts.map(|warning| format!("in the baseline: {warning}")));
         }
-        if row.verdict() == Some(Verdict::Unconfirmed) {
+        if row.is_unconfirmed() {
             notes.push("the change did not show three times running, so it does not count".into());
         }
         notes
@@ -116,19 +130,14 @@ impl Report<'_> {
 
     /// Ends the report with the cases that need a look, and a count of each outcome.
     fn summarize(&self, out: &mut Document) {
-        let is_new = |row: &Row<'_>| self.baseline.is_some_and(|old| old.case(row.name).is_none());
         let names = |is: &dyn Fn(&Row<'_>) -> bool| -> Vec<&Name> {
             self.rows.iter().filter(|row| is(row)).map(|row| row.name).collect()
         };
-        let has_no_time = |row: &Row<'_>| {
-            let saved = self.baseline.and_then(|old| old.case(row.name));
-            row.timing().is_some() && saved.is_some_and(|case| case.timing.is_none())
-        };
         let kinds = [
-            ("new", names(&is_new)),
-            ("without a baseline time", names(&has_no_time)),
+            ("new", names(&|row| matches!(row.finding, Some(Finding::New)))),
+            ("without a baseline time", names(&|row| matches!(row.finding, Some(Finding::NoTime)))),
             ("gone", self.gone.iter().collect()),
-            ("unconfirmed", names(&|row| row.verdict() == Some(Verdict::Unconfirmed))),
+            ("unconfirmed", names(&|row| row.is_unconfirmed())),
             ("faster", names(&|row| row.verdict() == Some(Verdict::Faster))),
             ("slower", names(&|row| row.verdict() == Some(Verdict::Slower))),
             ("failed", names(&|row| matches!(row.outcome, Outcome::Failed(_)))),
@@ -144,6 +153,12 @@ impl Report<'_> {
             counts.push(format!("{} {kind}", names.len()));
         }
         out.paragraph(&format!("Cases: {}", counts.join(", ")));
+        if self.judged_nothing() && self.rows.iter().any(|row| row.timing().is_some()) {
+            out.paragraph(
+                "No case could be judged against the baseline, so the run fails. \
+                 Make a new baseline with --save, and no --baseline.",
+            );
+        }
     }
 
     /// One for each throughput of each group.
@@ -183,6 +198,18 @@ fn time(outcome: &Outcome) -> String {
         Outcome::Failed(_) => "FAILED".into(),
         Outcome::NotRun => "not run".into(),
     }
+}
+
+fn change(finding: Finding) -> Option<String> {
+    let (word, change) = match finding {
+        Finding::Judged(change, Verdict::Unchanged) => ("", change),
+        Finding::Judged(change, Verdict::Faster) => ("faster ", change),
+        Finding::Judged(change, Verdict::Slower) => ("SLOWER ", change),
+        Finding::Unconfirmed(change) => ("unconfirmed ", change),
+        _ => return None,
+    };
+    let amount = change.percent().unwrap_or_else(|| format!("{:+.2} µs", change.nanos / 1e3));
+    Some(format!("{word}{amount}"))
 }
 
 fn median(timing: &Timing) -> String {

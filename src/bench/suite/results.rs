@@ -20,7 +20,20 @@ impl Payload for SavedSuite {
     const KIND: &'static str = "suite";
 }
 
-#[derive(Serialize, Deserialize)]
+impl SavedSuite {
+    /// Each case's position. A case that is there twice, as after a bad merge, is an error.
+    pub(super) fn index(&self) -> Result<BTreeMap<Key, usize>, String> {
+        let mut index = BTreeMap::new();
+        for (position, case) in self.cases.iter().enumerate() {
+            if index.insert(case.key(), position).is_some() {
+                return Err(format!("it has the case `{}` twice", case.name()));
+            }
+        }
+        Ok(index)
+    }
+}
+
+#[derive(Clone, Serialize, Deserialize)]
 pub(super) struct SavedCase {
     group: String,
     axes: BTreeMap<String, String>,
@@ -43,6 +56,7 @@ pub(super) struct Timing {
     samples: u64,
     pub conditions: String,
     bytes: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     flops: Option<u64>,
     items: Option<u64>,
     pub warnings: Vec<String>,

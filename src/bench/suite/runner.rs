@@ -4,11 +4,12 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use indicatif::{ProgressBar, ProgressStyle};
 
-use super::baseline::{Baseline, Change, Verdict};
+use super::baseline::{Baseline, Finding};
 use super::case::SuiteCase;
 use super::name::Name;
 use super::results::{Outcome, Timing};
 use crate::bench::Bench;
+use crate::output::change::Verdict;
 use crate::timer::GpuTimer;
 
 /// How many more times a change has to show before it counts.
@@ -17,7 +18,8 @@ const CONFIRMATIONS: usize = 2;
 pub(super) struct Row<'a> {
     pub name: &'a Name,
     pub outcome: Outcome,
-    pub change: Option<Change>,
+    /// `None` without a baseline or a time.
+    pub finding: Option<Finding>,
 }
 
 pub(super) struct Runner<'a> {
@@ -70,8 +72,8 @@ pub(super) fn measure<'a>(
         progress.inc(1);
         outcome
     };
-    let change = |name: &Name, outcome: &Outcome| baseline?.change(name, outcome.timing()?);
-    let verdict = |name: &Name, outcome: &Outcome| change(name, outcome).map(|c| c.verdict);
+    let finding = |name: &Name, outcome: &Outcome| Some(baseline?.finding(name, outcome.timing()?));
+    let verdict = |name: &Name, outcome: &Outcome| finding(name, outcome)?.verdict();
 
     let mut outcomes: Vec<_> = cases.iter_mut().map(&mut run).collect();
     // The second tries wait until every case has had its first, so a brief disturbance has passed.
@@ -95,14 +97,14 @@ pub(super) fn measure<'a>(
     progress.finish_and_clear();
 
     let rows = cases.iter().zip(outcomes).enumerate().map(|(index, (case, outcome))| {
-        let mut change = change(&case.name, &outcome);
-        if let Some(change) = &mut change
-            && change.verdict != Verdict::Unchanged
-            && suspects.binary_search(&index).is_err()
-        {
-            change.verdict = Verdict::Unconfirmed;
-        }
-        Row { name: &case.name, outcome, change }
+        let is_confirmed = suspects.binary_search(&index).is_ok();
+        let finding = finding(&case.name, &outcome).map(|finding| match finding {
+            Finding::Judged(change, Verdict::Faster | Verdict::Slower) if !is_confirmed => {
+                Finding::Unconfirmed(change)
+            }
+            finding => finding,
+        });
+        Row { name: &case.name, outcome, finding }
     });
     rows.collect()
 }
@@ -113,10 +115,10 @@ impl Row<'_> {
     }
 
     pub(super) fn verdict(&self) -> Option<Verdict> {
-        self.change.as_ref().map(|change| change.verdict)
+        self.finding?.verdict()
     }
 
-    pub(super) fn passed(&self) -> bool {
-        self.timing().is_some() && self.verdict() != Some(Verdict::Slower)
+    pub(super) fn is_unconfirmed(&self) -> bool {
+        matches!(self.finding, Some(Finding::Unconfirmed(_)))
     }
 }

@@ -1,6 +1,7 @@
 //! The suite, from its command line to what it prints and saves.
 
 mod baseline;
+mod saving;
 
 use std::cell::Cell;
 use std::fs::File;
@@ -49,6 +50,15 @@ fn run_into(file: &File, suite: Suite<'_>, args: &[&str]) -> u8 {
     let code = suite.run_with_args(args);
     redirect(before.each_ref().map(AsRawFd::as_raw_fd));
     (0..=2).find(|n| ExitCode::from(*n) == code).unwrap()
+}
+
+#[track_caller]
+fn assert_refused(suite: Suite<'_>, args: &[&str], words: &str) {
+    let calls = stand_in::calls(|| {
+        let (code, text) = run(suite, args);
+        assert!(code == 2 && text.contains(words), "{args:?}: {text}");
+    });
+    assert!(!calls.contains(&"cuLaunchKernel"));
 }
 
 /// Each test has its process, and so the current folder, to itself.
@@ -316,13 +326,6 @@ fn a_mistake_is_named_before_anything_runs() -> AnyResult {
     std::fs::write("later.json", baseline::FORMAT_1.replace("version\": 1", "version\": 2"))?;
     std::fs::write("profile.json", baseline::FORMAT_1.replace("\"suite\"", "\"profile\""))?;
     std::fs::write("twice.json", baseline::FORMAT_1.replace("\"256\"", "\"64\""))?;
-    let refused = |suite: Suite<'_>, args: &[&str], words: &str| {
-        let calls = stand_in::calls(|| {
-            let (code, text) = run(suite, args);
-            assert!(code == 2 && text.contains(words), "{args:?}: {text}");
-        });
-        assert!(!calls.contains(&"cuLaunchKernel"));
-    };
     for (args, words) in [
         (&["--baseline", "missing.json"][..], "missing.json`: No such file"),
         (&["--baseline", "short.json"], "short.json`: it is empty or cut short"),
@@ -337,13 +340,13 @@ fn a_mistake_is_named_before_anything_runs() -> AnyResult {
         (&["--save", "a.json", "nothing"], "no case matches"),
         (&["--safe"], "--save"),
     ] {
-        refused(sweep(&rig), args, words);
+        assert_refused(sweep(&rig), args, words);
     }
     let [mut same_name, mut same_axis] = [sweep(&rig), sweep(&rig)];
     same_name.case("sum", |_| unreachable!()).choice("block", 64).input("MB", 8);
-    refused(same_name, &[], "two cases are named `sum/block=64/MB=8`");
+    assert_refused(same_name, &[], "two cases are named `sum/block=64/MB=8`");
     same_axis.case("sum", |_| unreachable!()).input("n", 1).choice("n", 2);
-    refused(same_axis, &[], "two axes of one name");
+    assert_refused(same_axis, &[], "two axes of one name");
     assert_eq!(folder.path().read_dir()?.count(), 4);
     Ok(())
 }

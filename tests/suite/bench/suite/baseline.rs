@@ -18,7 +18,7 @@ on_stand_in!(exact:
 );
 
 /// A suite of one case, which takes each of these times in turn, and then keeps to the last.
-fn changing<'a>(rig: &'a Rig, nanos: &'a [u64]) -> Suite<'a> {
+pub fn changing<'a>(rig: &'a Rig, nanos: &'a [u64]) -> Suite<'a> {
     let mut suite = Suite::new(&rig.stream);
     let mut turn = 0;
     suite.case("spin", move |bench| {
@@ -112,10 +112,7 @@ fn what_is_saved_has_every_field_of_format_1() -> AnyResult {
     suite.case("scan", |_| Err("out of memory".into()));
     assert_eq!(run(suite, &["--save", file.path().to_str().unwrap()]).0, 1);
     let saved: Value = serde_json::from_reader(std::fs::File::open(&file)?)?;
-    let mut fixed: Value = serde_json::from_str(FORMAT_1)?;
-    for case in 0..4 {
-        fixed["result"]["cases"][case]["timing"]["flops"] = Value::Null;
-    }
+    let fixed: Value = serde_json::from_str(FORMAT_1)?;
     for field in ["/format_version", "/kind", "/result", "/machine/card/memory_bus_bits"] {
         assert_eq!(saved.pointer(field).unwrap(), fixed.pointer(field).unwrap());
     }
