@@ -84,8 +84,8 @@ impl<const N: usize> Kernel<N> {
     /// Launches one thread.
     ///
     /// # Safety
-    /// The stream is alive, and the module and whatever the arguments point to stay so until the
-    /// kernel has run.
+    /// As for [`launch_grid`](Self::launch_grid).
+    #[cfg(feature = "profile")]
     pub(super) unsafe fn launch(
         &self,
         context: &Context,
@@ -97,7 +97,8 @@ impl<const N: usize> Kernel<N> {
     }
 
     /// # Safety
-    /// As for [`launch`](Self::launch).
+    /// The stream is alive, and the module and whatever the arguments point to stay so until the
+    /// kernel has run.
     pub(super) unsafe fn launch_grid(
         &self,
         context: &Context,
