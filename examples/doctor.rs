@@ -14,7 +14,8 @@ type AnyResult = Result<(), Box<dyn Error>>;
 
 pub(crate) fn main() -> ExitCode {
     let build = if cfg!(debug_assertions) { "debug" } else { "release" };
-    let (version, cuda) = (env!("CARGO_PKG_VERSION"), cuda_version(sys::CUDA_VERSION));
+    let version = env!("CARGO_PKG_VERSION");
+    let cuda = cuda_version(sys::CUDA_VERSION);
     println!("gpu-timer {version}, {build} build for {cuda}, {OS} on {ARCH}\n");
     let survey = survey();
     println!("{survey}");

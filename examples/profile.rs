@@ -52,7 +52,8 @@ fn kernel_mode() -> AnyResult<Profiler> {
 fn on_gpu(profiler: &Profiler) -> AnyResult {
     let gpu = Gpu::open(0)?;
     println!("Profiling kernels on {}.", gpu.context.name()?);
-    let (copy, compute) = (gpu.context.new_stream()?, gpu.context.new_stream()?);
+    let copy = gpu.context.new_stream()?;
+    let compute = gpu.context.new_stream()?;
     profiler.prepare(&compute)?;
 
     // SAFETY: the memory is filled before it is read.

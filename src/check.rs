@@ -61,7 +61,8 @@ pub fn clock(on: impl AsTimeline) -> Result<Health, Failure> {
     let longest = last.before.duration_since(first.after);
     let uncertainty = (longest - shortest) / 2 + claimed.max(sampler.step.unwrap_or_default());
     let cost = Summary::of(&mut sampler.costs).ok_or(Failure::Inconclusive)?.median;
-    let (device, host) = (last.device - first.device, (shortest + longest) / 2);
+    let device = last.device - first.device;
+    let host = (shortest + longest) / 2;
     Health::judge(device, host, uncertainty, from_nanos(cost), coarse_step)
 }
 
@@ -92,7 +93,8 @@ impl<'a> Sampler<'a> {
     fn begin(timeline: &'a Timeline) -> Result<Self, Failure> {
         let deadline = Instant::now() + TIME_LIMIT;
         let latest = Tag::record(timeline)?;
-        let (device, costs) = (Duration::ZERO, Vec::new());
+        let device = Duration::ZERO;
+        let costs = Vec::new();
         Ok(Self { timeline, deadline, latest, device, step: None, tied: false, costs })
     }
 
@@ -116,13 +118,15 @@ impl<'a> Sampler<'a> {
         let Some(later) = work()? else { return Ok(()) };
         self.between(&earlier, &tag)?;
         self.between(&tag, &later)?;
-        let (stamp, start) = (tag.profiling_info(Stage::End)?, later.profiling_info(Stage::Start)?);
+        let stamp = tag.profiling_info(Stage::End)?;
+        let start = later.profiling_info(Stage::Start)?;
         if start < stamp { Err(Failure::MissesWork { by: stamp - start }) } else { Ok(()) }
     }
 
     /// A coarse clock might otherwise move only during the pauses, by many steps at once.
     fn find_step(&mut self) -> Result<(), Failure> {
-        let (from, began) = (self.sample()?.device, Instant::now());
+        let from = self.sample()?.device;
+        let began = Instant::now();
         while self.sample()?.device == from && began.elapsed() < PAUSE {}
         Ok(())
     }
@@ -146,7 +150,8 @@ impl<'a> Sampler<'a> {
         let tag = Tag::record(self.timeline)?;
         self.costs.push(after.elapsed().as_nanos() as f64);
         let (step, before) = self.between(&self.latest, &tag)?;
-        (self.latest, self.device) = (tag, self.device.saturating_add(step));
+        self.latest = tag;
+        self.device = self.device.saturating_add(step);
         if step.is_zero() {
             self.tied = true;
         } else {

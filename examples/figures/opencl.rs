@@ -81,12 +81,14 @@ fn costs(queue: &CommandQueue, barrier: bool) -> AnyResult {
     let [tag, bare_tag] = interleave(2000, [&mut record, &mut || to_record(queue, bare)])?;
 
     let read = || {
-        let (begin, end) = (Tag::record(&timeline)?, Tag::record(&timeline)?);
+        let begin = Tag::record(&timeline)?;
+        let end = Tag::record(&timeline)?;
         black_box((&end - &begin)?);
         Ok(())
     };
     let bare_read = || {
-        let (begin, end) = (bare()?, bare()?);
+        let begin = bare()?;
+        let end = bare()?;
         end.wait()?;
         black_box(end.profiling_command_end()? - begin.profiling_command_end()?);
         Ok(())
@@ -95,7 +97,9 @@ fn costs(queue: &CommandQueue, barrier: bool) -> AnyResult {
         interleave(2000, [&mut || nanos_each(BATCH, read), &mut || nanos_each(BATCH, bare_read)])?;
 
     for (what, ours, bare) in [("a tag", tag, bare_tag), ("two, read", reading, bare_reading)] {
-        let (ratio, ours, bare) = (ours / bare, ours / 1e3, bare / 1e3);
+        let ratio = ours / bare;
+        let ours = ours / 1e3;
+        let bare = bare / 1e3;
         println!("  {what:9} {ours:6.2} µs   the bare calls {bare:6.2} µs   {ratio:.3}x");
     }
     Ok(())

@@ -31,7 +31,8 @@ impl Product {
     }
 
     pub fn launch(&self, kernel: &CudaFunction, recorder: &Recorder) -> AnyResult {
-        let (side, config) = (self.side as i32, self.config());
+        let side = self.side as i32;
+        let config = self.config();
         let mut launch = self.stream.launch_builder(kernel);
         launch.arg(&self.factor).arg(&self.factor).arg(&self.result).arg(&side).arg(recorder);
         // SAFETY: the arguments are those of `tiled`, and the grid covers the matrices exactly.
@@ -41,9 +42,11 @@ impl Product {
 
     /// Compares a sample of the result with the CPU's.
     pub fn check(&self) -> AnyResult {
-        let (side, result) = (self.side, self.stream.clone_dtoh(&self.result)?);
+        let side = self.side;
+        let result = self.stream.clone_dtoh(&self.result)?;
         for (index, &found) in result.iter().enumerate().step_by(997) {
-            let (row, column) = (index / side, index % side);
+            let row = index / side;
+            let column = index % side;
             let terms = (0..side).map(|k| element(row * side + k) * element(k * side + column));
             if found != terms.sum::<f32>() {
                 return Err(format!("the product is wrong at ({row}, {column})").into());

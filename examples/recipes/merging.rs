@@ -4,7 +4,8 @@ use serde_json::{Value, json};
 
 pub fn merge(traces: &[Value]) -> Option<Value> {
     let base = |trace: &Value| trace["baseTimeNanoseconds"].as_u64();
-    let (first, mut merged) = (traces.iter().map(base).min()??, Vec::new());
+    let first = traces.iter().map(base).min()??;
+    let mut merged = Vec::new();
     for (rank, trace) in (0..).zip(traces) {
         let later_us = (base(trace)? - first) as f64 / 1e3;
         for mut event in trace["traceEvents"].as_array()?.clone() {

@@ -33,8 +33,8 @@ impl Health {
         if device.is_zero() {
             return Err(Failure::StandsStill);
         }
-        let (drift, uncertainty) =
-            (device.div_duration_f64(host) - 1.0, doubt.div_duration_f64(host));
+        let drift = device.div_duration_f64(host) - 1.0;
+        let uncertainty = doubt.div_duration_f64(host);
         if drift.abs() > TOLERANCE + uncertainty {
             Err(Failure::WrongRate { device, host })
         } else if uncertainty <= MOST_UNCERTAINTY {
@@ -72,7 +72,8 @@ impl Health {
 
 impl fmt::Display for Health {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (agreement, cost) = (self.agreement(), display(self.tag_cost));
+        let agreement = self.agreement();
+        let cost = display(self.tag_cost);
         write!(f, "monotonic, {agreement} against the host, {cost} a tag{}", self.caveat())
     }
 }

@@ -50,7 +50,8 @@ pub(super) fn decode(layout: &Layout, names: &[Arc<str>], read: Read<'_>) -> Res
     let tick = if tick > 0 { tick } else { COARSE_TICK };
 
     let mut regions = vec![Sums::default(); names.len()];
-    let (mut all_warps, mut blocks) = ([0; WARP_WORDS], 0);
+    let mut all_warps = [0; WARP_WORDS];
+    let mut blocks = 0;
     let mut first_block_cycles = 0.0;
     layout.each_block(read, |number, block| {
         let warps = block.chunks(layout.slot_words());

@@ -108,7 +108,8 @@ fn advice(part: f64, one_in: u32) -> &'static str {
 }
 
 fn cautions(row: &Row) -> impl Iterator<Item = String> {
-    let (Row { calls, partial_calls, cycles, .. }, label) = (row, OneLine(&row.label));
+    let Row { calls, partial_calls, cycles, .. } = row;
+    let label = OneLine(&row.label);
     let partial = (*partial_calls > 0).then(|| {
         format!(
             "{label}: {partial_calls} of {calls} calls were by part of a warp (divergent lanes); \

@@ -69,7 +69,8 @@ pub(super) fn slices(report: &super::Report) -> Vec<crate::output::trace::Slice>
                 _ => format!("SM {} ({})", on_sm[0].sm, row + 1),
             });
             slices.extend(on_row.iter().map(|&Interval { start_nanos, nanos, region, .. }| {
-                let (start, end) = (start_nanos as i64, (start_nanos + nanos) as i64);
+                let start = start_nanos as i64;
+                let end = (start_nanos + nanos) as i64;
                 let device = Some(trace::Interval { track: track.clone(), start, end });
                 let label = report.rows[usize::from(region)].label.clone();
                 Slice { label, nanos, host: None, device, detail: None }

@@ -46,7 +46,8 @@ impl Layout {
         one_in: u32,
     ) -> Result<Self> {
         let volume = |(x, y, z)| [x, y, z].map(u128::from).iter().product::<u128>();
-        let (grid, threads) = (volume(launch.grid_dim), volume(launch.block_dim));
+        let grid = volume(launch.grid_dim);
+        let threads = volume(launch.block_dim);
         require((1..=MAX_REGIONS).contains(&regions), "a recorder takes 1 to 32 region names")?;
         require(
             grid > 0 && (1..=1024).contains(&threads),
@@ -56,7 +57,8 @@ impl Layout {
             (1..=Sample::SPARSEST).contains(&one_in),
             "a recorder samples one block in 1 to 1024",
         )?;
-        let (blocks, warps) = (grid.div_ceil(one_in.into()), threads.div_ceil(32));
+        let blocks = grid.div_ceil(one_in.into());
+        let warps = threads.div_ceil(32);
         let slot =
             (WARP_WORDS + TOTALS * regions) as u128 + RECORD_WORDS as u128 * intervals as u128;
         require(
@@ -99,7 +101,8 @@ impl Layout {
     /// Gives `visit` each block's number in the grid, and its slots. They come a piece at a time,
     /// because fresh host memory for a whole buffer costs more than decoding it.
     pub fn each_block(&self, read: Read<'_>, mut visit: impl FnMut(u32, &[u64])) -> Result<()> {
-        let (block_words, blocks) = (self.slot_words() * self.warps as usize, self.blocks as usize);
+        let block_words = self.slot_words() * self.warps as usize;
+        let blocks = self.blocks as usize;
         let at_once = (PIECE_WORDS / block_words).clamp(1, blocks);
         let mut piece = vec![0; at_once * block_words];
         for first in (0..blocks).step_by(at_once) {
@@ -118,7 +121,8 @@ mod tests {
     use super::*;
 
     fn layout(blocks: u32, intervals: usize, one_in: u32) -> Result<Layout> {
-        let (grid_dim, block_dim) = ((blocks, 1, 1), (64, 1, 1));
+        let grid_dim = (blocks, 1, 1);
+        let block_dim = (64, 1, 1);
         Layout::new(3, LaunchConfig { grid_dim, block_dim, shared_mem_bytes: 0 }, intervals, one_in)
     }
 
@@ -130,7 +134,8 @@ mod tests {
         };
         for (blocks, intervals) in [(1, 0), (12_345, 0), (3, 20_000)] {
             let layout = layout(blocks, intervals, 1)?;
-            let (mut numbers, mut seen) = (Vec::new(), Vec::new());
+            let mut numbers = Vec::new();
+            let mut seen = Vec::new();
             layout.each_block(read, |block, slots| {
                 numbers.push(block);
                 seen.extend_from_slice(slots);

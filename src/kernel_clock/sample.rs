@@ -36,7 +36,8 @@ mod tests {
 
     /// How many sampled blocks fall on each phase of a period.
     fn phases(one_in: u32, rows: u32, period: u32) -> Vec<u32> {
-        let (sample, mut counts) = (Sample { one_in }, vec![0; period as usize]);
+        let sample = Sample { one_in };
+        let mut counts = vec![0; period as usize];
         (0..rows).for_each(|row| counts[(sample.block(row) % period) as usize] += 1);
         counts
     }

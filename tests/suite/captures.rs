@@ -17,7 +17,8 @@ on_both!(
 fn nothing_records_on_a_capturing_stream() -> AnyResult {
     let rig = Rig::new();
     let began = exact_stopwatch();
-    let (mut before, mut captured) = (GpuTimer::start(&rig.stream), None);
+    let mut before = GpuTimer::start(&rig.stream);
+    let mut captured = None;
     let graph = capture(&rig.stream, || {
         assert_eq!(GpuTimer::try_start(&rig.stream).unwrap_err(), Error::Capturing);
         assert_says(GpuTimer::start(&rig.stream), "Profiler");
@@ -68,7 +69,8 @@ fn waits_leave_any_threads_capture_valid() -> AnyResult {
 
 fn the_null_stream_is_refused_while_a_blocking_stream_captures() -> AnyResult {
     let rig = Rig::new();
-    let (blocking, null) = (rig.blocking_stream(), rig.gpu.context.default_stream());
+    let blocking = rig.blocking_stream();
+    let null = rig.gpu.context.default_stream();
     capture(&blocking, || {
         rig.spin_on(&blocking, us(1));
         assert_eq!(GpuTimer::start(&null).elapsed(), Err(Error::Capturing));
@@ -80,7 +82,8 @@ fn the_null_stream_is_refused_while_a_blocking_stream_captures() -> AnyResult {
 fn logged_scopes_in_a_capture_warn_once() -> AnyResult {
     let rig = Rig::new();
     log::listen();
-    let (ends_inside, mut begins_inside) = (Scope::enter(&rig.stream, "ends inside"), None);
+    let ends_inside = Scope::enter(&rig.stream, "ends inside");
+    let mut begins_inside = None;
     capture(&rig.stream, || {
         drop(ends_inside);
         scope!(&rig.stream, "inside");

@@ -97,7 +97,8 @@ fn a_reading_that_is_no_duration_is_an_error() -> AnyResult {
 fn only_a_timers_own_reversed_pair_mentions_confidential_computing() -> AnyResult {
     let rig = Rig::new();
     log::listen();
-    let (a, b) = (Tag::record(&rig.stream)?, Tag::record(&rig.stream)?);
+    let a = Tag::record(&rig.stream)?;
+    let b = Tag::record(&rig.stream)?;
     let mut timer = GpuTimer::start(&rig.stream);
     stand_in::force_reading(Some(-1.5));
     assert_says(&timer, "Confidential Computing");
@@ -131,7 +132,8 @@ fn each_driver_call_fails_in_turn() -> AnyResult {
             rig.spin(backlog);
             // The thread has no context, so that each push and pop is among the calls.
             let (result, hit) = on_new_thread(|| {
-                let (mut timer, mut tags) = (GpuTimer::new(), Vec::new());
+                let mut timer = GpuTimer::new();
+                let mut tags = Vec::new();
                 stand_in::failing(nth, || journey(&mut timer, &mut tags))
             });
             assert_eq!(stand_in::live(c"events"), 0, "failing call {nth} leaked");

@@ -52,7 +52,8 @@ fn profile_again(work: impl FnOnce()) -> Report {
 fn spans_get_their_device_time_and_never_wait() -> AnyResult {
     let rig = Rig::new();
     let report = profile(GpuLayer::new(&rig.stream), || {
-        let (model, block) = (trace_span!("model"), trace_span!("block", index = 7));
+        let model = trace_span!("model");
+        let block = trace_span!("block", index = 7);
         rig.held(|| {
             let _model = model.enter();
             for _ in 0..3 {
@@ -74,7 +75,8 @@ fn spans_get_their_device_time_and_never_wait() -> AnyResult {
 /// candle's default device uses the per-thread stream.
 fn one_span_is_timed_on_each_threads_own_stream_at_once() -> AnyResult {
     let rig = Rig::new();
-    let (stream, all_inside) = (rig.gpu.context.per_thread_stream(), Barrier::new(3));
+    let stream = rig.gpu.context.per_thread_stream();
+    let all_inside = Barrier::new(3);
     let began = Instant::now();
     let report = profile(GpuLayer::new(&stream), || {
         let shared = trace_span!("shared");
@@ -121,7 +123,8 @@ fn two_filtered_layers_time_their_own_spans_and_streams() -> AnyResult {
         info_span!(target: "gpu", "both").in_scope(|| ());
     });
     assert_report(&report, "request 1 [kernel 1, both 1 [both 1]]", &[]);
-    let (request, kernel) = (&report.rows()[0], &report.rows()[0].children()[0]);
+    let request = &report.rows()[0];
+    let kernel = &report.rows()[0].children()[0];
     assert_eq!([request.kind(), kernel.kind()], [Kind::Host, Kind::Device]);
     assert_near(kernel.total(), ms(5));
     Ok(())
@@ -170,7 +173,8 @@ fn every_entry_is_one_call_in_any_order() -> AnyResult {
     registry().with(GpuLayer::new(&rig.stream)).init();
     let spans = [trace_span!("a"), trace_span!("b"), trace_span!("c")];
     for seed in 0..20 {
-        let (mut random, mut expected) = (fastrand::Rng::with_seed(seed), [(0, ms(0)); 3]);
+        let mut random = fastrand::Rng::with_seed(seed);
+        let mut expected = [(0, ms(0)); 3];
         let report = profile_again(|| {
             let mut open = Vec::new();
             for _ in 0..40 {
@@ -229,7 +233,8 @@ fn a_span_that_its_thread_outlives_or_its_layer_loses_is_left_out() -> AnyResult
 fn an_entry_ends_in_the_profiler_that_it_began_in() -> AnyResult {
     let rig = Rig::new();
     registry().with(GpuLayer::new(&rig.stream)).init();
-    let (profiler, span) = (Profiler::new(), trace_span!("span"));
+    let profiler = Profiler::new();
+    let span = trace_span!("span");
     rig.held(|| {
         let _unheard = span.enter();
         let on = profiler.install();

@@ -104,8 +104,10 @@ fn random_calls_follow_the_rules() -> AnyResult {
     stand_in::freeze(0);
     for seed in 0..300 {
         let mut random = fastrand::Rng::with_seed(seed);
-        let (mut timer, mut model) = (GpuTimer::new(), Model::NotStarted);
-        let (mut queued, mut done) = (0, 0);
+        let mut timer = GpuTimer::new();
+        let mut model = Model::NotStarted;
+        let mut queued = 0;
+        let mut done = 0;
         for step in 0..40 {
             if random.bool() {
                 let units = random.u32(1..4);

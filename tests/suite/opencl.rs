@@ -94,7 +94,8 @@ fn a_timeline_dropped_early_spoils_no_tag(rig: &Rig) -> AnyResult {
 
 /// PoCL aborts if a marker has been released by then.
 fn a_command_may_fail_after_its_timeline_is_dropped(rig: &Rig) -> AnyResult {
-    let (queue, doom) = (rig.spinner.queue(rig.properties)?, rig.user_event());
+    let queue = rig.spinner.queue(rig.properties)?;
+    let doom = rig.user_event();
     let kernel = rig.spinner.spin(&queue, ms(1), &[doom.get()])?;
     drop(GpuTimer::start(Timeline::from_opencl(&queue)?));
     set_user_event_status(doom.get(), CL_OUT_OF_RESOURCES).unwrap();
@@ -267,7 +268,8 @@ fn other_contexts_and_back_ends_are_different_clocks(rig: &Rig) -> AnyResult {
         stand_in::load();
     }
     let cuda = crate::rig::Rig::new();
-    let (tag, mut timer) = (Tag::record(rig.timeline())?, GpuTimer::new());
+    let tag = Tag::record(rig.timeline())?;
+    let mut timer = GpuTimer::new();
     for other in [cuda.timeline(), Timeline::host(), Rig::new(rig.properties).timeline()] {
         let foreign = Tag::record(&other)?;
         assert_eq!(&tag - &foreign, Err(Error::DifferentClocks));
@@ -283,7 +285,8 @@ fn other_contexts_and_back_ends_are_different_clocks(rig: &Rig) -> AnyResult {
 
 fn capabilities_and_bench_say_what_is_lacking(rig: &Rig) -> AnyResult {
     let timeline = rig.timeline();
-    let (claims, step) = (timeline.capabilities(), rig.device.profiling_timer_resolution()?);
+    let claims = timeline.capabilities();
+    let step = rig.device.profiling_timer_resolution()?;
     assert!(!claims.is_native() && !timeline.is_host());
     assert_eq!(claims.resolution().map(|step| step.as_nanos()), Some(step as u128));
     let refused = Bench::new(&timeline).run(|| Err::<(), _>("the closure ran"));

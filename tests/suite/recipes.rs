@@ -90,8 +90,10 @@ mod profiled {
     );
 
     fn workers_scopes_stand_under_their_stage() -> AnyResult {
-        let (rig, profiler) = (Rig::new(), Profiler::new());
-        let (_on, streams) = (profiler.install(), [(); 4].map(|()| rig.new_stream()));
+        let rig = Rig::new();
+        let profiler = Profiler::new();
+        let _on = profiler.install();
+        let streams = [(); 4].map(|()| rig.new_stream());
         workers::commit(&streams.each_ref().map(Timeline::new), |index| {
             rig.spin_on(&streams[index], us(10))
         });
@@ -102,7 +104,8 @@ mod profiled {
     fn merged_traces_keep_their_distance_and_their_flows() -> AnyResult {
         let rig = Rig::new();
         let rank = || -> AnyResult<Value> {
-            let (profiler, mut json) = (Profiler::new(), Vec::new());
+            let profiler = Profiler::new();
+            let mut json = Vec::new();
             let _on = profiler.install();
             drop(Scope::enter(&rig.stream, "step"));
             profiler.report()?.write_chrome_trace(&mut json)?;
@@ -121,7 +124,8 @@ mod profiled {
             [first, second] => [first, second],
             ref found => panic!("{found:?}"),
         };
-        let ([first, second], [one, other]) = (both("cat", "gpu"), both("ph", "s"));
+        let [first, second] = both("cat", "gpu");
+        let [one, other] = both("ph", "s");
         assert_eq!([&first["pid"], &second["pid"]], [2, 4]);
         assert!(first["tid"] != second["tid"] && one["id"] != other["id"]);
         assert_covers(
@@ -134,7 +138,9 @@ mod profiled {
     }
 
     fn an_interrupt_ends_the_profile() -> AnyResult {
-        let (rig, folder, mut steps) = (Rig::new(), tempfile::tempdir()?, 0);
+        let rig = Rig::new();
+        let folder = tempfile::tempdir()?;
+        let mut steps = 0;
         let path = folder.path().join("p.json");
         // SAFETY: the test has a process to itself, whose other threads do not read the environment.
         unsafe { std::env::set_var("GPU_TIMER", format!("json={}", path.display())) };

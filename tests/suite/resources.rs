@@ -25,7 +25,8 @@ fn a_timer_and_tags_outlive_the_stream_and_then_free_the_context() -> AnyResult 
     let rig = Rig::new();
     let context = Arc::downgrade(&rig.gpu.context);
     let began = exact_stopwatch();
-    let (timer, a) = (GpuTimer::start(&rig.stream), Tag::record(&rig.stream)?);
+    let timer = GpuTimer::start(&rig.stream);
+    let a = Tag::record(&rig.stream)?;
     rig.spin(ms(5));
     let b = Tag::from_event(rig.stream.record_event(Some(CU_EVENT_DEFAULT))?)?;
     drop(rig);
@@ -46,7 +47,8 @@ fn the_current_context_stays_whether_it_is_none_or_another() -> AnyResult {
     log::listen();
     let null = rig.gpu.context.default_stream();
     for bind_another in [false, true] {
-        let (stream, event) = (rig.new_stream(), null.record_event(None)?);
+        let stream = rig.new_stream();
+        let event = null.record_event(None)?;
         on_new_thread(|| {
             if bind_another {
                 foreign.context().bind_to_thread().unwrap();
@@ -71,7 +73,8 @@ fn the_current_context_stays_whether_it_is_none_or_another() -> AnyResult {
 fn a_parked_error_stays_parked() -> AnyResult {
     let rig = Rig::new();
     log::listen();
-    let (stream, event) = (rig.new_stream(), rig.stream.record_event(Some(CU_EVENT_DEFAULT))?);
+    let stream = rig.new_stream();
+    let event = rig.stream.record_event(Some(CU_EVENT_DEFAULT))?;
     rig.spin_on(&stream, ms(5));
     let parked = Err(DriverError(CUresult::CUDA_ERROR_INVALID_VALUE));
     rig.gpu.context.record_err(parked);

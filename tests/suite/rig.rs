@@ -172,8 +172,10 @@ impl Rig {
     /// Stalls the stream while `work` runs. That keeps the host's delays out of what `work`
     /// queues, and fails the test if `work` waits for the stream.
     pub fn held<T>(&self, work: impl FnOnce() -> T) -> T {
-        let (flag, ticket) = (self.flag.as_ptr() as u64, self.flag.load(SeqCst) + 1);
-        let (limit, began) = (HOLD_LIMIT.as_nanos() as u64, Instant::now());
+        let flag = self.flag.as_ptr() as u64;
+        let ticket = self.flag.load(SeqCst) + 1;
+        let limit = HOLD_LIMIT.as_nanos() as u64;
+        let began = Instant::now();
         let mut launch = self.stream.launch_builder(&self.hold);
         // SAFETY: the kernel takes three `u64`, and only reads the flag.
         unsafe { launch.arg(&flag).arg(&ticket).arg(&limit).launch(ONE_THREAD) }.unwrap();
@@ -186,7 +188,8 @@ impl Rig {
     /// Runs `work` while another thread is blocked on this stream's full queue. Says whether it
     /// ended within `patience`, after which the queue moves again.
     pub fn passes_a_full_queue(&self, patience: Duration, work: impl FnOnce()) -> bool {
-        let ((is_full, full), (is_done, done)) = (mpsc::channel(), mpsc::channel());
+        let (is_full, full) = mpsc::channel();
+        let (is_done, done) = mpsc::channel();
         let launched = &AtomicU64::new(0);
         let fill = move || {
             for count in 0..1500 {

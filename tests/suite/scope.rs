@@ -64,7 +64,9 @@ fn every_form_of_label_works() -> AnyResult {
         }
     }
     log::listen();
-    let (host, k, name) = (Timeline::host(), 20, String::from("{fold}"));
+    let host = Timeline::host();
+    let k = 20;
+    let name = String::from("{fold}");
     Some(()).inspect(|()| {
         scope!(level: Level::Info, &host,);
         scope!(&host, "ntt 2^{k}");

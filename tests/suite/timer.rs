@@ -123,7 +123,8 @@ fn a_mutable_borrow_stands_for_its_stream() -> AnyResult {
     let s = &mut rig.stream.clone();
     let timeline = &mut Timeline::from(&mut *s);
     let began = exact_stopwatch();
-    let (tag, timer) = (Tag::record(&mut *s)?, GpuTimer::start(Some(&mut *s)));
+    let tag = Tag::record(&mut *s)?;
+    let timer = GpuTimer::start(Some(&mut *s));
     {
         scope!(s, "macro");
         let _guard = Scope::enter(timeline, "guard");
@@ -236,10 +237,13 @@ fn no_stream_means_the_host() -> AnyResult {
     fn shared<T: Send + Sync>(value: T) -> T {
         value
     }
-    let (outer, none) = (Instant::now(), None::<Timeline>);
-    let (tag, timer) = (shared(Tag::record(&none)?), shared(GpuTimer::start(&none)));
+    let outer = Instant::now();
+    let none = None::<Timeline>;
+    let tag = shared(Tag::record(&none)?);
+    let timer = shared(GpuTimer::start(&none));
     std::thread::sleep(ms(3));
-    let (reading, around) = (timer.elapsed()?, (&Tag::record(&none)? - &tag)?);
+    let reading = timer.elapsed()?;
+    let around = (&Tag::record(&none)? - &tag)?;
     assert!([ms(3), reading, around, outer.elapsed()].is_sorted());
     Ok(())
 }

@@ -66,7 +66,8 @@ fn lengths(known: &Known) -> AnyResult {
                 errors.push((reading.div_duration_f64(us(micros)) - 1.0) * 100.0);
             }
             let worst = errors.iter().fold(0.0, |worst, error| error.abs().max(worst));
-            let (length, typical) = (display(us(micros)), median(errors));
+            let length = display(us(micros));
+            let typical = median(errors);
             println!(
                 "{blocks:>4} × {threads:<3} threads {length:>10} {typical:+7.3}% {worst:7.3}%"
             );
@@ -88,10 +89,12 @@ fn shares(known: &Known) -> AnyResult {
 
 fn sampled_shares(stream: &Arc<CudaStream>) -> AnyResult {
     println!("\nShare of a region that one block in a period runs, sampled one in 64 of 50,000");
-    let (kernel, config) = (nvrtc::kernel(stream, KNOWN, "uneven")?, grid(50_000, 32));
+    let kernel = nvrtc::kernel(stream, KNOWN, "uneven")?;
+    let config = grid(50_000, 32);
     let share = |period: u32, phase: u32, one_in| -> AnyResult<f64> {
         let builder = Recorder::builder(["all", "some"], config).sample_one_in(one_in);
-        let (mut recorder, mut launch) = (builder.build(stream)?, stream.launch_builder(&kernel));
+        let mut recorder = builder.build(stream)?;
+        let mut launch = stream.launch_builder(&kernel);
         // SAFETY: the arguments are those of `uneven`.
         unsafe { launch.arg(&period).arg(&phase).arg(&recorder).launch(config) }?;
         Ok(complete_report(&mut recorder)?.rows()[1].share() * 100.0)
@@ -115,7 +118,8 @@ fn decoding(known: &Known) -> AnyResult {
         let intervals = known.run(grid(210 * quarters, 128), [0; 3], 100, 300)?;
         let totals = known.run(grid(21_000 * quarters, 128), [0; 3], 1, 0)?;
         for (kind, mut recorder) in [("intervals", intervals), ("totals", totals)] {
-            let (mut times, mut records) = (Vec::new(), 0);
+            let mut times = Vec::new();
+            let mut records = 0;
             for _ in 0..5 {
                 let start = Instant::now();
                 let report = complete_report(&mut recorder)?;

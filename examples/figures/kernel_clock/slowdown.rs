@@ -60,7 +60,8 @@ fn arithmetic(stream: &Arc<CudaStream>) -> AnyResult {
 fn short_blocks(stream: &Arc<CudaStream>) -> AnyResult {
     for (name, blocks) in [("map", 50_000), ("reduce", 1 << 16)] {
         let kernels = timed_and_plain(stream, SHORT, name)?;
-        let (config, count) = (grid(blocks, 256), blocks * 256);
+        let config = grid(blocks, 256);
+        let count = blocks * 256;
         let input = stream.alloc_zeros::<f32>(count as usize)?;
         let output = stream.alloc_zeros::<f32>(count as usize)?;
         print!("{name}, {blocks} blocks");

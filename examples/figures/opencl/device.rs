@@ -38,8 +38,8 @@ impl Spinner {
     pub fn open(device: &Device) -> AnyResult<Self> {
         let context = Context::from_device(device)?;
         let has_clock = device.extensions()?.contains("cl_khr_kernel_clock");
-        let (source, options) =
-            (include_str!("spin.cl"), if has_clock { "-cl-std=CL3.0" } else { "" });
+        let source = include_str!("spin.cl");
+        let options = if has_clock { "-cl-std=CL3.0" } else { "" };
         let program = Program::create_and_build_from_source(&context, source, options)?;
         let spinner = Self { spin: Kernel::create(&program, "spin")?.into(), context };
         // The first launch may compile the kernel again.
@@ -53,7 +53,8 @@ impl Spinner {
 
     /// Enqueues a kernel that runs for `time`, once the events in `after` have happened.
     pub fn spin(&self, on: &CommandQueue, time: Duration, after: &[cl_event]) -> AnyResult<Event> {
-        let (kernel, nanos) = (self.spin.lock().unwrap(), time.as_nanos() as u64);
+        let kernel = self.spin.lock().unwrap();
+        let nanos = time.as_nanos() as u64;
         let mut launch = ExecuteKernel::new(&kernel);
         launch.set_global_work_size(1).set_event_wait_list(after);
         // SAFETY: the kernel takes one `ulong` and touches no memory.
@@ -71,8 +72,8 @@ impl Spinner {
         let after = Tag::record(&timeline)?;
 
         let reading = (&after - &before)?;
-        let (start, end) =
-            (kernel.profiling_info(Stage::Start)?, kernel.profiling_info(Stage::End)?);
+        let start = kernel.profiling_info(Stage::Start)?;
+        let end = kernel.profiling_info(Stage::End)?;
         let begins = before.profiling_info(Stage::End)?;
         Ok((begins <= start && end <= begins + reading).then(|| reading - (end - start)))
     }

@@ -16,8 +16,8 @@ pub fn costs(gpu: &Gpu) -> AnyResult {
     let stream = gpu.context.new_stream()?;
     let raw = stream.cu_stream();
     let mut table: Vec<(&str, Vec<f64>)> = Vec::new();
-    let (mut events, mut streams): ([CUevent; CALLS], _) =
-        ([std::ptr::null_mut(); CALLS], Vec::new());
+    let mut events: [CUevent; CALLS] = [std::ptr::null_mut(); CALLS];
+    let mut streams = Vec::new();
     for _ in 0..ROUNDS {
         let mut row = 0;
         let mut time = |name, call: &mut dyn FnMut(usize) -> AnyResult| -> AnyResult {

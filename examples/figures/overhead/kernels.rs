@@ -86,7 +86,8 @@ pub fn costs(gpu: &Gpu) -> AnyResult {
 
 /// How long a report takes, with every launch in a scope of its own and in the trace.
 pub fn report(gpu: &Gpu) -> AnyResult {
-    let (stream, profiler) = (gpu.context.new_stream()?, profiler(usize::MAX)?);
+    let stream = gpu.context.new_stream()?;
+    let profiler = profiler(usize::MAX)?;
     let _on = profiler.install();
     let mut launched = 0;
     for launches in [250_000, 500_000, 1_000_000] {
@@ -101,10 +102,12 @@ pub fn report(gpu: &Gpu) -> AnyResult {
 
 /// Memory with one scope around all the kernels, which graphs launch for speed.
 pub fn memory(gpu: &Gpu) -> AnyResult {
-    let (stream, profiler) = (gpu.context.new_stream()?, Profiler::builder().kernels().build()?);
+    let stream = gpu.context.new_stream()?;
+    let profiler = Profiler::builder().kernels().build()?;
     let _on = profiler.install();
     let graph = graph(gpu, &stream, 0)?;
-    let (before, mut launched) = (resident_mib()?, 0);
+    let before = resident_mib()?;
+    let mut launched = 0;
     let (free, _) = gpu.context.mem_get_info()?;
     scope!(&stream, "all");
     for launches in [1_000_000, 10_000_000] {

@@ -34,7 +34,8 @@ pub fn host(gpu: &Gpu) -> AnyResult {
     for threads in [1, 8] {
         let lanes = (0..threads).map(|_| lane(gpu)).collect::<AnyResult<Vec<_>>>()?;
         let profiler = |slices| Profiler::builder().limit(Limit::TraceEvents, slices).build();
-        let (tracing, counting) = (profiler(usize::MAX)?, profiler(0)?);
+        let tracing = profiler(usize::MAX)?;
+        let counting = profiler(0)?;
         let scopes = |profiler: &Profiler| {
             let _on = profiler.install();
             in_bursts(&lanes, |stream, _| {
@@ -51,7 +52,9 @@ pub fn host(gpu: &Gpu) -> AnyResult {
             }],
         )?;
         for (way, time) in [("with a trace", traced), ("with none", counted)] {
-            let (ratio, time, bare) = (time / bare, time / 1e3, bare / 1e3);
+            let ratio = time / bare;
+            let time = time / 1e3;
+            let bare = bare / 1e3;
             println!(
                 "  {threads} x a scope {way:12} {time:5.2} µs   two records {bare:5.2} µs   {ratio:.3}x"
             );
@@ -106,7 +109,8 @@ pub fn slowdown(gpu: &Gpu) -> AnyResult {
             kernel()
         })
     };
-    let (all, sampled) = (Profiler::new(), Profiler::builder().sample_one_in(16).build()?);
+    let all = Profiler::new();
+    let sampled = Profiler::builder().sample_one_in(16).build()?;
     let [none, times @ ..] = interleave(
         3,
         [
@@ -160,7 +164,8 @@ pub fn graphs(gpu: &Gpu) -> AnyResult {
         101,
         [&mut || micros_each(&bare), &mut || micros_each(&external), &mut || micros_each(&scoped)],
     )?;
-    let (external, stamps) = (external - bare, stamps - bare);
+    let external = external - bare;
+    let stamps = stamps - bare;
     println!(
         "  a scope adds {stamps:.2} µs to a graph, two external events {external:.2} µs: {:.3}x",
         stamps / external
@@ -183,7 +188,8 @@ pub fn graphs(gpu: &Gpu) -> AnyResult {
 /// What a profiler that is never read holds.
 pub fn memory(gpu: &Gpu) -> AnyResult {
     let stream = gpu.context.new_stream()?;
-    let (before, profiler) = (resident_mib()?, Profiler::new());
+    let before = resident_mib()?;
+    let profiler = Profiler::new();
     let _on = profiler.install();
     for millions in 1..=10 {
         for _ in 0..1_000_000 {

@@ -50,7 +50,8 @@ pub fn parents(gpu: &Gpu) -> AnyResult {
 
 /// A loop of 5 µs kernels with a scope each, once its trace is full.
 pub fn periodic(gpu: &Gpu) -> AnyResult {
-    let (stream, folder) = (gpu.context.new_stream()?, tempfile::tempdir()?);
+    let stream = gpu.context.new_stream()?;
+    let folder = tempfile::tempdir()?;
     let mut first = None;
     for every in ["", ",every=1h", ",every=1s"] {
         let at = folder.path().display();
@@ -62,7 +63,9 @@ pub fn periodic(gpu: &Gpu) -> AnyResult {
         for _ in 0..210_000 {
             scope!(Timeline::host(), "fill");
         }
-        let (began, mut steps, mut longest) = (Instant::now(), 0, Duration::ZERO);
+        let began = Instant::now();
+        let mut steps = 0;
+        let mut longest = Duration::ZERO;
         while began.elapsed() < ms(3_500) {
             let before = Instant::now();
             {
@@ -88,7 +91,8 @@ pub fn periodic(gpu: &Gpu) -> AnyResult {
 
 /// Saving, reading and comparing as many rows as a profiler keeps by default.
 pub fn baseline(_: &Gpu) -> AnyResult {
-    let (profiler, file) = (Profiler::new(), tempfile::NamedTempFile::new()?);
+    let profiler = Profiler::new();
+    let file = tempfile::NamedTempFile::new()?;
     let _on = profiler.install();
     for stage in 0..64 {
         scope!(Timeline::host(), "stage {stage}");
@@ -96,7 +100,8 @@ pub fn baseline(_: &Gpu) -> AnyResult {
             scope!(Timeline::host(), "layer {layer}");
         }
     }
-    let (began, report) = (Instant::now(), profiler.report()?);
+    let began = Instant::now();
+    let report = profiler.report()?;
     report.write_json(&file)?;
     let lines = report.compare(&SavedReport::read(&file)?).to_string().lines().count();
     println!(

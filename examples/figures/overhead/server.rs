@@ -35,7 +35,8 @@ pub fn requests(gpu: &Gpu) -> AnyResult {
     };
     for threads in [1, 8] {
         let profiler = |slices| Profiler::builder().limit(Limit::TraceEvents, slices).build();
-        let (counting, tracing) = (profiler(0)?, profiler(usize::MAX)?);
+        let counting = profiler(0)?;
+        let tracing = profiler(usize::MAX)?;
         let profiled = |profiler: &Profiler| {
             let _on = profiler.install();
             serve(gpu, threads, scoped)

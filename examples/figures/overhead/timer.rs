@@ -70,7 +70,9 @@ pub fn costs(gpu: &Gpu) -> AnyResult {
         ("fresh", fresh, "the same, events made and destroyed", made),
         ("fresh", fresh, "cudarc's record_event and elapsed_ms", cudarc),
     ] {
-        let (ratio, time, peer_time) = (time / peer_time, time / 1e3, peer_time / 1e3);
+        let ratio = time / peer_time;
+        let time = time / 1e3;
+        let peer_time = peer_time / 1e3;
         println!("  {ours:9} {time:6.2} µs   {peer:37} {peer_time:6.2} µs   {ratio:.3}x");
     }
     Ok(())

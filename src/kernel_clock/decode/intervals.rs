@@ -63,7 +63,8 @@ pub(super) fn decode(
 /// Replaces `calls` with those of one slot, by launch and end.
 fn read_calls(layout: &Layout, slot: &[u64], calls: &mut Vec<Call>) {
     let [_, _, life_cycles, _, used]: [u64; WARP_WORDS] = from_fn(|i| slot[i]);
-    let (front, back) = (used as u32 as usize, (used << 1 >> 33) as usize);
+    let front = used as u32 as usize;
+    let back = (used << 1 >> 33) as usize;
     let (records, _) = slot[layout.first_record()..].as_chunks::<RECORD_WORDS>();
     // Two launches that run at once can fill a slot from both ends, and write over each other.
     let shared = records.len().saturating_sub(back)..front;
@@ -137,7 +138,8 @@ impl Call {
             self.origin.checked_add(since).filter(|nanos| *nanos <= LATEST)
         };
         let Self { start, end, sm, hardware_warp, region, .. } = *self;
-        let (start_nanos, cycles) = (at(start)?, end - start);
+        let start_nanos = at(start)?;
+        let cycles = end - start;
         let nanos = at(end)? - start_nanos;
         Some(Interval { start_nanos, nanos, cycles, block, sm, hardware_warp, warp, region })
     }

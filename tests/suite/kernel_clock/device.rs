@@ -83,10 +83,12 @@ impl Kernel {
 
     /// The totals of one launch, which must count the same calls and losses as with intervals on.
     fn run(&self, launch: LaunchConfig) -> AnyResult<Report> {
-        let (mut totals, mut intervals) = (self.recorder(launch, 0)?, self.recorder(launch, 64)?);
+        let mut totals = self.recorder(launch, 0)?;
+        let mut intervals = self.recorder(launch, 64)?;
         self.launch(&intervals, launch)?;
         self.launch(&totals, launch)?;
-        let (totals, intervals) = (totals.report()?, intervals.report()?);
+        let totals = totals.report()?;
+        let intervals = intervals.report()?;
         eprintln!("{totals}\n{intervals}");
         assert_eq!((calls(&totals), totals.left_out()), (calls(&intervals), intervals.left_out()));
         assert_eq!(intervals.intervals().len() as u64, calls(&totals).iter().sum::<u64>());
@@ -220,7 +222,9 @@ fn misused_regions_are_counted_and_named() -> AnyResult {
         assert_per_call(&report, 1, us(100));
         assert_per_call(&report, 2, us(200));
         assert_says(&report, "6 calls (unknown regions, up to number 1001");
-        let (open, unbegun, again) = (Reason::LeftOpen, Reason::NotBegun, Reason::Reentered);
+        let open = Reason::LeftOpen;
+        let unbegun = Reason::NotBegun;
+        let again = Reason::Reentered;
         let expected = [(open, "a", 2), (open, "b", 2), (unbegun, "b", 2), (again, "c", 2)];
         assert_eq!(losses(&report)[1..], expected);
     }
@@ -303,7 +307,8 @@ fn the_footer_gives_the_timers_part_and_warns_of_short_warps() -> AnyResult {
 
     // One region costs little beside 2 µs, so only set-up and hand-over can bring this warning.
     let short = Kernel::new("GPU_TIMER_SCOPE(timer, A); spin(2);")?.run(grid(20_000, 256))?;
-    let (row, empty) = (&short.rows()[0], short.empty_region_cycles().unwrap());
+    let row = &short.rows()[0];
+    let empty = short.empty_region_cycles().unwrap();
     let regions_alone = (row.calls() * empty) as f64 / row.cycles() as f64;
     assert!(short.overhead().unwrap() > 2.0 * regions_alone, "{short}");
     assert_says(&short, "warning: the timer changes this kernel; use sampling");

@@ -52,7 +52,8 @@ fn thousands_of_such_spans_are_each_counted_and_later_ones_are_timed() -> AnyRes
 }
 
 fn such_an_exit_does_not_take_another_threads_entry() -> AnyResult {
-    let (rig, turn) = (Rig::new(), Barrier::new(2));
+    let rig = Rig::new();
+    let turn = Barrier::new(2);
     let report = profile(GpuLayer::new(&rig.stream), || {
         let shared = trace_span!("shared");
         std::thread::scope(|threads| {

@@ -119,7 +119,8 @@ fn only_the_stamps_that_are_bad_are_errors() -> AnyResult {
     ] {
         mock.books(|books| (books.vendor, books.stamps) = (vendor, stamps));
         let timeline = mock.timeline(IN_ORDER)?;
-        let (a, b) = (Tag::record(&timeline)?, Tag::record(&timeline)?);
+        let a = Tag::record(&timeline)?;
+        let b = Tag::record(&timeline)?;
         let assert_is = |read: Result<Duration, Error>, name, nanos| match read {
             Err(error) if bad.contains(name) => assert_says(error, &format!("COMMAND_{name} is")),
             Ok(read) if !bad.contains(name) => assert_eq!(read, Duration::from_nanos(nanos)),
@@ -242,7 +243,8 @@ fn any_call_may_fail_and_nothing_leaks() -> AnyResult {
     let mut failures = 0;
     for fuse in 1.. {
         mock.books(|books| books.fuse = fuse);
-        let (result, books) = (laps(), mock.books(|books| *books));
+        let result = laps();
+        let books = mock.books(|books| *books);
         assert_eq!(mock.leaks()?, 0, "call {fuse}");
         match result {
             Ok(reading) => assert_eq!(reading, us(1)),

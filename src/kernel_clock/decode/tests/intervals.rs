@@ -5,7 +5,8 @@ const EPOCH: u64 = 1_700_000_000_000_000_000;
 impl Words {
     /// Short records from `first` on, as (region, offset, cycles), of a launch on SM 7 at 1 GHz.
     fn launch(&mut self, first: usize, origin: u64, calls: &[(u64, u64, u64)]) {
-        let (records, origin_cycles) = (self.layout.first_record(), 5_000_000);
+        let records = self.layout.first_record();
+        let origin_cycles = 5_000_000;
         let mut write = |place: usize, name, value| {
             self.slot(0)[records + place * RECORD_WORDS + index("ShortRecord", name)] = value;
         };

@@ -22,7 +22,8 @@ fn intervals_lie_on_one_clock_and_a_full_buffer_keeps_the_totals() -> AnyResult 
         "for (int i = 0; i < 2; i++) { GPU_TIMER_SCOPE(timer, A); spin(100);
              GPU_TIMER_SCOPE(timer, B); spin(200); }",
     )?;
-    let (launch, rig) = (grid(16, 64), &kernel.rig);
+    let launch = grid(16, 64);
+    let rig = &kernel.rig;
     let mut recorder = kernel.recorder(launch, 7)?;
     kernel.launch(&Recorder::off(), launch)?;
     rig.held(|| {
@@ -37,7 +38,8 @@ fn intervals_lie_on_one_clock_and_a_full_buffer_keeps_the_totals() -> AnyResult 
     );
     assert_eq!(report.intervals().len(), 32 * 7);
     for (index, interval) in report.intervals().iter().enumerate() {
-        let (warp, call) = (index as u32 / 7, index % 7);
+        let warp = index as u32 / 7;
+        let call = index % 7;
         assert_eq!(
             (interval.block(), interval.warp(), interval.region()),
             (warp / 2, warp % 2, 1 - call % 2)
@@ -92,7 +94,8 @@ fn whole_and_partial_calls_share_the_room_in_order() -> AnyResult {
 fn launches_that_run_at_once_keep_all_their_intervals() -> AnyResult {
     let kernel =
         Kernel::new("for (int i = 0; i < 4; i++) { GPU_TIMER_SCOPE(timer, A); spin(5000); }")?;
-    let (launch, streams) = (grid(2, 64), [0; 3].map(|_| kernel.rig.new_stream()));
+    let launch = grid(2, 64);
+    let streams = [0; 3].map(|_| kernel.rig.new_stream());
     let mut recorder = kernel.recorder(launch, 16)?;
     kernel.launch(&recorder, launch)?;
     kernel.rig.sync();
@@ -109,7 +112,8 @@ fn launches_that_run_at_once_keep_all_their_intervals() -> AnyResult {
 fn launches_that_run_at_once_and_overfill_the_room_keep_true_intervals() -> AnyResult {
     let kernel =
         Kernel::new("for (int i = 0; i < 8; i++) { GPU_TIMER_SCOPE(timer, A); spin(5000); }")?;
-    let (launch, streams) = (grid(2, 64), [0; 2].map(|_| kernel.rig.new_stream()));
+    let launch = grid(2, 64);
+    let streams = [0; 2].map(|_| kernel.rig.new_stream());
     let mut recorder = kernel.recorder(launch, 4)?;
     streams.iter().try_for_each(|stream| kernel.launch_on(stream, &recorder, launch))?;
     streams.iter().try_for_each(|stream| stream.synchronize())?;

@@ -26,7 +26,8 @@ fn hand_written() -> AnyResult<Kernel> {
 #[track_caller]
 fn assert_lengths(report: &Report) {
     for interval in report.intervals() {
-        let (length, least) = (interval.duration(), us([495, 297, 98][interval.region()]));
+        let length = interval.duration();
+        let least = us([495, 297, 98][interval.region()]);
         assert!(least < length && (length < least + us(20) || sanitizer::is_on()), "{interval:?}");
     }
 }
