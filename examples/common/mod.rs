@@ -104,35 +104,6 @@ pub const fn ms(millis: u64) -> Duration {
     Duration::from_millis(millis)
 }
 
-pub fn median(mut values: Vec<f64>) -> f64 {
-    values.sort_by(f64::total_cmp);
-    values[values.len() / 2]
-}
-
-/// Runs the ways in turn, from a different one each round, and gives the median of what each gave.
-pub fn interleave<const N: usize>(
-    rounds: usize,
-    ways: [&mut dyn FnMut() -> AnyResult<f64>; N],
-) -> AnyResult<[f64; N]> {
-    let mut samples = [const { Vec::new() }; N];
-    for round in 0..rounds {
-        for way in (0..N).map(|offset| (round + offset) % N) {
-            samples[way].push(ways[way]()?);
-        }
-    }
-    Ok(samples.map(median))
-}
-
-/// The mean time of a call to `work`, in nanoseconds.
-#[inline(always)]
-pub fn nanos_each(calls: u32, mut work: impl FnMut() -> AnyResult) -> AnyResult<f64> {
-    let start = Instant::now();
-    for _ in 0..calls {
-        work()?;
-    }
-    Ok(start.elapsed().as_nanos() as f64 / f64::from(calls))
-}
-
 /// The CPU time that this thread has used.
 #[cfg(unix)]
 pub fn thread_cpu_time() -> Duration {
@@ -140,11 +111,4 @@ pub fn thread_cpu_time() -> Duration {
     // SAFETY: the pointer is to a local.
     unsafe { libc::clock_gettime(libc::CLOCK_THREAD_CPUTIME_ID, &mut time) };
     Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
-}
-
-/// The process's resident memory in MiB, on Linux.
-pub fn resident_mib() -> AnyResult<f64> {
-    let status = std::fs::read_to_string("/proc/self/status")?;
-    let (_, rest) = status.split_once("VmRSS:").ok_or("no VmRSS")?;
-    Ok(rest.split_whitespace().next().ok_or("no VmRSS")?.parse::<f64>()? / 1024.0)
 }

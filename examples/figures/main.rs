@@ -5,7 +5,6 @@
 
 #[cfg(feature = "suite")]
 mod bench;
-#[path = "../common/mod.rs"]
 mod common;
 mod kernel_clock;
 #[cfg(feature = "opencl")]
