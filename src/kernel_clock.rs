@@ -32,7 +32,6 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
-mod builder;
 mod decode;
 mod footer;
 mod interval;
@@ -41,14 +40,16 @@ mod left_out;
 mod recorder;
 mod report;
 mod sample;
+mod table;
+#[cfg(feature = "profile")]
+mod trace;
 
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-pub use builder::Builder;
 pub use interval::Interval;
 pub use left_out::{LeftOut, Reason};
-pub use recorder::Recorder;
+pub use recorder::{Builder, Recorder};
 pub use report::{Report, Row, Spread};
 
 /// The CUDA header, which includes no other. For NVRTC, put it before the kernel's source, which

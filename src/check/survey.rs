@@ -2,7 +2,8 @@
 
 use std::fmt;
 
-use super::{Failure, Health, clock};
+use super::sampler::clock;
+use super::verdict::{Failure, Health};
 use crate::output::{duration::display, table::Table, text::OneLine};
 use crate::timeline::{AsTimeline, Capabilities, Timeline};
 

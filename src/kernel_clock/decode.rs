@@ -12,6 +12,7 @@ use super::layout::{
 use super::{LeftOut, Reason, Report, Row, Spread};
 use crate::error::Result;
 use crate::output::summary::Summary;
+use intervals::Records;
 
 /// In the order of the header's `enum Loss`.
 const LOSSES: [Reason; LOSS_KINDS] =
@@ -36,8 +37,6 @@ struct Sums {
     /// Each warp's and each block's cycles.
     warps: Vec<f64>,
     blocks: Vec<f64>,
-    records: u64,
-    unplaced: u64,
 }
 
 /// There is a name for each region.
@@ -70,9 +69,11 @@ pub(super) fn decode(layout: &Layout, names: &[Arc<str>], read: Read<'_>) -> Res
     let [running, exits, life_cycles, life_nanos, _] = all_warps;
     // A clock that stood still for the calibration may have moved in jumps, which give no rate.
     let rate = nanos_per_cycle(life_nanos, life_cycles).filter(|_| tick != NO_TICK);
+    let all_calls = regions.iter().map(|sums| sums.calls).fold(0, u64::saturating_add);
+    let mut records = vec![Records::default(); names.len()];
     let intervals = match layout.intervals {
         0 => Vec::new(),
-        _ => intervals::decode(layout, read, tick, rate, &mut regions)?,
+        _ => intervals::decode(layout, read, tick, rate, all_calls, &mut records)?,
     };
 
     let overhead =
@@ -80,11 +81,10 @@ pub(super) fn decode(layout: &Layout, names: &[Arc<str>], read: Read<'_>) -> Res
             // A warp's recorded life runs from the end of its set-up to the start of its hand-over.
             let hand_over = hand_over_cycles as f64 / hand_overs as f64;
             let around_life = (f64::from(!(set_up as u32)) + hand_over) * exits as f64;
-            let calls: f64 = regions.iter().map(|sums| sums.calls as f64).sum();
-            let within_life = (calls * empty as f64).min(life_cycles as f64);
+            let within_life = (all_calls as f64 * empty as f64).min(life_cycles as f64);
             (around_life + within_life) / (around_life + life_cycles as f64)
         });
-    let left_out = left_out(layout, names, &counters, running, &regions);
+    let left_out = left_out(layout, names, &counters, running, &regions, &records);
     let whole = outermost_cycles(&regions).max(1.0);
     let rows = names.iter().zip(regions).map(|(name, sums)| {
         let inside = sums.inside & ((1 << names.len()) - 1);
@@ -111,6 +111,7 @@ fn left_out(
     counters: &[u64],
     running: u64,
     regions: &[Sums],
+    records: &[Records],
 ) -> Vec<LeftOut> {
     let [.., outside, unknown, highest]: [u64; COUNTERS] = from_fn(|i| counters[i]);
     let [sample_outside, ..]: [u64; EXTRA_COUNTERS] = from_fn(|i| counters[SCRATCH_SLOT + i]);
@@ -131,8 +132,9 @@ fn left_out(
             lose(reason, Some(name), counters[COUNTERS + kind * MAX_REGIONS + region]);
         }
         if layout.intervals > 0 {
-            lose(Reason::IntervalsFull, Some(name), sums.calls.saturating_sub(sums.records));
-            lose(Reason::Unplaced, Some(name), sums.unplaced);
+            let Records { found, unplaced } = records[region];
+            lose(Reason::IntervalsFull, Some(name), sums.calls.saturating_sub(found));
+            lose(Reason::Unplaced, Some(name), unplaced);
         }
     }
     left_out

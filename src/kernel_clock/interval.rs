@@ -1,4 +1,4 @@
-//! Single calls, and how they become a trace.
+//! Single calls.
 
 use std::time::Duration;
 
@@ -51,31 +51,4 @@ impl Interval {
     pub fn cycles(&self) -> u64 {
         self.cycles
     }
-}
-
-/// Gives each SM a track, with a row for each hardware warp: on one row, viewers would nest one
-/// warp's calls in another's.
-#[cfg(feature = "profile")]
-pub(super) fn slices(report: &super::Report) -> Vec<crate::output::trace::Slice> {
-    use crate::output::trace::{self, Slice, Track};
-
-    let mut intervals = report.intervals.clone();
-    intervals.sort_by_key(|interval| (interval.sm, interval.hardware_warp));
-    let mut slices = Vec::with_capacity(intervals.len());
-    for on_sm in intervals.chunk_by(|a, b| a.sm == b.sm) {
-        for (row, on_row) in on_sm.chunk_by(|a, b| a.hardware_warp == b.hardware_warp).enumerate() {
-            let track = Track::new(match row {
-                0 => format!("SM {}", on_sm[0].sm),
-                _ => format!("SM {} ({})", on_sm[0].sm, row + 1),
-            });
-            slices.extend(on_row.iter().map(|&Interval { start_nanos, nanos, region, .. }| {
-                let start = start_nanos as i64;
-                let end = (start_nanos + nanos) as i64;
-                let device = Some(trace::Interval { track: track.clone(), start, end });
-                let label = report.rows[usize::from(region)].label.clone();
-                Slice { label, nanos, host: None, device, detail: None }
-            }));
-        }
-    }
-    slices
 }

@@ -1,13 +1,10 @@
 //! What a recorder found, as plain data.
 
-use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Interval, LeftOut, footer};
-use crate::output::duration::display;
+use super::{Interval, LeftOut};
 use crate::output::summary::{Summary, from_nanos};
-use crate::output::table::Table;
 
 /// A [`Recorder`](super::Recorder)'s figures at one moment. No method waits or touches a device.
 ///
@@ -75,52 +72,6 @@ impl Report {
     /// are of those alone. It is 1 without sampling.
     pub fn sampled_one_in(&self) -> u32 {
         self.one_in
-    }
-
-    /// Writes the [intervals](Self::intervals) as Chrome trace JSON, with a track for each SM and in
-    /// it a row for each resident warp. The output is buffered and flushed here.
-    ///
-    /// # Errors
-    /// Those of the writer.
-    #[cfg(feature = "profile")]
-    pub fn write_chrome_trace(&self, out: impl std::io::Write) -> std::io::Result<()> {
-        let mut notes = footer::lines(self);
-        if self.intervals.is_empty() {
-            notes.push("no intervals: ask for them with `Recorder::with_intervals`".into());
-        }
-        crate::output::trace::write(&super::interval::slices(self), &notes, out)
-    }
-}
-
-impl fmt::Display for Report {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let across = if f.alternate() { "blocks" } else { "warps" };
-        let mut table = Table::new([
-            "region", "calls", "cycles", "total", "per call", "share", across, "min", "median",
-            "max",
-        ]);
-        let time = |time: Option<Duration>| time.map_or("-".into(), |t| display(t).to_string());
-        for row in &self.rows {
-            let spread = if f.alternate() { row.blocks } else { row.warps };
-            let inside: Vec<&str> = row.inside().map(|outer| self.rows[outer].label()).collect();
-            table.push([
-                match inside[..] {
-                    [] => row.label.to_string(),
-                    _ => format!("{} (in {})", row.label, inside.join(", ")),
-                },
-                row.calls.to_string(),
-                row.cycles.to_string(),
-                time(row.total()),
-                time(row.per_call()),
-                if row.calls > 0 { format!("{:.1}%", row.share * 100.0) } else { "-".into() },
-                spread.map_or("-".into(), |spread| spread.count.to_string()),
-                time(spread.map(|spread| spread.min())),
-                time(spread.map(|spread| spread.median())),
-                time(spread.map(|spread| spread.max())),
-            ]);
-        }
-        write!(f, "{table}")?;
-        footer::lines(self).iter().try_for_each(|line| write!(f, "\n{line}"))
     }
 }
 

@@ -2,7 +2,6 @@
 
 use std::array::from_fn;
 
-use super::{Sums, nanos_per_cycle};
 use crate::error::Result;
 use crate::kernel_clock::Interval;
 use crate::kernel_clock::layout::{Layout, RECORD_WORDS, Read, WARP_WORDS};
@@ -27,15 +26,22 @@ struct Call {
     region: u8,
 }
 
+/// How many records a region has, and how many of them could not be put on the clock.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Records {
+    pub found: u64,
+    pub unplaced: u64,
+}
+
 /// Each call counts cycles from its own warp's origin, so no two SMs' counters ever meet.
 pub(super) fn decode(
     layout: &Layout,
     read: Read<'_>,
     tick: u64,
     mean_rate: Option<f64>,
-    regions: &mut [Sums],
+    all_calls: u64,
+    regions: &mut [Records],
 ) -> Result<Vec<Interval>> {
-    let all_calls = regions.iter().map(|sums| sums.calls).fold(0, u64::saturating_add);
     let room = layout.blocks * layout.warps * layout.intervals;
     let mut intervals = Vec::with_capacity(all_calls.min(room.into()) as usize);
     let mut calls = Vec::new();
@@ -45,11 +51,11 @@ pub(super) fn decode(
             for launch in calls.chunk_by(|a, b| a.origin == b.origin) {
                 let rate = own_rate(launch, tick).or(mean_rate);
                 for call in launch {
-                    let Some(sums) = regions.get_mut(usize::from(call.region)) else { continue };
-                    sums.records += 1;
+                    let Some(records) = regions.get_mut(usize::from(call.region)) else { continue };
+                    records.found += 1;
                     match rate.and_then(|rate| call.place(rate, block, warp)) {
                         Some(interval) => intervals.push(interval),
-                        None => sums.unplaced += 1,
+                        None => records.unplaced += 1,
                     }
                 }
             }
@@ -97,7 +103,7 @@ fn read_calls(layout: &Layout, slot: &[u64], calls: &mut Vec<Call>) {
 /// Nanoseconds per cycle. All calls of a launch take the same, so that nested ones stay nested.
 fn own_rate(launch: &[Call], tick: u64) -> Option<f64> {
     let last = launch.iter().max_by_key(|call| call.age)?;
-    nanos_per_cycle(last.age, last.end).filter(|_| last.age / tick >= ENOUGH_TICKS)
+    (last.end > 0 && last.age / tick >= ENOUGH_TICKS).then(|| last.age as f64 / last.end as f64)
 }
 
 impl Call {
