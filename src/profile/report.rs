@@ -13,6 +13,7 @@ mod table;
 use std::time::SystemTime;
 use std::{fmt, io};
 
+pub(super) use coverage::Partial;
 pub use row::Row;
 pub use saved::SavedReport;
 
@@ -85,7 +86,8 @@ pub struct Report {
     left_out: Vec<LeftOut>,
     fault: Option<Error>,
     pending: usize,
-    sampled_one_in: u32,
+    /// Whether a note names a scope that the program may be stuck in.
+    names_unfinished: bool,
 }
 
 impl Report {
@@ -99,18 +101,42 @@ impl Report {
             left_out: Vec::new(),
             fault: None,
             pending: 0,
-            sampled_one_in: 1,
+            names_unfinished: false,
         };
         for note in notes {
             match note {
                 Note::LeftOut(left_out) => report.left_out.push(left_out),
                 Note::Fault(error) => report.fault = Some(error),
                 Note::Pending(count) => report.pending += count,
-                Note::Sampled { one_in } => report.sampled_one_in = one_in,
+                Note::Unfinished(scopes) => report.names_unfinished |= !scopes.is_empty(),
                 _ => {}
             }
         }
+        if report.fault.is_some() {
+            report.mark_partial(Partial::Fault);
+        }
         report
+    }
+
+    /// Says in the notes and the saved form that the run is not whole. The first cause stands.
+    pub(super) fn mark_partial(&mut self, cause: Partial) {
+        if !self.is_partial() {
+            self.profile.coverage.partial = Some(cause);
+            self.profile.notes.push(notes::partial(cause));
+        }
+    }
+
+    pub(super) fn is_partial(&self) -> bool {
+        self.profile.coverage.partial.is_some()
+    }
+
+    pub(super) fn has_timed_call(&self) -> bool {
+        self.rows().iter().any(Row::has_timed_call)
+    }
+
+    /// Whether it tells of a fault, or of work that a partial run may be stuck in.
+    pub(super) fn names_trouble(&self) -> bool {
+        self.fault.is_some() || self.is_partial() && (self.names_unfinished || self.pending > 0)
     }
 
     /// The outermost scopes, in the order first seen.
@@ -145,7 +171,7 @@ impl Report {
 
     /// One in this many outermost scopes was timed: 1 without sampling.
     pub fn sampled_one_in(&self) -> u32 {
-        self.sampled_one_in
+        self.profile.coverage.sampled_one_in
     }
 
     /// Writes the trace as Chrome trace JSON, which Perfetto and Chromium open. The output is

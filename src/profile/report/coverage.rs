@@ -2,15 +2,34 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::profile::model::Note;
+use crate::profile::model::{Limit, Note, Reason};
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub(super) struct Coverage {
     /// The first so many of each outermost scope.
     pub skipped_calls: u64,
+    pub sampled_one_in: u32,
+    /// Calls, launches and records that are missing from their rows.
+    pub left_out: u64,
+    pub partial: Option<Partial>,
     /// The message of the failure that ended the profile.
     pub fault: Option<String>,
+}
+
+/// Why a profile is not of a whole run.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(in crate::profile) enum Partial {
+    Fault,
+    Panic,
+    Running,
+}
+
+impl Default for Coverage {
+    fn default() -> Self {
+        Self { skipped_calls: 0, sampled_one_in: 1, left_out: 0, partial: None, fault: None }
+    }
 }
 
 impl Coverage {
@@ -19,6 +38,12 @@ impl Coverage {
         for note in notes {
             match note {
                 Note::Skipped { calls, .. } => coverage.skipped_calls = *calls,
+                Note::Sampled { one_in } => coverage.sampled_one_in = *one_in,
+                Note::LeftOut(left_out) => match left_out.reason {
+                    // These are in their rows.
+                    Reason::Over(Limit::LabelLength | Limit::TraceEvents) | Reason::Unplaced => {}
+                    _ => coverage.left_out += left_out.count,
+                },
                 Note::Fault(error) => coverage.fault = Some(error.to_string()),
                 _ => {}
             }
@@ -35,7 +60,19 @@ impl Coverage {
                 ["skipped", "the", "first", calls, ..] => {
                     coverage.skipped_calls = calls.parse().unwrap_or(1);
                 }
-                ["fault:", ref message @ ..] => coverage.fault = Some(message.join(" ")),
+                ["sampled", "1", "in", one_in, ..] => {
+                    coverage.sampled_one_in = one_in.parse().unwrap_or(1);
+                }
+                ["left", "out:", count, ..]
+                | ["records", "dropped:", count, ..]
+                | ["launches", "under", "`(other", "names)`:", count, ..] => {
+                    coverage.left_out =
+                        coverage.left_out.saturating_add(count.parse().unwrap_or(0));
+                }
+                ["fault:", ref message @ ..] => {
+                    coverage.partial = Some(Partial::Fault);
+                    coverage.fault = Some(message.join(" "));
+                }
                 _ => {}
             }
         }
@@ -61,8 +98,18 @@ mod tests {
             ),
             (
                 "fault: a kernel  trapped",
-                Coverage { fault: Some("a kernel  trapped".into()), ..none() },
+                Coverage {
+                    partial: Some(Partial::Fault),
+                    fault: Some("a kernel  trapped".into()),
+                    ..none()
+                },
             ),
+            ("records dropped: 7 (CUPTI had no room)", Coverage { left_out: 7, ..none() }),
+            (
+                "launches under `(other names)`: 2 (Limit::KernelNames is 1)",
+                Coverage { left_out: 2, ..none() },
+            ),
+            ("left out of the trace: 5 (Limit::TraceEvents is 1)", none()),
             ("in flight at the fault on GPU 0 stream 1: step", none()),
         ] {
             assert_eq!(Coverage::migrate(&[sentence.into()]), facts, "{sentence}");

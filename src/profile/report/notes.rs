@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use super::{Coverage, Row};
+use super::{Coverage, Partial, Row};
 use crate::output::duration::display;
 use crate::output::text::OneLine;
 use crate::profile::model::{
@@ -49,10 +49,36 @@ pub(super) fn differences(before: &Coverage, now: &Coverage) -> Vec<String> {
             first_calls(now.skipped_calls)
         ));
     }
+    if before.sampled_one_in != now.sampled_one_in {
+        lines.push(format!(
+            "the baseline timed 1 in {} outermost scopes, and this run 1 in {}",
+            before.sampled_one_in, now.sampled_one_in
+        ));
+    }
+    for (run, count, change) in
+        [("the baseline", before.left_out, "new"), ("this run", now.left_out, "gone")]
+    {
+        if count > 0 {
+            lines.push(format!(
+                "{run} left out {count} of its calls or launches, so a row may only seem {change}"
+            ));
+        }
+    }
     if let Some(fault) = &before.fault {
         lines.push(format!("the baseline ended early, at a fault: {}", OneLine(fault)));
+    } else if let Some(cause) = before.partial {
+        lines.push(format!("the baseline is a {}", partial(cause)));
     }
     lines
+}
+
+pub(super) fn partial(cause: Partial) -> String {
+    let cause = match cause {
+        Partial::Fault => "the run had a fault",
+        Partial::Panic => "the program panicked",
+        Partial::Running => "the program was still running",
+    };
+    format!("partial profile: {cause}")
 }
 
 /// What a run skipped, to follow the word `skipped`.

@@ -61,6 +61,11 @@ impl Row {
         self.launched = Some((launches, self.self_time));
     }
 
+    /// Whether it or a row below it has one.
+    pub(super) fn has_timed_call(&self) -> bool {
+        self.calls > 0 || self.children.iter().any(Self::has_timed_call)
+    }
+
     /// What tells it from its siblings.
     pub(super) fn key(&self) -> (&str, Kind) {
         (&self.label, self.kind)

@@ -1,5 +1,6 @@
 //! A report as a file. `docs/saved-results.md` describes the format.
 
+use std::collections::HashSet;
 use std::path::Path;
 use std::time::Duration;
 use std::{fmt, io};
@@ -8,8 +9,10 @@ use serde::{Deserialize, Serialize};
 
 use super::{Coverage, Profile, Row};
 use crate::output::card::Card;
+use crate::output::file::cannot_read;
 use crate::output::saved::{Machine, Payload, Saved};
 use crate::output::summary::Summary;
+use crate::output::text::OneLine;
 use crate::profile::model::Kind;
 
 /// A [`Report`](super::Report) that was [saved](super::Report::write_json), read back as plain data.
@@ -36,11 +39,16 @@ impl SavedReport {
     /// Touches no device.
     ///
     /// # Errors
-    /// The file is missing, cut short, of another kind or of a later format version. The message
-    /// names the file and the cause.
+    /// The file is missing, cut short, too large, of another kind or of a later format version, or
+    /// has a row twice. The message names the file and the cause.
     pub fn read(path: impl AsRef<Path>) -> io::Result<Self> {
-        let Saved { result, created, machine, .. } = Saved::<SavedProfile>::read(path.as_ref())?;
+        let path = path.as_ref();
+        let Saved { result, created, machine, .. } = Saved::<SavedProfile>::read(path)?;
         let SavedProfile { rows, kernels, notes, coverage } = result;
+        if let Some(row) = repeated_row(&rows.0).or_else(|| repeated_row(&kernels.0)) {
+            let cause = format!("it has the row `{}` twice; save it again", OneLine(&row));
+            return Err(cannot_read(path, &io::Error::new(io::ErrorKind::InvalidData, cause)));
+        }
         let coverage = coverage.unwrap_or_else(|| Coverage::migrate(&notes));
         Ok(Self { profile: Profile::new(rows.0, kernels.0, notes, coverage), created, machine })
     }
@@ -59,6 +67,19 @@ impl SavedReport {
     pub fn notes(&self) -> &[String] {
         &self.profile.notes
     }
+
+    pub(in crate::profile) fn is_partial(&self) -> bool {
+        self.profile.coverage.partial.is_some()
+    }
+}
+
+/// The path of a row that a sibling repeats, as after a merge. A comparison could take either.
+fn repeated_row(rows: &[Row]) -> Option<String> {
+    let mut seen = HashSet::new();
+    rows.iter().find_map(|row| match seen.insert(row.key()) {
+        true => Some(format!("{} > {}", row.label(), repeated_row(row.children())?)),
+        false => Some(row.label().into()),
+    })
 }
 
 impl fmt::Display for SavedReport {
@@ -192,7 +213,8 @@ impl Line {
         [row.total, row.self_time, row.host_time] =
             [self.total_ns, self.self_ns, self.host_ns.unwrap_or(0)].map(Duration::from_nanos);
         row.launched = self.launches.zip(self.busy_ns.map(Duration::from_nanos));
-        (row.calls, row.bytes) = (self.calls, self.bytes);
+        row.calls = self.calls;
+        row.bytes = self.bytes;
         row.summary = self.per_call.map(|of| {
             let [min, median, mean, p95, p99, max] =
                 [of.min_ns, of.median_ns, of.mean_ns, of.p95_ns, of.p99_ns, of.max_ns]

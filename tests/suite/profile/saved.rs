@@ -13,6 +13,7 @@ on_stand_in!(exact:
     new_and_gone_rows_are_listed_and_equal_runs_show_no_change,
     a_row_that_is_gone_is_one_change_in_a_run_of_any_length,
     a_baseline_that_skipped_otherwise_or_faulted_is_told,
+    a_run_that_left_scopes_out_or_sampled_is_told,
     the_deepest_tree_reads_back,
 );
 
@@ -29,7 +30,8 @@ pub fn largest_changes(comparison: &str) -> Vec<&str> {
 }
 
 fn a_report_reads_back_as_it_was() -> AnyResult {
-    let (rig, (profiler, _on)) = (Rig::new(), installed_with(Limit::LabelLength, 12));
+    let rig = Rig::new();
+    let (profiler, _on) = installed_with(Limit::LabelLength, 12);
     let graph = captured_step(&rig)?;
     for label in ["a\"b\n\u{1b}[31m", "注意", "a label that is cut"] {
         scope!(Timeline::host(), "request");
@@ -56,7 +58,8 @@ fn a_report_reads_back_as_it_was() -> AnyResult {
 }
 
 fn the_comparison_names_the_scope_that_changed() -> AnyResult {
-    let (rig, (profiler, _on)) = (Rig::new(), installed());
+    let rig = Rig::new();
+    let (profiler, _on) = installed();
     let run = |steps, fold| {
         rig.held(|| {
             for _ in 0..steps {
@@ -148,13 +151,35 @@ fn a_baseline_that_skipped_otherwise_or_faulted_is_told() -> AnyResult {
         "the baseline skipped the first 2 calls, and this run no call",
     );
 
-    let (rig, (profiler, _on)) = (Rig::new(), installed());
+    let rig = Rig::new();
+    let (profiler, _on) = installed();
     {
         scope!(&rig.stream, "doomed");
         rig.trap_after(us(1));
     }
     let report = profiler.report()?;
     assert_says(report.compare(&read_back(&report)?), "the baseline ended early, at a fault: ");
+    Ok(())
+}
+
+fn a_run_that_left_scopes_out_or_sampled_is_told() -> AnyResult {
+    let run = |limit, room| {
+        let (profiler, _on) = installed_with(limit, room);
+        for label in ["a", "b", "c"] {
+            scope!(Timeline::host(), label);
+        }
+        profiler.report()
+    };
+    let short = run(Limit::Labels, 1)?;
+    // What only the trace lacks is in the rows.
+    let whole = run(Limit::TraceEvents, 1)?;
+    assert!(!whole.compare(&read_back(&whole)?).to_string().contains("left out"));
+    assert_says(whole.compare(&read_back(&short)?), "the baseline left out 2 ");
+    assert_says(short.compare(&read_back(&whole)?), "this run left out 2 ");
+
+    let against_0_1_1 = whole.compare(&read(FORMAT_1_LEFT_OUT)?).to_string();
+    assert_says(&against_0_1_1, "the baseline left out 3 ");
+    assert_says(&against_0_1_1, "the baseline timed 1 in 2 outermost scopes, and this run 1 in 1");
     Ok(())
 }
 
@@ -171,6 +196,7 @@ fn the_deepest_tree_reads_back() -> AnyResult {
 }
 
 const FORMAT_1: &str = include_str!("format-1.json");
+const FORMAT_1_LEFT_OUT: &str = include_str!("format-1-left-out.json");
 
 fn read(text: &str) -> std::io::Result<SavedReport> {
     let folder = tempfile::tempdir()?;
@@ -225,6 +251,8 @@ fn a_bad_file_is_named_with_its_cause() {
         (FORMAT_1.replace("\"profile\"", "\"suite\""), "a saved suite"),
         (FORMAT_1.replacen("\"depth\": 0", "\"depth\": 3", 1), "no parent"),
         (FORMAT_1.replace("\"kernel\"", "\"shader\""), "\"shader\" is no kind of row"),
+        (FORMAT_1.replace("\"download\"", "\"upload\""), "it has the row `prove > upload` twice"),
+        (FORMAT_1.replace("  \"created", "<<<<<<< HEAD\n  \"created"), "conflict markers"),
     ] {
         let error = read(&text).unwrap_err();
         assert_says(&error, "before.json");
