@@ -55,11 +55,15 @@ impl OutputFile {
         let stream = open_stream(&path, &target)?;
         let file = Self { path, target, stream, model: None };
         if file.is_replaced() {
-            file.open_old()?;
-            Draft::new(&file.target, None)?;
+            file.try_out()?;
             draft::remove_abandoned_beside(&file.target);
         }
         Ok(file)
+    }
+
+    fn try_out(&self) -> io::Result<()> {
+        self.open_old()?;
+        Draft::new(&self.target, None).map(drop)
     }
 
     /// Whether a write takes the place of the last one, and does not follow it.
@@ -158,6 +162,27 @@ impl OutputFile {
         let mut gzip = GzEncoder::new(file, Compression::fast());
         buffered(&mut gzip, contents)?;
         gzip.try_finish()
+    }
+}
+
+#[cfg(feature = "profile")]
+impl OutputFile {
+    pub(crate) fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// A file in the same folder, which is as private as this one and has its owner. It is not
+    /// [checked](Self::check).
+    pub(crate) fn beside(&self, name: impl FnOnce(&str) -> String) -> Self {
+        let name = name(&self.path.file_name().unwrap_or_default().to_string_lossy());
+        let path = self.path.with_file_name(name);
+        let target = identity::follow_links(path.clone());
+        Self { path, target, stream: None, model: self.target.metadata().ok() }
+    }
+
+    /// Fails if a write would, and leaves the file as it is.
+    pub(crate) fn check(&self) -> io::Result<()> {
+        self.try_out().map_err(|error| cannot_write(&self.path, &error))
     }
 }
 

@@ -1,16 +1,21 @@
 //! A profiler that `GPU_TIMER` switches on.
 
+mod destination;
 mod outputs;
+mod stderr;
 mod words;
 
 use std::ffi::OsStr;
-use std::io::{self, ErrorKind, Write};
+use std::io::{self, ErrorKind};
+use std::panic::AssertUnwindSafe;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::mpsc::{self, RecvTimeoutError, Sender};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use super::read::Read;
+use super::report::Partial;
 use super::{Installed, Limit, Profiler, Report};
 use crate::backend::fork::delay_forks;
 use crate::output::text::OneLine;
@@ -33,8 +38,8 @@ use words::Words;
 /// | `skip=2` | Leaves out the first calls of each outermost label. |
 /// | `every=10s` | Also writes the outputs at this period, from a thread of its own. |
 ///
-/// `{pid}` in a path stands for the process id. The [manual](crate::manual::existing_programs)
-/// says more.
+/// A path with a comma goes in double quotes, and `{pid}` in a path stands for the process id. The
+/// [manual](crate::manual::existing_programs) says more.
 ///
 /// ```
 /// # let stream = gpu_timer::Timeline::host();
@@ -43,12 +48,10 @@ use words::Words;
 /// # Ok::<(), std::io::Error>(())
 /// ```
 ///
-/// The trace's file is created, or emptied, here: a run that is killed leaves no older trace that
-/// could pass for its own.
-///
 /// # Errors
-/// [`InvalidInput`](ErrorKind::InvalidInput) for any other value, or the error from creating a
-/// file, reading the baseline or setting up kernel mode. Nothing is installed then.
+/// [`InvalidInput`](ErrorKind::InvalidInput) for any other value, or the error from a file that
+/// could not be written, from reading the baseline or from setting up kernel mode. Nothing is
+/// installed then, and no file is changed.
 pub fn init_from_env() -> io::Result<EnvGuard> {
     match std::env::var_os("GPU_TIMER").map_or(Ok(None), |value| parse(&value))? {
         Some(words) => Ok(EnvGuard(Some(Run::start(words).map_err(named)?))),
@@ -60,7 +63,8 @@ fn parse(value: &OsStr) -> io::Result<Option<Words>> {
     value.to_str().ok_or("it is not UTF-8".into()).and_then(Words::parse).map_err(|cause| {
         let message = format!(
             "`GPU_TIMER={}` is not understood: {cause}. Unset it, or list some of `report`, \
-             `trace=PATH`, `json=PATH`, `baseline=PATH`, `kernels`, `skip=2` and `every=10s`",
+             `trace=PATH`, `json=PATH`, `baseline=PATH`, `kernels`, `skip=2` and `every=10s`, with \
+             commas between. A path with a comma goes in double quotes",
             OneLine(&value.to_string_lossy())
         );
         io::Error::new(ErrorKind::InvalidInput, message)
@@ -69,11 +73,6 @@ fn parse(value: &OsStr) -> io::Result<Option<Words>> {
 
 fn named(error: io::Error) -> io::Error {
     io::Error::new(error.kind(), format!("GPU_TIMER: {error}"))
-}
-
-fn complain(error: &io::Error) {
-    // `eprintln!` would panic on a closed pipe.
-    let _ = writeln!(io::stderr(), "{error}");
 }
 
 /// Keeps the profiler of [`init_from_env`] installed, and writes its output when dropped.
@@ -103,7 +102,7 @@ impl EnvGuard {
 impl Drop for EnvGuard {
     fn drop(&mut self) {
         if let Some(Err(error)) = self.0.take().map(Run::finish) {
-            complain(&named(error));
+            stderr::tell(error);
         }
     }
 }
@@ -112,25 +111,42 @@ impl Drop for EnvGuard {
 struct Run {
     installed: Installed,
     profiler: Arc<Profiler>,
-    outputs: Arc<Outputs>,
-    periodic: Option<Periodic>,
-    /// The process that opened the outputs.
+    writer: Writer,
+    // A forked child opens its own outputs from these.
+    words: Words,
+    folder: PathBuf,
     process: u32,
+}
+
+/// Who has the outputs until the run ends.
+#[derive(Debug)]
+enum Writer {
+    Guard(Box<Outputs>),
+    Periodic(Periodic),
 }
 
 impl Run {
     fn start(words: Words) -> io::Result<Self> {
+        let outputs = Outputs::open(&words, Path::new(""))?;
         let mut builder = Profiler::builder().skip(words.skip.unwrap_or(0));
         if words.trace.is_none() {
             builder = builder.limit(Limit::TraceEvents, 0);
         }
-        (builder.0.is_kernel_mode, builder.0.keeps_latest) = (words.kernels, words.every.is_some());
+        builder.0.is_kernel_mode = words.kernels;
+        builder.0.keeps_latest = words.every.is_some();
         let profiler = Arc::new(builder.build().map_err(io::Error::other)?);
-        let (every, outputs) = (words.every, Arc::new(Outputs::open(words)?));
-        let periodic =
-            every.map(|period| Periodic::start(period, &profiler, &outputs)).transpose()?;
-        let (installed, process) = (profiler.install(), std::process::id());
-        Ok(Self { installed, profiler, outputs, periodic, process })
+        let writer = match words.every {
+            Some(period) => Writer::Periodic(Periodic::start(period, profiler.clone(), outputs)?),
+            None => Writer::Guard(Box::new(outputs)),
+        };
+        Ok(Self {
+            installed: profiler.install(),
+            profiler,
+            writer,
+            words,
+            folder: std::env::current_dir().unwrap_or_default(),
+            process: std::process::id(),
+        })
     }
 
     fn finish(self) -> io::Result<()> {
@@ -139,23 +155,34 @@ impl Run {
         }
         drop(self.installed);
         // The periodic outputs go on while this waits, since the device may never finish.
-        let report = Self::last_report(&self.profiler);
-        self.periodic.into_iter().for_each(Periodic::stop);
-        self.outputs.write_last(&report)
+        let report = last_report(&self.profiler);
+        match self.writer {
+            Writer::Guard(outputs) => outputs.write_last(&report),
+            Writer::Periodic(periodic) => periodic.stop()?.write_last(&report),
+        }
     }
 
-    /// A child writes no file of its parent's, and frees nothing that the parent's driver owns.
+    /// A child writes no file of its parent's, has no periodic thread to stop, and frees nothing
+    /// that the parent's driver owns.
     fn finish_after_fork(self) -> io::Result<()> {
         let run = std::mem::ManuallyDrop::new(self);
-        let outputs = run.outputs.for_child()?;
-        outputs.map_or(Ok(()), |outputs| outputs.write_last(&Self::last_report(&run.profiler)))
+        let outputs = Outputs::for_child(&run.words, &run.folder)?;
+        outputs.map_or(Ok(()), |outputs| outputs.write_last(&last_report(&run.profiler)))
     }
+}
 
-    fn last_report(profiler: &Profiler) -> Report {
-        // After a panic, the device may be waiting for something that will never come.
-        let read = if thread::panicking() { Read::Finished } else { Read::Last };
-        profiler.owner.report(read)
+fn last_report(profiler: &Profiler) -> Report {
+    match thread::panicking() {
+        true => partial_report(profiler, Partial::Panic),
+        false => profiler.owner.report(Read::Last),
     }
+}
+
+/// It does not wait: after a panic, the device may be waiting for something that will never come.
+fn partial_report(profiler: &Profiler, cause: Partial) -> Report {
+    let mut report = profiler.owner.report(Read::Finished);
+    report.mark_partial(cause);
+    report
 }
 
 /// The thread that renews the outputs. It neither waits for the device nor resets the profiler.
@@ -164,35 +191,31 @@ struct Periodic {
     /// Dropping it ends the thread.
     running: Sender<()>,
     /// It is only ever joined, so a panic elsewhere cannot leave it half changed.
-    thread: std::panic::AssertUnwindSafe<JoinHandle<()>>,
+    thread: AssertUnwindSafe<JoinHandle<Outputs>>,
 }
 
 impl Periodic {
-    fn start(
-        period: Duration,
-        profiler: &Arc<Profiler>,
-        outputs: &Arc<Outputs>,
-    ) -> io::Result<Self> {
-        let (profiler, outputs) = (profiler.clone(), outputs.clone());
+    fn start(period: Duration, profiler: Arc<Profiler>, mut outputs: Outputs) -> io::Result<Self> {
         // A fork that has begun runs no new handler, so they are set before the thread starts.
         delay_forks(|| ());
         let (running, ended) = mpsc::channel();
         let renew = move || {
             let mut was_failing = false;
             while ended.recv_timeout(period) == Err(RecvTimeoutError::Timeout) {
-                let report = delay_forks(|| profiler.owner.report(Read::Finished));
+                let report = delay_forks(|| partial_report(&profiler, Partial::Running));
                 let failure = outputs.renew(&report).err();
                 // A full disk is told once, and not at every period.
                 let is_news = !std::mem::replace(&mut was_failing, failure.is_some());
-                failure.filter(|_| is_news).map(named).inspect(complain);
+                failure.filter(|_| is_news).into_iter().for_each(stderr::tell);
             }
+            outputs
         };
         let thread = thread::Builder::new().name("gpu-timer".into()).spawn(renew)?;
-        Ok(Self { running, thread: std::panic::AssertUnwindSafe(thread) })
+        Ok(Self { running, thread: AssertUnwindSafe(thread) })
     }
 
-    fn stop(self) {
+    fn stop(self) -> io::Result<Outputs> {
         drop(self.running);
-        let _ = self.thread.0.join();
+        self.thread.0.join().map_err(|_| io::Error::other("the periodic thread panicked"))
     }
 }

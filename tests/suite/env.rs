@@ -1,5 +1,7 @@
 //! The profiler that `GPU_TIMER` installs.
 
+mod forks;
+mod replacing;
 mod runs;
 
 use std::ffi::OsStr;
@@ -9,7 +11,8 @@ use std::os::fd::AsRawFd;
 use std::os::unix::ffi::OsStrExt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use gpu_timer::{EnvGuard, Timeline, init_from_env, scope};
+use gpu_timer::profile::SavedReport;
+use gpu_timer::{EnvGuard, Scope, Timeline, init_from_env, scope};
 use serde_json::Value;
 
 use crate::rig::*;
@@ -28,6 +31,36 @@ fn init(value: impl AsRef<OsStr>) -> io::Result<EnvGuard> {
     // SAFETY: the test has a process to itself, whose other threads do not read the environment.
     unsafe { std::env::set_var("GPU_TIMER", value) };
     init_from_env()
+}
+
+fn work(label: &str) {
+    drop(Scope::enter(Timeline::host(), label));
+}
+
+/// Waits until the saved report has these words in it.
+fn saved_with(path: impl AsRef<std::path::Path>, words: &str) -> String {
+    let text = || SavedReport::read(&path).map(|saved| saved.to_string()).ok();
+    poll(|| Ok(text().filter(|text| text.contains(words)))).unwrap()
+}
+
+/// Runs `child` in a forked process, which ends if it hangs, and gives that process's id.
+fn fork(child: impl FnOnce()) -> libc::pid_t {
+    // SAFETY: the test harness's thread is waiting, and the child uses no lock of the others.
+    unsafe {
+        let pid = libc::fork();
+        if pid == 0 {
+            libc::alarm(20);
+            libc::_exit(catch_unwind(AssertUnwindSafe(child)).is_err().into());
+        }
+        pid
+    }
+}
+
+fn wait_for(pid: libc::pid_t) -> i32 {
+    let mut status = 0;
+    // SAFETY: the pointer is to a local.
+    assert_eq!(unsafe { libc::waitpid(pid, &mut status, 0) }, pid);
+    status
 }
 
 /// An empty working directory, for as long as this lives.
@@ -71,7 +104,8 @@ fn slices(path: impl AsRef<std::path::Path>, category: &str) -> AnyResult<Vec<(S
 }
 
 fn the_guard_waits_and_writes_the_report_and_the_trace() -> AnyResult {
-    let (folder, guard) = (Folder::enter()?, init("report,trace=a,b={pid}.json")?);
+    let folder = Folder::enter()?;
+    let guard = init(r#"report,trace="a,b={pid}.json""#)?;
     std::env::set_current_dir("/")?;
     // As in a `main`, the stream and the context go before the guard.
     let rig = Rig::new();
@@ -124,7 +158,8 @@ fn each_word_gives_its_own_output_alone() -> AnyResult {
         fs::remove_file("both.json")?;
     }
 
-    let (guard, rig) = (init("trace=fault.json")?, Rig::new());
+    let guard = init("trace=fault.json")?;
+    let rig = Rig::new();
     {
         scope!(&rig.stream, "doomed");
         rig.trap_after(ms(1));
@@ -137,7 +172,10 @@ fn a_bad_value_is_quoted_and_changes_nothing() -> AnyResult {
     let _folder = Folder::enter()?;
     log::listen();
     let texts = ["2", "report,", "re\nport", "trace", "trace=", "trace=,report"];
-    for value in texts.map(OsStr::new).into_iter().chain([OsStr::from_bytes(b"trace=\xff")]) {
+    let typos =
+        ["json=a.json kernels", "json=a.json;report", "json=a.json,verbose", "json=a.json,"];
+    let values = texts.into_iter().chain(typos).map(OsStr::new);
+    for value in values.chain([OsStr::from_bytes(b"trace=\xff")]) {
         let error = init(value).unwrap_err();
         assert_eq!(error.kind(), ErrorKind::InvalidInput);
         assert_says(
@@ -146,7 +184,7 @@ fn a_bad_value_is_quoted_and_changes_nothing() -> AnyResult {
         );
         assert_says(&error, "`report`, `trace=PATH`");
     }
-    drop(gpu_timer::Scope::enter(Timeline::host(), "logged"));
+    drop(Scope::enter(Timeline::host(), "logged"));
     assert_eq!((log::take_labels(), fs::read_dir(".")?.count()), (vec!["logged".into()], 0));
     Ok(())
 }
@@ -175,9 +213,11 @@ fn a_write_that_fails_late_is_told() -> AnyResult {
 }
 
 fn a_panic_writes_what_has_finished_without_waiting() -> AnyResult {
-    let (folder, rig, guard) = (Folder::enter()?, Rig::new(), init("report")?);
+    let folder = Folder::enter()?;
+    let rig = Rig::new();
+    let guard = init("report")?;
     guard.profiler().unwrap().prepare(&rig.stream)?;
-    drop(gpu_timer::Scope::enter(&rig.stream, "finished"));
+    drop(Scope::enter(&rig.stream, "finished"));
     rig.sync();
     let doomed = AssertUnwindSafe(|| {
         let _profile = guard;
@@ -193,6 +233,6 @@ fn a_panic_writes_what_has_finished_without_waiting() -> AnyResult {
 #[test]
 fn guards_and_profilers_may_cross_a_catch_unwind() {
     fn may_cross<T: std::panic::UnwindSafe + std::panic::RefUnwindSafe>() {}
-    may_cross::<(EnvGuard, gpu_timer::Scope, gpu_timer::profile::Profiler)>();
+    may_cross::<(EnvGuard, Scope, gpu_timer::profile::Profiler)>();
     may_cross::<(gpu_timer::Parent, gpu_timer::ParentGuard)>();
 }

@@ -50,6 +50,11 @@ impl Version {
         path.metadata().ok().map(Self::new)
     }
 
+    #[cfg(feature = "profile")]
+    pub(crate) fn is_empty(self) -> bool {
+        self.length == 0
+    }
+
     fn new(file: Metadata) -> Self {
         Self { inode: inode(&file), modified: file.modified().ok(), length: file.len() }
     }

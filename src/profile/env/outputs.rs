@@ -1,116 +1,94 @@
 //! The outputs that `GPU_TIMER` names.
 
-use std::io::{self, ErrorKind, Write};
+use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
-use std::time::SystemTime;
 
+use super::destination::Destination;
+use super::stderr;
 use super::words::Words;
-use crate::backend::fork::delay_forks;
-use crate::output::file::{self, OutputFile};
-use crate::output::trace;
-use crate::profile::{Report, SavedReport};
+use crate::output::file::is_same_file;
+use crate::profile::report::{Report, SavedReport};
 
 const PID: &str = "{pid}";
 
 #[derive(Debug)]
 pub(super) struct Outputs {
-    words: Words,
+    prints: bool,
     baseline: Option<SavedReport>,
-    json: Option<OutputFile>,
-    /// `json=` and `baseline=` name one file.
-    replaces_baseline: bool,
-    trace: Option<OutputFile>,
+    json: Option<Destination>,
+    trace: Option<Destination>,
+    /// The last write's remarks, which the next does not repeat.
+    told: Vec<String>,
 }
 
 impl Outputs {
-    /// The trace comes last, so that a mistake elsewhere leaves its file as it was.
-    pub(super) fn open(words: Words) -> io::Result<Self> {
-        let [baseline, json, trace] = [&words.baseline, &words.json, &words.trace].map(expand);
-        if is_same_file(&trace, &json) || is_same_file(&trace, &baseline) {
+    /// Changes no file. Relative paths begin at `folder`, which may be empty.
+    pub(super) fn open(words: &Words, folder: &Path) -> io::Result<Self> {
+        let expand =
+            |path: &String| folder.join(path.replace(PID, &std::process::id().to_string()));
+        let [baseline, json, trace] =
+            [&words.baseline, &words.json, &words.trace].map(|path| path.as_ref().map(expand));
+        let is_trace = |path| trace.as_ref().is_some_and(|trace| is_same_file(trace, path));
+        if json.iter().chain(&baseline).map(PathBuf::as_path).any(is_trace) {
             let message = "`trace=` needs a file of its own, apart from `json=` and `baseline=`";
             return Err(io::Error::new(ErrorKind::InvalidInput, message));
         }
-        let replaces_baseline = is_same_file(&baseline, &json);
-        let is_first_run = replaces_baseline && !json.as_deref().is_some_and(Path::exists);
+        let json =
+            json.map(|path| Destination::for_json(&path, baseline.as_deref())).transpose()?;
+        let trace = trace.as_deref().map(Destination::for_trace).transpose()?;
+        let is_first_run = json.as_ref().is_some_and(Destination::is_first_baseline);
         let baseline = baseline.filter(|_| !is_first_run).map(SavedReport::read).transpose()?;
-        let json = json.as_deref().map(OutputFile::new).transpose()?;
-        let trace = trace.map(|path| open_trace(&path, words.every.is_some())).transpose()?;
-        Ok(Self { words, baseline, json, replaces_baseline, trace })
+        Ok(Self { prints: words.report, baseline, json, trace, told: Vec::new() })
     }
 
     /// The outputs of a child made by `fork`: only a path with its own id in it is its own.
     /// `None` if it has none.
-    pub(super) fn for_child(&self) -> io::Result<Option<Self>> {
+    pub(super) fn for_child(parents: &Words, folder: &Path) -> io::Result<Option<Self>> {
         let own = |path: &Option<String>| path.clone().filter(|path| path.contains(PID));
-        let (trace, json) = (own(&self.words.trace), own(&self.words.json));
-        if (&trace, &json) != (&self.words.trace, &self.words.json) {
+        let trace = own(&parents.trace);
+        let json = own(&parents.json);
+        if trace != parents.trace || json != parents.json {
             // A daemon would otherwise end with no output and no reason.
-            let advice = "a forked child writes only to a path that has `{pid}` in it";
-            let _ = writeln!(io::stderr(), "GPU_TIMER: {advice}");
+            stderr::tell("a forked child writes only to a path that has `{pid}` in it");
         }
-        let words = Words { trace, json, baseline: None, ..self.words.clone() };
+        let words = Words { trace, json, baseline: None, ..parents.clone() };
         let has_output = words.report || words.trace.is_some() || words.json.is_some();
-        has_output.then(|| Self::open(words)).transpose()
+        has_output.then(|| Self::open(&words, folder)).transpose()
     }
 
     /// While the run goes on. A pipe gets its trace only at the end, since a viewer reads only one.
-    pub(super) fn renew(&self, report: &Report) -> io::Result<()> {
-        // Printing holds the lock of standard error.
-        let printed = delay_forks(|| self.print(report));
-        self.write(report, self.trace.as_ref().filter(|file| file.is_replaced())).and(printed)
+    pub(super) fn renew(&mut self, report: &Report) -> io::Result<()> {
+        self.write(report, self.trace.as_ref().is_some_and(Destination::is_replaced))
     }
 
-    pub(super) fn write_last(&self, report: &Report) -> io::Result<()> {
-        if let (false, Some(fault)) = (self.words.report, report.fault()) {
-            let _ = writeln!(io::stderr(), "GPU_TIMER: the profile ends early: {fault}");
+    pub(super) fn write_last(mut self, report: &Report) -> io::Result<()> {
+        if let Some(fault) = report.fault().filter(|_| !self.prints) {
+            stderr::tell(format_args!("the profile ends early: {fault}"));
         }
-        let printed = self.print(report);
-        self.write(report, self.trace.as_ref()).and(printed)
+        self.write(report, true)
     }
 
     /// One failure does not keep the other outputs from being written.
-    fn write(&self, report: &Report, trace: Option<&OutputFile>) -> io::Result<()> {
-        let json = self.json.as_ref().filter(|_| !self.spares_baseline(report));
-        let saved = json.map_or(Ok(()), |file| file.write(|out| report.write_json(out)));
-        let traced = trace.map_or(Ok(()), |file| file.write(|out| report.write_chrome_trace(out)));
-        traced.and(saved)
+    fn write(&mut self, report: &Report, with_trace: bool) -> io::Result<()> {
+        let mut result = if self.prints { stderr::print(&self.text(report)) } else { Ok(()) };
+        let mut remarks = Vec::new();
+        for file in self.json.iter_mut().chain(self.trace.as_mut().filter(|_| with_trace)) {
+            result = file.save(report).map(|remark| remarks.extend(remark)).and(result);
+        }
+        remarks.iter().filter(|remark| !self.told.contains(remark)).for_each(stderr::tell);
+        self.told = remarks;
+        result
     }
 
-    /// A run that timed nothing, as with `--help` or a bad argument, is no use as the next baseline.
-    fn spares_baseline(&self, report: &Report) -> bool {
-        self.replaces_baseline && report.rows().is_empty()
-    }
-
-    fn print(&self, report: &Report) -> io::Result<()> {
-        let text = match (&self.baseline, &self.words.baseline) {
-            _ if !self.words.report => return Ok(()),
-            _ if self.spares_baseline(report) => {
-                format!("{report}\nnothing to compare or save: the baseline is left as it was\n")
+    fn text(&self, report: &Report) -> String {
+        match &self.baseline {
+            Some(baseline) if report.has_timed_call() => {
+                format!("{report}\n\n{}\n", report.compare(baseline))
             }
-            (Some(baseline), _) => format!("{report}\n\n{}\n", report.compare(baseline)),
-            (None, Some(_)) => {
-                format!("{report}\nno baseline yet: this run is saved as the first\n")
+            None if self.json.as_ref().is_some_and(Destination::is_first_baseline) => {
+                format!("{report}\nno baseline yet: the first whole run is saved as one\n")
             }
-            (None, None) => format!("{report}\n"),
-        };
-        // In one piece, since the program's own lines may come at the same time.
-        io::stderr().write_all(text.as_bytes())
+            _ => format!("{report}\n"),
+        }
     }
-}
-
-fn expand(pattern: &Option<String>) -> Option<PathBuf> {
-    Some(pattern.as_ref()?.replace(PID, &std::process::id().to_string()).into())
-}
-
-fn is_same_file(one: &Option<PathBuf>, other: &Option<PathBuf>) -> bool {
-    one.as_ref().zip(other.as_ref()).is_some_and(|(one, other)| file::is_same_file(one, other))
-}
-
-/// An older trace must not pass for this run's, if the run is killed.
-fn open_trace(path: &Path, is_periodic: bool) -> io::Result<OutputFile> {
-    let file = OutputFile::new(path)?;
-    if is_periodic && file.is_replaced() {
-        file.write(|out| trace::write_since(Some(SystemTime::now()), &[], &[], out))?;
-    }
-    Ok(file)
 }

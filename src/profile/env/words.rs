@@ -1,4 +1,4 @@
-//! Reading the value of `GPU_TIMER`.
+//! Reading the value of `GPU_TIMER`: words with commas between, where a path may be in double quotes.
 
 use std::time::Duration;
 
@@ -6,10 +6,9 @@ use crate::output::duration;
 
 /// Each means `report`.
 const REPORT: [&str; 4] = ["report", "1", "on", "true"];
-const OFF: [&str; 4] = ["", "0", "off", "false"];
-/// Those with a path come first.
-const KEYS: [&str; 5] = ["trace", "json", "baseline", "every", "skip"];
-const PATH_KEYS: usize = 3;
+const OFF: [&str; 3] = ["0", "off", "false"];
+/// All the other words, without their `=`.
+const OTHERS: [&str; 6] = ["kernels", "trace", "json", "baseline", "every", "skip"];
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(super) struct Words {
@@ -25,101 +24,88 @@ pub(super) struct Words {
 impl Words {
     /// `None` if the value turns the profiler off. An error gives the cause.
     pub(super) fn parse(value: &str) -> Result<Option<Self>, String> {
-        if is_one_of(value, &OFF) {
+        if value.trim().is_empty() || is_one_of(value, &OFF) {
             return Ok(None);
         }
-        let (mut words, pieces) = (Self::default(), Vec::from_iter(value.split(',')));
-        let mut rest = &pieces[..];
-        while let [piece, after @ ..] = rest {
-            rest = after;
-            match key_of(piece) {
-                Some((key, start)) if KEYS[..PATH_KEYS].contains(&key) => {
-                    let more;
-                    (more, rest) = after.split_at(pieces_of_path(start, after));
-                    more.last().map_or(Ok(()), |tail| refuse_near_miss(tail))?;
-                    words.set(key, [&[start], more].concat().join(",").trim_end())?;
-                }
-                Some((key, value)) => words.set(key, value.trim())?,
-                None if is_one_of(piece, &REPORT) => words.report = true,
-                None if is_flag(piece) => words.kernels = true,
-                None => {
-                    refuse_near_miss(piece)?;
-                    return Err(format!("{:?} is no known word", piece.trim()));
-                }
-            }
+        let mut is_quoted = false;
+        let ends_word = |letter| {
+            is_quoted ^= letter == '"';
+            letter == ',' && !is_quoted
+        };
+        let mut words = Self::default();
+        for word in value.split(ends_word) {
+            words.add(word.trim())?;
         }
         // A baseline is for printing against, and a run that names no output wants the report.
         words.report |= words.baseline.is_some() || words.trace.is_none() && words.json.is_none();
         Ok(Some(words))
     }
 
-    fn set(&mut self, key: &str, value: &str) -> Result<(), String> {
-        let bad = |form| format!("`{key}=` takes {form}");
-        let path = || Some(value.to_owned()).filter(|path| !path.is_empty()).ok_or(bad("a path"));
-        let was_set = match key {
-            "trace" => self.trace.replace(path()?).is_some(),
-            "json" => self.json.replace(path()?).is_some(),
-            "baseline" => self.baseline.replace(path()?).is_some(),
-            "every" => {
-                let period = duration::parse(value).ok().filter(|period| !period.is_zero());
-                self.every
-                    .replace(period.ok_or(bad("a period with a unit, such as 10s"))?)
-                    .is_some()
-            }
-            _ => self.skip.replace(value.parse().or(Err(bad("a whole number")))?).is_some(),
-        };
-        if was_set { Err(format!("`{key}=` is given twice")) } else { Ok(()) }
-    }
-}
-
-/// How many of the pieces `after` a path's `start` are part of it, since a path may have commas.
-/// It ends where only known words follow.
-fn pieces_of_path(start: &str, after: &[&str]) -> usize {
-    let is_key = |piece| key_of(piece).is_some_and(|(key, _)| !is_end_of_name(piece, key));
-    let (mut taken, mut last) = (0, start);
-    for (index, piece) in after.iter().take_while(|piece| !is_key(piece)).enumerate() {
-        // In `trace=rank,1` the number tells files apart.
-        let is_suffix = index == taken && is_one_of(piece, &REPORT[1..]) && !is_json(last);
-        if is_suffix || !is_flag(piece) {
-            (taken, last) = (index + 1, piece);
+    fn add(&mut self, word: &str) -> Result<(), String> {
+        let (key, value) = word.split_once('=').unwrap_or((word, ""));
+        let key = key.trim().to_ascii_lowercase();
+        let value = value.trim();
+        match &*key {
+            "trace" => set(&mut self.trace, path(value)),
+            "json" => set(&mut self.json, path(value)),
+            "baseline" => set(&mut self.baseline, path(value)),
+            "every" => set(&mut self.every, period(value)),
+            "skip" => set(&mut self.skip, value.parse().or(Err("takes a whole number".into()))),
+            _ => return self.add_flag(word),
         }
+        .map_err(|cause| format!("`{key}=` {cause}"))
     }
-    taken
+
+    fn add_flag(&mut self, word: &str) -> Result<(), String> {
+        match word {
+            "" => return Err("it has a comma too many".into()),
+            _ if is_one_of(word, &REPORT) => self.report = true,
+            _ if is_one_of(word, &["kernels"]) => self.kernels = true,
+            _ => return Err(format!("{word:?} is no known word")),
+        }
+        Ok(())
+    }
 }
 
-/// Whether a piece that looks like `word` is rather the end of a name, as in `lr=3,skip=2.json`.
-fn is_end_of_name(piece: &str, word: &str) -> bool {
-    is_json(piece) && !KEYS[..PATH_KEYS].contains(&word)
+fn set<T>(setting: &mut Option<T>, value: Result<T, String>) -> Result<(), String> {
+    setting.replace(value?).map_or(Ok(()), |_| Err("is given twice".into()))
 }
 
-fn is_json(piece: &str) -> bool {
-    piece.trim_end().ends_with(".json")
+fn period(value: &str) -> Result<Duration, String> {
+    let period = duration::parse(value).ok().filter(|period| !period.is_zero());
+    period.ok_or("takes a period with a unit, such as 10s".into())
 }
 
-fn is_one_of(piece: &str, words: &[&str]) -> bool {
-    words.iter().any(|word| piece.trim().eq_ignore_ascii_case(word))
+fn path(value: &str) -> Result<String, String> {
+    let quoted = value.strip_prefix('"').and_then(|rest| rest.strip_suffix('"'));
+    let path = quoted.unwrap_or(value);
+    if path.is_empty() {
+        return Err("takes a path".into());
+    }
+    if path.contains('"') || value.starts_with(['\'', '‘', '“']) {
+        return Err("takes a path with no quotes, or with \" at both its ends".into());
+    }
+    if quoted.is_none() {
+        refuse_lost_comma(path)?;
+    }
+    Ok(path.into())
 }
 
-fn is_flag(piece: &str) -> bool {
-    is_one_of(piece, &REPORT) || is_one_of(piece, &["kernels"])
-}
-
-/// The known key before a piece's `=`, and the text after it.
-fn key_of(piece: &str) -> Option<(&'static str, &str)> {
-    let (key, value) = piece.split_once('=')?;
-    Some((KEYS.into_iter().find(|known| is_one_of(key, &[known]))?, value))
-}
-
-/// A mistyped word after a path would otherwise become part of the file's name.
-fn refuse_near_miss(piece: &str) -> Result<(), String> {
-    let typed = piece.trim().split(['=', ':', ' ']).next().unwrap_or(piece).to_lowercase();
-    let is_near = |word: &&str| strsim::osa_distance(&typed, word) <= 1 + word.len() / 7;
-    match ["report", "kernels"].into_iter().chain(KEYS).find(is_near) {
-        Some(word) if is_end_of_name(piece, word) => Ok(()),
-        Some(key) if KEYS.contains(&key) => Err(format!("{:?} is nearly `{key}=`", piece.trim())),
-        Some(word) => Err(format!("{:?} is nearly `{word}`", piece.trim())),
+/// A word that follows a path with no comma would otherwise become part of the file's name.
+fn refuse_lost_comma(path: &str) -> Result<(), String> {
+    let later_parts = path.split(|letter: char| letter == ';' || letter.is_whitespace()).skip(1);
+    let mut keys = later_parts.flat_map(|part| part.split('=').next());
+    let is_word = |key: &&str| [&REPORT[..], &OFF, &OTHERS].iter().any(|of| is_one_of(key, of));
+    match keys.find(is_word).or(path.ends_with(';').then_some(";")) {
+        Some(word) => Err(format!(
+            "has `{word}` in its path; separate words with commas, or put the path in double quotes"
+        )),
         None => Ok(()),
     }
+}
+
+fn is_one_of(text: &str, words: &[&str]) -> bool {
+    words.iter().any(|word| text.trim().eq_ignore_ascii_case(word))
 }
 
 #[cfg(test)]
@@ -135,28 +121,22 @@ mod tests {
         for value in ["", " ", "0", "0 ", " off ", "OFF", "False"] {
             assert_eq!(Words::parse(value), Ok(None), "{value:?}");
         }
-        for value in ["report", "1", " on", "TRUE\n", "1,report"] {
+        for value in ["report", "1", " on", "TRUE\r\n", "1,report"] {
             assert_eq!(parse(value), Words { report: true, ..Words::default() }, "{value:?}");
         }
     }
 
     #[test]
-    fn a_path_keeps_its_commas_and_ends_at_known_words() {
+    fn a_path_ends_at_a_comma_unless_it_is_quoted() {
         for (value, path, report) in [
-            ("trace=a,b.json", "a,b.json", false),
-            ("trace=out,v2", "out,v2", false),
-            ("trace=run,export", "run,export", false),
-            ("trace=a,", "a,", false),
-            ("trace=a,report,b.json", "a,report,b.json", false),
-            ("trace=lr=3,batch=8.json", "lr=3,batch=8.json", false),
-            ("trace=lr=3,skip=2.json", "lr=3,skip=2.json", false),
-            ("trace=n=8,kernel=ntt.json", "n=8,kernel=ntt.json", false),
-            ("trace=rank,1", "rank,1", false),
-            ("trace=cache,on,1,report", "cache,on,1", true),
-            ("trace=t.json,on", "t.json", true),
-            ("trace=t,kernels,1", "t", true),
-            ("trace=a,b.json , Report", "a,b.json", true),
-            ("on, trace=a,b,kernels,skip=1", "a,b", true),
+            ("trace=rank,1", "rank", true),
+            ("trace = t.json , Report", "t.json", true),
+            ("trace=lr=3.json", "lr=3.json", false),
+            ("trace=report", "report", false),
+            (r"trace=C:\Bob's runs\my report.json", r"C:\Bob's runs\my report.json", false),
+            (r#"trace="t.json""#, "t.json", false),
+            (r#"trace="a,report""#, "a,report", false),
+            (r#"trace= " run 1;kernels" ,on"#, " run 1;kernels", true),
         ] {
             let words = parse(value);
             assert_eq!((words.trace.as_deref(), words.report), (Some(path), report), "{value}");
@@ -165,13 +145,20 @@ mod tests {
 
     #[test]
     fn every_word_is_read_in_any_order() {
-        let (json, baseline) = (Some("a,1.json".into()), Some("b".into()));
-        let (every, skip) = (Some(Duration::from_millis(1500)), Some(2));
-        let all = Words { report: true, kernels: true, trace: None, json, baseline, every, skip };
-        let mut pieces = ["json=a,1.json", " baseline=b", "every = 1.5 s", "SKIP=2 ", "kernels"];
+        let all = Words {
+            report: true,
+            kernels: true,
+            trace: None,
+            json: Some("a,1".into()),
+            baseline: Some("b,c".into()),
+            every: Some(Duration::from_millis(1500)),
+            skip: Some(2),
+        };
+        let mut words =
+            ["json=\"a,1\"", " baseline=\"b,c\"", "every = 1.5 s", "SKIP=2 ", "kernels"];
         for seed in 0..50 {
-            fastrand::Rng::with_seed(seed).shuffle(&mut pieces);
-            assert_eq!(parse(&pieces.join(",")), all, "{pieces:?}");
+            fastrand::Rng::with_seed(seed).shuffle(&mut words);
+            assert_eq!(parse(&words.join(",")), all, "{words:?}");
         }
     }
 
@@ -186,19 +173,27 @@ mod tests {
     #[test]
     fn a_mistake_is_named() {
         for (value, cause) in [
-            ("trace=t.json,reprot", "nearly `report`"),
-            ("trace=t.json,kernal,report", "nearly `kernels`"),
-            ("json=a,evry=1s", "nearly `every=`"),
-            ("json=a,every 1s", "nearly `every=`"),
-            ("json=a,skip:1", "nearly `skip=`"),
-            ("trace=a,jsno=b.json", "nearly `json=`"),
-            ("trace=a,json", "nearly `json=`"),
-            ("trace", "nearly `trace=`"),
+            ("json=a.json kernels", "`json=` has `kernels` in its path"),
+            ("json=a.json;report", "has `report` in its path"),
+            ("json=a.json; Trace = t.json", "has `Trace` in its path"),
+            ("json=a.json\tskip=1", "has `skip` in its path"),
+            ("json=a.json;", "has `;` in its path"),
+            ("json=a.json,verbose", "\"verbose\" is no known word"),
+            ("json=a,b.json", "\"b.json\" is no known word"),
+            ("json=a,every 1s", "\"every 1s\" is no known word"),
+            ("json=a.json,", "a comma too many"),
+            ("json=\"a.json", "at both its ends"),
+            ("json=\"a.json\" kernels", "at both its ends"),
+            ("json='a.json'", "at both its ends"),
+            ("\"json=a.json\"", "no known word"),
+            ("kernels report", "no known word"),
+            ("kernels=0", "no known word"),
             ("off,report", "\"off\" is no known word"),
             ("every=10", "a unit"),
             ("every=0s", "a unit"),
             ("skip=-1", "a whole number"),
-            ("json=", "a path"),
+            ("trace", "`trace=` takes a path"),
+            ("json=\"\"", "takes a path"),
             ("skip=1,skip=2", "twice"),
         ] {
             let error = Words::parse(value).unwrap_err();

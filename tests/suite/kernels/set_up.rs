@@ -109,7 +109,7 @@ fn profilers_may_come_and_go_while_threads_launch() -> AnyResult {
 
 fn gpu_timer_can_ask_for_kernel_mode() -> AnyResult {
     let (rig, folder) = (rig(), tempfile::tempdir()?);
-    let path = folder.path().join("a,b.json");
+    let path = folder.path().join("t.json");
     let trace = format!("trace={}", path.display());
     for value in [
         "kernels",
