@@ -76,7 +76,8 @@ pub(crate) fn write_since(
     notes: &[String],
     out: impl Write,
 ) -> io::Result<()> {
-    let (process, program) = (std::process::id(), std::env::current_exe().unwrap_or_default());
+    let process = std::process::id();
+    let program = std::env::current_exe().unwrap_or_default();
     let program = program.file_name().unwrap_or_default().to_string_lossy();
     let mut out = BufWriter::with_capacity(1 << 16, out);
     write!(out, "{{\"displayTimeUnit\":\"ns\",")?;
@@ -171,7 +172,8 @@ impl<W: Write> Events<W> {
         intervals
             .sort_by_key(|&(index, i)| (i.track.key(), i.start, Reverse(i.end), Reverse(index)));
         for track in intervals.chunk_by(|a, b| a.1.track.key() == b.1.track.key()) {
-            let (mut lanes, mut last_flow) = (Vec::new(), i64::MIN);
+            let mut lanes = Vec::new();
+            let mut last_flow = i64::MIN;
             for &(index, interval) in track {
                 let slice = &slices[index];
                 if pid == HOST && slice.detail.is_some() {
@@ -229,7 +231,8 @@ impl<W: Write> Events<W> {
     fn flow(&mut self, pid: u32, tid: u64, id: usize, at: i64) -> io::Result<()> {
         self.has_flow[id] = true;
         let (ph, bp) = if pid == HOST { ("s", None) } else { ("f", Some("e")) };
-        let (ts, id) = (micros(at), Some(id));
+        let ts = micros(at);
+        let id = Some(id);
         self.add(Event {
             ph,
             cat: "flow",
@@ -250,12 +253,15 @@ impl<W: Write> Events<W> {
         slice: &Slice,
         [start, end]: [i64; 2],
     ) -> io::Result<()> {
-        let (detail, device_us) = (slice.detail.as_deref(), micros(slice.nanos as i64));
+        let detail = slice.detail.as_deref();
+        let device_us = micros(slice.nanos as i64);
         let (cat, args) = match pid {
             HOST => ("host", None),
             _ => (detail.map_or("gpu", |_| "kernel"), Some(Arguments { device_us, detail })),
         };
-        let (name, ts, dur) = (&*slice.label, micros(start), Some(micros(end - start)));
+        let name = &*slice.label;
+        let ts = micros(start);
+        let dur = Some(micros(end - start));
         self.add(Event { ph: "X", cat, name, pid, tid, ts, dur, args, ..Event::default() })
     }
 }

@@ -130,7 +130,9 @@ mod tests {
         let folder = tempfile::tempdir()?;
         let path = folder.path().join("a.json");
         let draft = || Draft::new(&path, None).map(|draft| draft.file);
-        let [killed, young, stalled] = [draft()?, draft()?, draft()?];
+        let killed = draft()?;
+        let young = draft()?;
+        let stalled = draft()?;
         let foreign = NamedTempFile::new_in(&folder)?;
         for unused in [&killed, &young] {
             unused.as_file().unlock()?;
