@@ -64,7 +64,7 @@ impl Destination {
             return self.named.file.write(contents).map(|()| None);
         }
         if !report.has_timed_call() && !report.names_trouble() {
-            return Ok(Some(format!("nothing was timed, so {named} is not written")));
+            return Ok(Some(format!("nothing has been timed, so {named} is not written")));
         }
         let would_lose_rows = !report.has_timed_call() && self.named.is_of_earlier_run();
         if report.is_partial() && (self.is_baseline || would_lose_rows) {

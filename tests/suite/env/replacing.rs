@@ -90,7 +90,7 @@ fn a_bad_baseline_fails_at_set_up_and_loses_nothing() -> AnyResult {
 
 fn a_run_that_timed_nothing_writes_nothing_and_says_so() -> AnyResult {
     let folder = Folder::enter()?;
-    assert_says(run(&folder, "json=p.json,trace=t.json", || ())?, "nothing was timed");
+    assert_says(run(&folder, "json=p.json,trace=t.json", || ())?, "nothing has been timed");
     assert_eq!(files()?, [""; 0]);
 
     run(&folder, "json=p.json,trace=t.json", || work("earlier"))?;
