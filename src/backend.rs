@@ -7,7 +7,6 @@
 pub(crate) mod bench;
 pub(crate) mod cuda;
 #[cfg(feature = "profile")]
-#[allow(dead_code)]
 pub(crate) mod fork;
 pub(crate) mod host;
 #[cfg(feature = "profile")]
@@ -22,7 +21,14 @@ use std::time::Duration;
 use crate::error::{Error, Result};
 use crate::output::card::Card;
 #[cfg(feature = "profile")]
-use profile::{Capture, ClockId, Device, StreamId};
+use {
+    kernels::{Listener, StreamNumber, Tracer},
+    profile::{Capture, ClockId, Device, StreamId},
+    std::sync::Arc,
+};
+
+#[cfg(feature = "profile")]
+pub(crate) use cuda::retired::free_unused as free_unused_stamps;
 
 /// A stream of work in order: a CUDA stream, an OpenCL queue or the host's own thread.
 trait Backend {
@@ -62,10 +68,14 @@ trait ProfiledBackend: Backend {
     /// Its clock, and the driver's handle for it.
     fn id(&self) -> Option<(ClockId, usize)>;
     /// Sync points and, where the back end has them, graph stamps.
-    fn open_device(&self) -> Result<Option<Box<dyn Device>>>;
+    fn open_device(&self) -> Result<Option<Arc<dyn Device>>>;
     /// Whether its work shows in [kernel records](kernels), so that its scopes can do without marks.
     fn has_kernel_records(&self) -> bool {
         false
+    }
+    /// What those records call it. It must not be capturing. Does not wait.
+    fn number(&self) -> Option<StreamNumber> {
+        None
     }
     fn capture(&self) -> Result<Capture> {
         Ok(Capture::None)
@@ -128,6 +138,18 @@ pub(crate) enum Wait {
 pub(crate) fn nap(waited: Duration) {
     const LONGEST: Duration = Duration::from_millis(10);
     std::thread::sleep((waited / 100).min(LONGEST));
+}
+
+/// Starts tracing every launch of the process. **Waits** for all the work that is queued.
+#[cfg(feature = "profile")]
+pub(crate) fn subscribe(listener: Arc<dyn Listener>) -> Result<Arc<dyn Tracer>> {
+    #[cfg(feature = "cupti")]
+    return Ok(Arc::new(cuda::cupti::Subscription::new(listener)?));
+    #[cfg(not(feature = "cupti"))]
+    {
+        drop(listener);
+        Err(Error::Unsupported { what: "kernel mode needs gpu-timer's feature `cupti`" })
+    }
 }
 
 /// A stream of any back end, kept alive.
@@ -261,13 +283,17 @@ impl StreamRef<'_> {
         Some(StreamId { handle, thread: self.thread(), clock })
     }
 
-    pub(crate) fn open_device(self) -> Result<Option<Box<dyn Device>>> {
+    pub(crate) fn open_device(self) -> Result<Option<Arc<dyn Device>>> {
         dispatch!(Self(stream) = self, => stream.open_device())
     }
 
     #[inline]
     pub(crate) fn has_kernel_records(self) -> bool {
         dispatch!(Self(stream) = self, => stream.has_kernel_records())
+    }
+
+    pub(crate) fn number(self) -> Option<StreamNumber> {
+        dispatch!(Self(stream) = self, => stream.number())
     }
 
     #[inline]

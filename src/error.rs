@@ -134,6 +134,12 @@ impl Error {
         Self::Reversed { by, recorded_in_order: true }
     }
 
+    /// Whether the context can do no more work.
+    #[cfg(feature = "cupti")]
+    pub(crate) fn is_fatal(&self) -> bool {
+        matches!(self, Self::Driver { source, .. } if cuda::fatal_advice(source.0 as u32).is_some())
+    }
+
     /// The same error for two tags, whose order the user chose.
     pub(crate) fn between_tags(self) -> Self {
         match self {

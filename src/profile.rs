@@ -25,68 +25,70 @@
 
 // # How it works
 //
-// A scope's way to a row:
-// 1. `scope!` finds its thread's `Recorder` through `install`, and makes a `Span`.
-// 2. The span gets a `Node` for its label (`labels`), opens a frame (`frames`) and records a pooled
-//    mark. At its end it records another, and joins its stream's `Queue`. In a capture it adds two
-//    stamp kernels instead (`graphs`), and on the host it only reads the clock. In kernel mode it
-//    records nothing, and its samples are made from the back end's records (`kernels`).
-// 3. Later scopes and readers poll the queues and the rings. What has finished becomes a `Sample`
-//    in a `Batch`, with its place on the device's `Clock`.
-// 4. Batches are merged into the `Totals`, and a report (`read`) is one snapshot of those.
+// A scope flows one way, and each folder imports only those below it:
 //
-// Who owns what: a `Profiler` and its guards own the `Collector`, which owns the recorders, a
-// `Device` for each context, the labels and the totals. An open span keeps its recorder, and through
-// it the collector. A thread-local holds only a weak reference.
+// | Folder    | Its job                                                                          |
+// |-----------|----------------------------------------------------------------------------------|
+// | `env`     | `GPU_TIMER`: its words and its outputs                                           |
+// | `collect` | Finds the thread's recorder; merges batches into the totals; reads those         |
+// | `record`  | One thread's open scopes and `Parent`; admits, samples and closes each scope     |
+// | `source`  | Times a scope: by `events`, by `stamps` in a graph, or from records of `kernels` |
+// | `report`  | Rows, tables, the saved form and comparisons, as plain data                      |
+// | `model`   | Labels, samples, limits and notes, and the inbox that batches are posted to      |
 //
-// Locks are taken in this order: the list of recorders; one recorder, or one ring; then at most one
-// of the totals, the labels, a pool and a clock (with its map). Kernel mode's attribution stands
-// where a recorder does. The registry of streams is taken alone. The list of streams' last users
-// may be taken under any. None is held across a record on the program's stream, a wait, or a
-// label's `Display`.
+// To follow a scope to its row, read `collect/span.rs`, `record/scope.rs`, `source/events.rs`,
+// `collect/totals.rs` and `collect/read.rs`:
+// 1. `scope!` makes a `Span`. The recorder finds its `Label`, opens a frame, and has a source open it.
+// 2. At its end the recorder takes the frame out, and hands the `Closed` scope to that source.
+// 3. The source polls, as later scopes close or for a reader. It posts what has finished as `Sample`s.
+// 4. A closing scope, or a reader, merges what was posted into the `Totals`. A report is a snapshot.
+//
+// A `Profiler` and its guards own the `Collector`, which owns the recorders and the totals. Both
+// share the `Sources`, so an open scope keeps its source alive. A thread holds only weak references.
+//
+// # Locks
+//
+// | Lock                        | Guards                           | Taken under it               |
+// |-----------------------------|----------------------------------|------------------------------|
+// | `Collector::recorders`      | The list of recorders            | A recorder, the registry     |
+// | `Recorder::state`           | One thread's frames and batch    | The labels, the inbox        |
+// | `Registry::known`           | Contexts and streams             | A queue                      |
+// | `Queue::state`              | One stream's closed scopes       | Its pool and clock, the inbox |
+// | `KnownContext::loading`     | Loading the stamps, which waits  | Their clock, the inbox       |
+// | `Stamps::sites`             | One context's captured scopes    | The inbox                    |
+// | `Kernels::attribution`      | Launches and calls in progress   | The log, labels, totals, inbox |
+// | `Collector::totals`         | All that a report shows          | The inbox                    |
+// | `Clock::chain`              | Anchors                          | Its map, the inbox           |
+// | `Pool::free`, `Log`, `Labels::tree`, `ClockMap`, `Shared::inbox`, `registry::ALL` | What they name | Nothing |
+//
+// Only `loading` is held across a launch, a wait or the making of an event, and neither a read nor
+// CUPTI's callback takes it. None is held across a record or a label's `Display`. The back end's
+// own locks call none of these. A child made by `fork` starts a new collector, and takes none of
+// its parent's locks.
 
-mod clock;
-mod clock_map;
-mod collector;
-mod device;
+mod builder;
+mod collect;
 pub(crate) mod env;
-mod frames;
-mod graphs;
-mod install;
-mod kernels;
-mod labels;
-mod last_user;
 mod model;
-mod position;
-mod queue;
-mod read;
-mod recorder;
+mod record;
 mod report;
-mod settings;
-mod span;
-mod statistics;
-mod totals;
-mod trace;
-mod unfinished;
+mod source;
 
 use std::fmt;
 use std::sync::Arc;
 
-pub use install::Installed;
+pub use builder::Builder;
+pub use collect::Installed;
+pub(crate) use collect::{Span, current_position, current_recorder, enter_position};
 pub use model::{Kind, LeftOut, Limit, Reason};
-pub(crate) use position::{Adopted, Position};
-pub(crate) use recorder::Recorder;
+pub(crate) use record::{Adopted, Position, Recorder};
 pub use report::{Report, Row, SavedReport};
-pub use settings::Builder;
-pub(crate) use span::Span;
 
-use crate::backend::profile::free_unused_stamps;
+use crate::backend::free_unused_stamps;
 use crate::error::Result;
-use crate::timeline::{AsTimeline, Timeline};
-use collector::Collector;
-use install::Owner;
-use read::Read;
-use settings::Settings;
+use crate::timeline::AsTimeline;
+use collect::{Instance, Read};
+use model::Settings;
 
 /// Collects scopes without waiting for them. See the [module](self) for an example.
 ///
@@ -98,7 +100,7 @@ use settings::Settings;
 /// profiler, or with its context. The drop also destroys events, which blocks while any thread of
 /// their context is blocked on a full stream.
 pub struct Profiler {
-    owner: Arc<Owner>,
+    instance: Arc<Instance>,
     // Declared second, so that it drops after the collector has retired its stamps.
     unload: Unload,
 }
@@ -108,7 +110,7 @@ struct Unload(bool);
 impl Profiler {
     /// A profiler that times every scope, with the default [limits](Limit). Touches no driver.
     pub fn new() -> Self {
-        Self::with(Owner { collector: Collector::new(Settings::default()), subscription: None })
+        Self::with(Instance::new(Settings::default()))
     }
 
     /// For sampling, kernel mode, or other limits.
@@ -116,8 +118,8 @@ impl Profiler {
         Builder::default()
     }
 
-    fn with(owner: Owner) -> Self {
-        Self { owner: Arc::new(owner), unload: Unload(false) }
+    fn with(instance: Instance) -> Self {
+        Self { instance: Arc::new(instance), unload: Unload(false) }
     }
 
     /// Sends every scope of the process here until the guard drops. Does not wait.
@@ -125,7 +127,7 @@ impl Profiler {
     /// If several profilers are installed, the latest whose guard lives gets new scopes. A scope
     /// always ends in the profiler that it began in.
     pub fn install(&self) -> Installed {
-        Installed::new(self.owner.clone())
+        Installed::new(&self.instance)
     }
 
     /// Loads the kernel that times scopes inside graphs, into the stream's context.
@@ -146,21 +148,16 @@ impl Profiler {
     /// # Errors
     /// [`DriverTooOld`](crate::Error::DriverTooOld), or a failed [driver call](crate::Error::Driver).
     pub fn prepare(&self, on: impl AsTimeline) -> Result<()> {
-        let (timeline, collector) = (Timeline::new(on), &self.owner.collector);
-        let stream = timeline.as_ref().stream;
-        let needs_marks = collector.kernels_for(stream).is_none();
-        let Some(id) = stream.id().filter(|_| needs_marks) else { return Ok(()) };
-        let Some(device) = collector.device(id.clock, stream)? else { return Ok(()) };
-        device.backend.seen_through(stream);
-        device.load_graphs(&collector.settings, collector.host).map(drop)
+        let sources = &self.instance.collector().sources;
+        let stream = on.timeline_ref().stream;
+        let id = stream.id().filter(|_| !sources.uses_kernels(stream));
+        id.map_or(Ok(()), |id| sources.registry.prepare(id.clock, stream))
     }
 
     /// Everything since the last reset. **Waits**, asleep, for the scopes that have closed. Any
     /// thread may call it.
     ///
-    /// It also waits for the stream of each graph that this thread captured, unless another thread
-    /// has opened a scope on that stream since. If the stream is gone, it waits up to a second for
-    /// the graph's last replay. Where it cannot wait, the report says that replays may be missing.
+    /// It also waits for the replays that have been launched, of graphs with scopes in them.
     ///
     /// In kernel mode it polls for the records of every launch so far, and gives up once none has
     /// come for 5 s. [`Report::pending`] counts the rest.
@@ -169,7 +166,7 @@ impl Profiler {
     /// A failure on a device is not an error here: it is the report's [`fault`](Report::fault), so
     /// that the samples from before it are not lost.
     pub fn report(&self) -> Result<Report> {
-        Ok(self.owner.report(Read::Wait))
+        Ok(self.instance.report(Read::Wait))
     }
 
     /// What the device has finished so far. Never waits, not even behind another thread's
@@ -178,7 +175,7 @@ impl Profiler {
     /// # Errors
     /// As for [`report`](Self::report).
     pub fn try_report(&self) -> Result<Report> {
-        Ok(self.owner.report(Read::Finished))
+        Ok(self.instance.report(Read::Finished))
     }
 
     /// [`report`](Self::report), and then a reset of the statistics, the trace and the counts.
@@ -196,7 +193,7 @@ impl Profiler {
     /// # Errors
     /// As for [`report`](Self::report).
     pub fn take_report(&self) -> Result<Report> {
-        Ok(self.owner.report(Read::WaitAndReset))
+        Ok(self.instance.report(Read::WaitAndReset))
     }
 }
 
@@ -208,15 +205,15 @@ impl Default for Profiler {
 
 impl fmt::Debug for Profiler {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Profiler").field(&self.owner.collector.settings).finish()
+        f.debug_tuple("Profiler").field(&self.instance.settings).finish()
     }
 }
 
 impl Drop for Profiler {
     fn drop(&mut self) {
         // After a panic, the device may be waiting for something that will never come.
-        self.unload.0 = !std::thread::panicking()
-            && self.owner.collector.devices().iter().any(|device| device.graphs().is_some());
+        self.unload.0 =
+            !std::thread::panicking() && self.instance.collector().sources.registry.has_stamps();
     }
 }
 

@@ -15,7 +15,7 @@ use std::panic::Location;
 use ::log::Level;
 
 #[cfg(feature = "profile")]
-use crate::profile::{Recorder, Span};
+use crate::profile::{Recorder, Span, current_recorder};
 use crate::timeline::{AsTimeline, Timeline};
 use log::Logged;
 use parent::Parent;
@@ -196,7 +196,7 @@ impl Site {
     #[inline]
     pub fn listener(&self, level: Level) -> Option<Listener<'_>> {
         #[cfg(feature = "profile")]
-        if let Some(recorder) = Recorder::current() {
+        if let Some(recorder) = current_recorder() {
             return Some(Listener(Who::Profiler(recorder)));
         }
         if log::enabled(self, level) {

@@ -23,6 +23,10 @@ pub(super) mod cupti;
 #[cfg(feature = "profile")]
 mod device;
 #[cfg(feature = "profile")]
+mod handles;
+#[cfg(feature = "profile")]
+mod replays;
+#[cfg(feature = "profile")]
 pub(crate) mod retired;
 #[cfg(feature = "profile")]
 mod stamp;

@@ -50,7 +50,7 @@ impl super::ProfiledBackend for Host {
         None
     }
 
-    fn open_device(&self) -> Result<Option<Box<dyn super::Device>>> {
+    fn open_device(&self) -> Result<Option<std::sync::Arc<dyn super::Device>>> {
         Ok(None)
     }
 }
@@ -98,27 +98,14 @@ pub(crate) fn nanos() -> i64 {
     START.elapsed().as_nanos() as i64
 }
 
-/// The calling thread's name, if it has one of its own.
-///
-/// `thread::current` panics in the destructor of a pthread key, so the kernel is asked. It keeps 15
-/// bytes of a name, and gives a thread with none the name of the one that made it.
+/// The calling thread's name, as `top` shows it. `thread::current` would panic in the destructor of
+/// a pthread key.
 #[cfg(all(feature = "profile", target_os = "linux"))]
 pub(crate) fn thread_name() -> Option<String> {
-    static PROCESS: LazyLock<Vec<u8>> =
-        LazyLock::new(|| std::fs::read("/proc/self/comm").unwrap_or_default());
     let mut name = [0u8; 16];
-    // SAFETY: the call writes at most 16 bytes, and the others take no argument.
-    let is_main = unsafe {
-        libc::prctl(libc::PR_GET_NAME, name.as_mut_ptr());
-        libc::syscall(libc::SYS_gettid) == libc::c_long::from(libc::getpid())
-    };
-    let name = std::ffi::CStr::from_bytes_until_nul(&name).ok()?;
-    match is_main {
-        true => Some("main".into()),
-        false => {
-            (name.to_bytes() != PROCESS.trim_ascii_end()).then(|| name.to_string_lossy().into())
-        }
-    }
+    // SAFETY: the call writes at most 16 bytes.
+    unsafe { libc::prctl(libc::PR_GET_NAME, name.as_mut_ptr()) };
+    Some(std::ffi::CStr::from_bytes_until_nul(&name).ok()?.to_string_lossy().into())
 }
 
 #[cfg(all(feature = "profile", not(target_os = "linux")))]

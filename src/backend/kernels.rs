@@ -8,29 +8,18 @@ use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::StreamRef;
 use crate::error::{Error, Result};
+use crate::output::card::Card;
 
 /// A back end's source of records. The listener hears from it until this drops.
 pub(crate) trait Tracer: Send + Sync {
-    /// Whether this is a child made by `fork`, to which no record will come.
-    fn is_inherited(&self) -> bool;
+    /// Every device, by its number in records.
+    fn cards(&self) -> Result<Vec<Card>>;
     /// Has the batches that are complete delivered before it returns, and looks for a fault. Does
     /// not wait for the device.
     fn flush(&self);
     /// Has all batches delivered. Work that has not ended comes with no time, and never again.
     fn force_flush(&self);
-}
-
-/// Starts tracing every launch of the process. **Waits** for all the work that is queued.
-pub(crate) fn subscribe(listener: Arc<dyn Listener>) -> Result<Box<dyn Tracer>> {
-    #[cfg(feature = "cupti")]
-    return Ok(Box::new(super::cuda::cupti::Subscription::new(listener)?));
-    #[cfg(not(feature = "cupti"))]
-    {
-        drop(listener);
-        Err(Error::Unsupported { what: "kernel mode needs gpu-timer's feature `cupti`" })
-    }
 }
 
 /// No method may call the driver, and none may wait for the device.
@@ -66,21 +55,9 @@ pub(crate) struct Receipt {
 
 /// A stream, as records number it.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(crate) struct Stream {
+pub(crate) struct StreamNumber {
     pub device: u32,
     pub id: u32,
-}
-
-impl Stream {
-    /// `None` for one that has no records. It must not be capturing. Does not wait.
-    #[cfg_attr(not(feature = "cupti"), allow(unused_variables))]
-    pub(crate) fn of(stream: StreamRef<'_>) -> Option<Self> {
-        #[cfg(feature = "cupti")]
-        if let StreamRef::Cuda(stream) = stream {
-            return super::cuda::cupti::number_of(stream);
-        }
-        None
-    }
 }
 
 /// One kernel, copy or memset that a device ran.
@@ -88,7 +65,7 @@ pub(crate) struct Operation<'a> {
     pub launch: LaunchId,
     /// 0 outside a graph.
     pub graph_node: u64,
-    pub stream: Stream,
+    pub stream: StreamNumber,
     /// By [`host::nanos`](super::host::nanos). `None` if it did not end.
     pub time: Option<Range<u64>>,
     /// Its own end was wrong, so it is given the start of the next work on its stream.
@@ -127,4 +104,25 @@ pub(crate) type Origin = Arc<[Arc<CapturedScope>]>;
 /// the one that saw it captured.
 pub(crate) struct CapturedScope {
     pub label: Box<str>,
+    /// The number of the latest capture as it began.
+    pub capture: u64,
+    pub outer: Option<Arc<Self>>,
+    depth: usize,
+}
+
+impl CapturedScope {
+    /// Puts a new scope inside the `innermost`, unless that is at the `deepest` level.
+    #[cold]
+    pub(crate) fn nest(
+        innermost: &mut Option<Arc<Self>>,
+        capture: u64,
+        label: &str,
+        deepest: usize,
+    ) {
+        let depth = innermost.as_ref().map_or(1, |outer| outer.depth + 1);
+        if depth <= deepest {
+            let outer = innermost.take();
+            *innermost = Some(Arc::new(Self { label: label.into(), capture, outer, depth }));
+        }
+    }
 }

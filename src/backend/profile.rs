@@ -3,8 +3,6 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-pub(crate) use super::cuda::card::of_ordinal as describe_card;
-pub(crate) use super::cuda::retired::free_unused as free_unused_stamps;
 use super::{Mark, Stream, StreamRef};
 use crate::error::Result;
 
@@ -12,7 +10,7 @@ use crate::error::Result;
 pub(crate) type ClockId = [usize; 2];
 
 /// Tells streams apart, whichever object wraps the driver's handle.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct StreamId {
     pub handle: usize,
     /// Set where the same handle means another stream on every thread.
@@ -21,13 +19,9 @@ pub(crate) struct StreamId {
 }
 
 /// A context and its device. It keeps them alive, so dropping one may wait.
-pub(crate) trait Device: SyncSource + Send + Sync {
+pub(crate) trait Device: SyncSource {
     /// What its streams are called in a trace, before their number.
     fn stream_name(&self) -> String;
-    /// What [`describe_card`] knows it by.
-    fn ordinal(&self) -> Option<usize> {
-        None
-    }
     /// Whether a mark from [`new_mark`](SyncSource::new_mark) can be recorded on any of its streams.
     fn shares_marks(&self) -> bool;
     /// Notes that the program holds the context through this stream.
@@ -35,13 +29,13 @@ pub(crate) trait Device: SyncSource + Send + Sync {
     /// Whether the program has dropped all that it was seen to hold the context through.
     fn is_abandoned(&self) -> bool;
     /// Waits for the device. `None` where there are no graphs. `slots` is a power of two.
-    fn load_stamps(&self, _cells: usize, _slots: usize) -> Result<Option<Box<dyn Stamps>>> {
+    fn load_stamps(&self, _cells: usize, _slots: usize) -> Result<Option<Arc<dyn StampRing>>> {
         Ok(None)
     }
 }
 
 /// Makes sync points: moments that are known on both a device's clock and the host's.
-pub(crate) trait SyncSource {
+pub(crate) trait SyncSource: Send + Sync {
     fn new_mark(&self) -> Result<Mark>;
     /// Records the mark on a private stream, where it waits behind no work of the program's.
     fn sync_point(&self, mark: &mut Mark) -> Result<SyncPoint>;
@@ -70,11 +64,14 @@ pub(crate) enum Capture {
 
 /// Times scopes inside graphs, with a pair of kernels that write the device's clock to a ring.
 /// Each scope has a cell, a number under which its replays arrive.
-pub(crate) trait Stamps: SyncSource + Send + Sync {
+pub(crate) trait StampRing: SyncSource {
     /// Adds a scope's first stamp to the stream's capture.
     fn begin(&self, stream: &Stream, cell: usize) -> Result<Stamped>;
     /// Adds the second. [`Error::Capturing`](crate::Error::Capturing) in any other capture, or none.
-    fn end(&self, stream: StreamRef<'_>, scope: &Stamped) -> Result<()>;
+    fn end(&self, stream: &Stream, scope: &Stamped) -> Result<()>;
+    /// Waits, asleep, for the stamps of every replay launched so far. False if there is a graph
+    /// that it cannot wait for.
+    fn wait(&self) -> Result<bool>;
     /// The record after the `read` ones that have been taken or lost, if it is there yet.
     fn next(&self, read: &mut u64) -> Option<Record>;
 }
@@ -86,18 +83,12 @@ pub(crate) struct Stamped {
     pub capture: u64,
     pub(super) ring: usize,
     pub(super) graph_lives: Arc<AtomicBool>,
-    pub(super) stream: Box<dyn Fn() -> Option<Stream> + Send + Sync>,
 }
 
 impl Stamped {
     /// False once the graph and all made from it are destroyed and have finished running.
     pub(crate) fn graph_lives(&self) -> bool {
         self.graph_lives.load(Ordering::Acquire)
-    }
-
-    /// The stream that it was captured on, unless the program has dropped that.
-    pub(crate) fn stream(&self) -> Option<Stream> {
-        (self.stream)()
     }
 }
 

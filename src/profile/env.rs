@@ -14,10 +14,9 @@ use std::sync::mpsc::{self, RecvTimeoutError, Sender};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
-use super::read::Read;
+use super::collect::Read;
 use super::report::Partial;
 use super::{Installed, Limit, Profiler, Report};
-use crate::backend::fork::delay_forks;
 use crate::output::text::OneLine;
 use outputs::Outputs;
 use words::Words;
@@ -174,13 +173,13 @@ impl Run {
 fn last_report(profiler: &Profiler) -> Report {
     match thread::panicking() {
         true => partial_report(profiler, Partial::Panic),
-        false => profiler.owner.report(Read::Last),
+        false => profiler.instance.report(Read::Last),
     }
 }
 
 /// It does not wait: after a panic, the device may be waiting for something that will never come.
 fn partial_report(profiler: &Profiler, cause: Partial) -> Report {
-    let mut report = profiler.owner.report(Read::Finished);
+    let mut report = profiler.instance.report(Read::Finished);
     report.mark_partial(cause);
     report
 }
@@ -196,13 +195,11 @@ struct Periodic {
 
 impl Periodic {
     fn start(period: Duration, profiler: Arc<Profiler>, mut outputs: Outputs) -> io::Result<Self> {
-        // A fork that has begun runs no new handler, so they are set before the thread starts.
-        delay_forks(|| ());
         let (running, ended) = mpsc::channel();
         let renew = move || {
             let mut was_failing = false;
             while ended.recv_timeout(period) == Err(RecvTimeoutError::Timeout) {
-                let report = delay_forks(|| partial_report(&profiler, Partial::Running));
+                let report = partial_report(&profiler, Partial::Running);
                 let failure = outputs.renew(&report).err();
                 // A full disk is told once, and not at every period.
                 let is_news = !std::mem::replace(&mut was_failing, failure.is_some());

@@ -4,7 +4,7 @@ use std::fmt;
 use std::marker::PhantomData;
 
 #[cfg(feature = "profile")]
-use crate::profile::{Adopted, Position};
+use crate::profile::{Adopted, Position, current_position, enter_position};
 
 /// The scope that is open on one thread, as a parent for scopes on others.
 ///
@@ -45,7 +45,7 @@ impl Parent {
     pub fn current() -> Self {
         Self {
             #[cfg(feature = "profile")]
-            position: Position::current(),
+            position: current_position(),
             _private: (),
         }
     }
@@ -64,7 +64,7 @@ impl Parent {
     pub fn enter(&self) -> ParentGuard {
         ParentGuard {
             #[cfg(feature = "profile")]
-            _adopted: self.position.adopt(),
+            _adopted: enter_position(&self.position),
             not_send: PhantomData,
         }
     }

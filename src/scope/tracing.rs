@@ -8,7 +8,7 @@ use tracing_core::{Metadata, Subscriber, span::Id};
 use tracing_subscriber::layer::{Context, Layer};
 use tracing_subscriber::registry::LookupSpan;
 
-use crate::profile::{Recorder, Span};
+use crate::profile::{Span, current_recorder};
 use crate::timeline::{AsTimeline, Timeline};
 use entered::Entered;
 
@@ -89,7 +89,7 @@ impl GpuLayer {
 impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for GpuLayer {
     fn on_enter(&self, id: &Id, context: Context<'_, S>) {
         self.entered.enter(id, || {
-            let recorder = Recorder::current()?;
+            let recorder = current_recorder()?;
             let span = context.metadata(id)?;
             Some(Span::begin(recorder, None, (self.choose)(span), format_args!("{}", span.name())))
         });

@@ -2,7 +2,7 @@
 
 use crate::callbacks::{GRAPH_CREATED, GRAPH_DESTROYED, GraphData, NODE_CREATED, graph_event};
 use crate::device::{Locked, Work};
-use crate::graphs::{Graph, Node};
+use crate::graphs::Node;
 use crate::*;
 
 const GLOBAL: u32 = 0;
@@ -16,7 +16,7 @@ pub struct Capture {
     mode: u32,
     thread: usize,
     /// Nodes that were taken out of a stream's dependencies by hand, and so need not be joined.
-    excused: Vec<Handle>,
+    pub excused: Vec<Handle>,
 }
 
 /// Where a stream, or an event recorded on it, stands in a capture.
@@ -187,7 +187,8 @@ entry_points! {
         let stream = d.streams.get_mut(&origin).filter(|s| s.capture.is_none()).ok_or(ILLEGAL_STATE)?;
         stream.capture = Some(Position { graph, dependencies: Vec::new() });
         stream.captured_by = Some(thread());
-        d.graphs.insert(graph, Graph::default());
+        let is_body = std::mem::take(&mut d.controls.captures_a_body);
+        d.graphs.entry(graph).or_default().is_body = is_body;
         graph_event(GRAPH_CREATED, GraphData { graph, ..GraphData::default() });
         d.captures.insert(graph, Capture { invalid: false, origin, mode, thread: thread(), excused: Vec::new() })
     }

@@ -18,11 +18,12 @@ impl Driver {
     fn release(&mut self, context: Handle) -> Answer {
         let count = self.retained.get_mut(&context).ok_or(INVALID_CONTEXT)?;
         *count -= 1;
-        // Events stay on the books, so that a leak of one still shows.
         if *count == 0 {
             self.retained.remove(&context);
             self.context_ids.remove(&context);
             self.faults.remove(&context);
+            // Timed events stay on the books, so that a leak of one still shows.
+            self.events.retain(|_, event| event.timed || event.context != context);
             self.implicit.retain(|key, _| key.0 != context);
             self.streams.retain(|_, stream| stream.context != context);
             self.stream_ids.retain(|_, id| self.streams.contains_key(id));
@@ -38,7 +39,8 @@ entry_points! {
     fn cuDeviceGetCount(d, count: *mut i32) { *count = DEVICES as i32 }
     fn cuDeviceGet(d, device: *mut i32, ordinal: i32) { *device = ordinal }
     fn cuDeviceGetName(d, name: *mut c_char, room: i32, device: i32) {
-        name.copy_from(c"stand-in".as_ptr(), 9)
+        let text = [c"stand-in", c"second stand-in"][device as usize];
+        name.copy_from(text.as_ptr(), text.count_bytes() + 1)
     }
     fn cuDevicePrimaryCtxRetain(d, context: *mut Handle, device: i32) {
         *context = d.retain(device as Handle + 1)

@@ -23,6 +23,8 @@ pub struct Controls {
     pub batches: bool,
     /// The driver does not promise that freeing memory or unloading a module waits for kernels.
     pub frees_at_once: bool,
+    /// The next capture is into a conditional node's body.
+    pub captures_a_body: bool,
     /// How many threads are inside a call that waits.
     pub waiting: usize,
     /// How often a thread has queued work on a stream that another thread was the last to capture.
@@ -76,6 +78,7 @@ pub unsafe extern "C" fn stand_in_control(command: *const c_char, a: i64, b: i64
         "hide faults" => d.controls.elapsed_hides_faults = true,
         "batch" => d.controls.batches = true,
         "free at once" => d.controls.frees_at_once = true,
+        "capture a body" => d.controls.captures_a_body = true,
         "waiting" => return d.controls.waiting as i64,
         "intrusions" => return d.controls.intrusions as i64,
         "freeze" => d.clock.freeze(a),

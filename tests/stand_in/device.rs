@@ -69,6 +69,8 @@ pub enum Work {
         bytes: u64,
         route: [u8; 3],
     },
+    /// A graph node that records this event. It becomes a signal as its graph is launched.
+    RecordNode(Handle),
     /// A graph node's work, on its way to a queue.
     Node(Handle, Box<Work>),
     /// Keeps a launched graph's user object alive up to this point.
@@ -123,6 +125,7 @@ impl Driver {
             Work::Busy(nanos) => start + nanos,
             Work::Copy { bytes, .. } => start + OVERHEAD + bytes / 25,
             Work::Node(..) => unreachable!("`traced` unwraps it"),
+            Work::RecordNode(_) => unreachable!("a launch replaces it"),
             Work::Kernel(launch) => self.end_of(launch, start, now),
             Work::Signal(_) | Work::Keep(_) => start,
         };

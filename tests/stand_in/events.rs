@@ -10,10 +10,10 @@ const DISABLE_TIMING: u32 = 2;
 
 #[derive(Clone, Default)]
 pub struct Event {
-    context: Handle,
-    timed: bool,
+    pub context: Handle,
+    pub timed: bool,
     /// The rest describe its latest record.
-    reached: Option<Reached>,
+    pub reached: Option<Reached>,
     stream: Handle,
     captured: Option<Position>,
 }

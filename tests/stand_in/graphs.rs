@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use crate::callbacks::*;
 use crate::device::{Locked, Reached, Stream, Work, submit};
+use crate::events::Event;
 use crate::*;
 
 const TOPOLOGY_CHANGED: u32 = 2;
@@ -26,8 +27,11 @@ impl Node {
 /// A graph, or an executable graph made from one.
 #[derive(Default)]
 pub struct Graph {
-    /// In the order of their handles, which puts each after its dependencies.
+    /// In the order of their handles, which puts each after its dependencies, unless it records
+    /// an event.
     pub nodes: Vec<Node>,
+    /// It is a conditional node's body.
+    pub is_body: bool,
     owns: Vec<UserObject>,
     /// The end of the latest launch. The next one waits for it, on any stream.
     last_launch: Option<Reached>,
@@ -59,6 +63,28 @@ impl Graph {
     fn edges(&self) -> Vec<Vec<usize>> {
         let of = |node: &Node| node.dependencies.iter().flat_map(|d| self.index_of(*d)).collect();
         self.nodes.iter().map(of).collect()
+    }
+
+    /// The same graph for one launch, with each node that records an event made a signal, and last.
+    fn for_launch(&self, events: &mut BTreeMap<Handle, Event>) -> Self {
+        let is_work = |node: &Node| !matches!(node.work, Work::RecordNode(_));
+        let (mut nodes, records): (Vec<_>, Vec<_>) = self.nodes.iter().cloned().partition(is_work);
+        for (index, node) in records.into_iter().enumerate() {
+            let Work::RecordNode(event) = node.work else { continue };
+            let reached = Reached::default();
+            let event = events.get_mut(&event).expect("a graph outlived its event");
+            event.reached = Some(reached.clone());
+            nodes.push(Node {
+                handle: Handle::MAX / 2 + index,
+                work: Work::Signal(reached),
+                ..node
+            });
+        }
+        Self { nodes, ..Self::default() }
+    }
+
+    fn node(&mut self, handle: Handle) -> Answer<&mut Node> {
+        self.index_of(handle).map(|index| &mut self.nodes[index]).ok_or(INVALID_VALUE)
     }
 
     fn has_shape_of(&self, other: &Self) -> bool {
@@ -119,7 +145,7 @@ impl Driver {
             node.handle = *handle;
             node.dependencies = from.iter().map(|index| handles[*index]).collect();
         }
-        self.graphs.insert(copy, Graph { nodes, owns, last_launch: None });
+        self.graphs.insert(copy, Graph { nodes, owns, ..Graph::default() });
         copy
     }
 
@@ -165,8 +191,9 @@ fn launch(mut d: Locked, executable: Handle, stream: Handle) -> Answer {
     let stream = d.stream(stream)?;
     d.forbid_on_capturing(stream)?;
     let (context, now, ended) = (d.streams[&stream].context, d.clock.host(), Reached::default());
+    let Driver { graphs, events, .. } = &mut *d;
+    let (own, others) = graphs[&executable].for_launch(events).branches();
     let graph = d.graph(executable);
-    let (own, others) = graph.branches();
     let before = graph.last_launch.replace(ended.clone()).map(Work::Await);
     let after: Vec<Work> = graph.owns.iter().cloned().map(Work::Keep).collect();
     for branch in others {
@@ -179,7 +206,32 @@ fn launch(mut d: Locked, executable: Handle, stream: Handle) -> Answer {
 }
 
 entry_points! {
-    fn cuGraphClone(d, clone: *mut Handle, graph: Handle) { *clone = d.copy_graph(graph) }
+    fn cuGraphClone(d, clone: *mut Handle, graph: Handle) {
+        (!d.graph(graph).is_body).then_some(()).ok_or(NOT_SUPPORTED)?;
+        *clone = d.copy_graph(graph)
+    }
+    fn cuGraphAddEventRecordNode(
+        d, node: *mut Handle, graph: Handle, after: *const Handle, count: usize, event: Handle,
+    ) {
+        assert!(count == 0 && !d.graph(graph).is_body, "the real graph could not be instantiated");
+        let handle = d.handle();
+        d.graph(graph).nodes.push(Node { handle, work: Work::RecordNode(event), dependencies: Vec::new() });
+        graph_event(NODE_CREATED, GraphData { graph, node: handle, ..GraphData::default() });
+        // No stream needs to join it.
+        d.captures.entry(graph).and_modify(|capture| capture.excused.push(handle));
+        *node = handle
+    }
+    fn cuGraphAddDependencies(d, graph: Handle, from: *const Handle, to: *const Handle, count: usize) {
+        assert_eq!(count, 1, "only one edge at a time is modelled");
+        d.graph(graph).node(*to)?.dependencies.push(*from)
+    }
+    fn cuGraphRemoveDependencies(d, graph: Handle, from: *const Handle, to: *const Handle, count: usize) {
+        assert_eq!(count, 1, "only one edge at a time is modelled");
+        let edges = &mut d.graph(graph).node(*to)?.dependencies;
+        edges.extract_if(.., |edge| *edge == *from).next().ok_or(INVALID_VALUE)?
+    }
+    // Every node is taken for a kernel.
+    fn cuGraphNodeGetType(d, node: Handle, kind: *mut u32) { *kind = 0 }
     fn cuGraphInstantiateWithFlags(d, executable: *mut Handle, graph: Handle, flags: u64) {
         *executable = d.copy_graph(graph)
     }

@@ -18,6 +18,7 @@ mod driver;
 #[cfg(feature = "profile")]
 mod env;
 mod faults;
+mod imports;
 mod kernel_clock;
 #[cfg(feature = "cupti")]
 mod kernels;

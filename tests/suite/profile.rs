@@ -16,6 +16,7 @@ mod streams;
 mod stress;
 pub mod trace;
 mod unfinished;
+mod waits;
 
 use std::time::Duration;
 

@@ -1,15 +1,19 @@
-//! The graph that a stream is capturing, and tying a value's life to it.
+//! The graph that a stream is capturing, and what the profiler adds to it by hand.
 
 use std::ffi::c_void;
 use std::ptr::{null, null_mut};
 
-use cudarc::driver::CudaStream;
 use cudarc::driver::sys::{self, CUgraph, CUgraphNode, CUresult, CUstreamCaptureStatus as Status};
+use cudarc::driver::{CudaStream, DriverError};
 
 use super::context::Context;
 use super::driver::{call, failed};
+use super::event::Event;
 use super::versioned;
 use crate::error::{Error, Result};
+
+/// `CU_GRAPH_NODE_TYPE_MEM_ALLOC` and `CU_GRAPH_NODE_TYPE_MEM_FREE`.
+const MEMORY_NODES: [u32; 2] = [10, 11];
 
 /// A stream's open capture, as it is now. Its handles go stale, so it is used at once, by the thread
 /// that queues the stream's work.
@@ -31,7 +35,10 @@ impl<'a> Capture<'a> {
     fn query(context: &'a Context, stream: &'a CudaStream, with_node: bool) -> Result<Self> {
         let info = versioned::calls()?.capture_info;
         let mut status = Status::CU_STREAM_CAPTURE_STATUS_NONE;
-        let (mut id, mut graph, mut nodes, mut count) = (0, null_mut(), null(), 0);
+        let mut id = 0;
+        let mut graph = null_mut();
+        let mut nodes = null();
+        let mut count = 0;
         let wanted =
             if with_node { (&raw mut nodes, &raw mut count) } else { (null_mut(), null_mut()) };
         let answer = context.relaxed(|| {
@@ -51,19 +58,80 @@ impl<'a> Capture<'a> {
         Ok(Self { id, graph, last_node, context })
     }
 
-    /// Lets the capture end with nothing waiting for the node that was just added.
+    /// Lets the capture end with nothing waiting for the node that was just added, and gives it.
     ///
     /// A scope on a forked stream may begin or end after that stream has joined. The driver refuses
     /// such a graph as unjoined, unless the node was once taken out of its stream's dependencies.
-    pub(super) fn excuse_last_node(context: &'a Context, stream: &'a CudaStream) -> Result<()> {
+    pub(super) fn exempt_from_join(&self, stream: &'a CudaStream) -> Result<Option<CUgraphNode>> {
         const SET: u32 =
             sys::CUstreamUpdateCaptureDependencies_flags::CU_STREAM_SET_CAPTURE_DEPENDENCIES as u32;
-        let (capture, update) =
-            (Self::query(context, stream, true)?, versioned::calls()?.update_dependencies);
-        let Some(node) = capture.last_node else { return Ok(()) };
+        let update = versioned::calls()?.update_dependencies;
+        let Some(node) = Self::query(self.context, stream, true)?.last_node else {
+            return Ok(None);
+        };
         // SAFETY: the stream is alive, and the list is of nodes in the graph that it captures.
         let set = |count| unsafe { update(stream.cu_stream(), &node, count, SET) }.result();
-        context.relaxed(|| set(0).and(set(1)).map_err(failed("cuStreamUpdateCaptureDependencies")))
+        self.context
+            .relaxed(|| set(0).and(set(1)).map_err(failed("cuStreamUpdateCaptureDependencies")))?;
+        Ok(Some(node))
+    }
+
+    /// A conditional node's body cannot be instantiated with an event in it, and no call tells
+    /// whether a graph is one. But a body cannot be cloned either, and holds no allocations.
+    pub(super) fn may_be_conditional_body(&self) -> Result<bool> {
+        // SAFETY: the capture keeps its graph alive, and the clone is ours.
+        self.context.relaxed(|| unsafe {
+            let mut clone = null_mut();
+            match sys::cuGraphClone(&mut clone, self.graph) {
+                CUresult::CUDA_SUCCESS => call!(cuGraphDestroy(clone)).map(|()| false),
+                CUresult::CUDA_ERROR_NOT_SUPPORTED => self.allocates().map(|found| !found),
+                code => Err(failed("cuGraphClone")(DriverError(code))),
+            }
+        })
+    }
+
+    fn allocates(&self) -> Result<bool> {
+        let mut count = 0;
+        // SAFETY: the capture keeps its graph alive, and with no list the driver only counts.
+        unsafe { call!(cuGraphGetNodes(self.graph, null_mut(), &mut count)) }?;
+        let mut nodes = vec![null_mut(); count];
+        if count > 0 {
+            // SAFETY: the list has room for so many.
+            unsafe { call!(cuGraphGetNodes(self.graph, nodes.as_mut_ptr(), &mut count)) }?;
+        }
+        for node in nodes {
+            let mut kind = 0_u32;
+            // SAFETY: the node is the graph's. cudarc's enum may lack its type, so a number takes it.
+            unsafe { call!(cuGraphNodeGetType(node, (&raw mut kind).cast())) }?;
+            if MEMORY_NODES.contains(&kind) {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    /// Adds a node that records the event. No stream needs to join a node that is added so.
+    pub(super) fn add_record(&self, event: &Event) -> Result<CUgraphNode> {
+        let mut node = null_mut();
+        // SAFETY: the capture keeps its graph alive, and the list of dependencies is empty.
+        self.context.relaxed(|| unsafe {
+            call!(cuGraphAddEventRecordNode(&mut node, self.graph, null(), 0, event.raw))
+        })?;
+        Ok(node)
+    }
+
+    pub(super) fn add_edge(&self, from: CUgraphNode, to: CUgraphNode) -> Result<()> {
+        let add = versioned::calls()?.add_edges;
+        // SAFETY: the capture keeps its graph alive, and no node may be removed while it lasts.
+        let add = || unsafe { add(self.graph, &from, &to, 1) }.result();
+        self.context.relaxed(|| add().map_err(failed("cuGraphAddDependencies")))
+    }
+
+    pub(super) fn remove_edge(&self, from: CUgraphNode, to: CUgraphNode) -> Result<()> {
+        let remove = versioned::calls()?.remove_edges;
+        // SAFETY: as for `add_edge`.
+        let remove = || unsafe { remove(self.graph, &from, &to, 1) }.result();
+        self.context.relaxed(|| remove().map_err(failed("cuGraphRemoveDependencies")))
     }
 
     /// Drops `value` once the graph and all made from it are destroyed and have finished running.
@@ -78,7 +146,8 @@ impl<'a> Capture<'a> {
         // SAFETY: the capture keeps its graph alive. The box passes to the object and the one
         // reference to the object passes to the graph, or is released where that fails.
         self.context.relaxed(|| unsafe {
-            let (mut object, value) = (null_mut(), Box::into_raw(Box::new(value)).cast());
+            let mut object = null_mut();
+            let value = Box::into_raw(Box::new(value)).cast();
             call!(cuUserObjectCreate(&mut object, value, Some(release::<T>), 1, NO_SYNC))
                 .inspect_err(|_| release::<T>(value))?;
             call!(cuGraphRetainUserObject(self.graph, object, 1, MOVE))

@@ -10,7 +10,7 @@ use crate::error::Result;
 use crate::output::card::Card;
 
 /// Of a device that the program has used, so there is a driver.
-#[cfg(feature = "profile")]
+#[cfg(feature = "cupti")]
 pub(crate) fn of_ordinal(ordinal: usize) -> Result<Card> {
     let mut device = 0;
     // SAFETY: the pointer is to a local.

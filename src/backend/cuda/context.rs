@@ -45,7 +45,8 @@ pub(super) fn bound<T>(context: &CudaContext, calls: impl FnOnce() -> Result<T>)
     }
     // SAFETY: the context is alive.
     unsafe { call!(cuCtxPushCurrent_v2(context.cu_ctx())) }?;
-    let (result, popped) = (calls(), pop());
+    let result = calls();
+    let popped = pop();
     result.and_then(|value| popped.map(|()| value))
 }
 
@@ -54,7 +55,8 @@ fn relaxed<T>(calls: impl FnOnce() -> Result<T>) -> Result<T> {
     // SAFETY: the pointer is to a local.
     let mut exchange = || unsafe { call!(cuThreadExchangeStreamCaptureMode(&mut mode)) };
     exchange()?;
-    let (result, restored) = (calls(), exchange());
+    let result = calls();
+    let restored = exchange();
     result.and_then(|value| restored.map(|()| value))
 }
 

@@ -7,19 +7,21 @@ mod buffers;
 mod callbacks;
 mod graphs;
 mod library;
+mod listeners;
 mod records;
 
-use std::cell::Cell;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr::null_mut;
-use std::sync::{Arc, LazyLock, Mutex};
+use std::sync::{Arc, Mutex};
 
-use cudarc::driver::CudaStream;
+use cudarc::driver::sys::CUresult::CUDA_ERROR_CONTEXT_IS_DESTROYED;
+use cudarc::driver::{CudaStream, DriverError};
 
+use super::card;
 use super::driver::call;
 use crate::backend::host;
-use crate::backend::kernels::{Listener, Stream, Tracer};
-use crate::error::Result;
+use crate::backend::kernels::{Listener, StreamNumber, Tracer};
+use crate::error::{Error, Result};
+use crate::output::card::Card;
 use crate::sync::lock;
 use library::{Cupti, Subscriber, cupti};
 
@@ -28,25 +30,8 @@ const ATTRIBUTE_PER_THREAD_BUFFERS: u32 = 9;
 const VERSION_WITH_PER_THREAD_BUFFERS: u32 = 21;
 const FLUSH_FORCED: u32 = 1;
 
-type Listeners = Arc<[Arc<dyn Listener>]>;
-
 /// Held while a session starts or stops, which may wait. So no callback takes it.
 static SESSION: Mutex<Option<Subscriber>> = Mutex::new(None);
-/// Replaced whole, so that a callback holds no lock while it tells them.
-static LISTENERS: LazyLock<Mutex<Listeners>> = LazyLock::new(Mutex::default);
-
-thread_local!(static IS_IN_CALLBACK: Cell<bool> = const { Cell::new(false) });
-
-fn listeners() -> Listeners {
-    lock(&LISTENERS).clone()
-}
-
-/// Runs the body of a callback. A panic that reached CUPTI would abort the program.
-fn guarded(body: impl FnOnce()) {
-    let outer = IS_IN_CALLBACK.replace(true);
-    let _ = catch_unwind(AssertUnwindSafe(body));
-    IS_IN_CALLBACK.set(outer);
-}
 
 pub(crate) struct Subscription {
     cupti: &'static Cupti,
@@ -60,10 +45,7 @@ impl Subscription {
         if session.is_none() {
             *session = Some(start(cupti)?);
         }
-        // In one step, since a subscription that drops in a callback does not hold the session.
-        let mut all = lock(&LISTENERS);
-        *all = all.iter().chain([&listener]).cloned().collect();
-        drop(all);
+        listeners::add(&listener);
         graphs::announce_captures();
         listener.delivered(buffers::delivered());
         Ok(Self { cupti, listener })
@@ -71,14 +53,14 @@ impl Subscription {
 }
 
 impl Tracer for Subscription {
-    fn is_inherited(&self) -> bool {
-        self.cupti.is_inherited()
+    fn cards(&self) -> Result<Vec<Card>> {
+        let mut count = 0;
+        // SAFETY: the pointer is to a local.
+        unsafe { call!(cuDeviceGetCount(&mut count)) }?;
+        (0..count as usize).map(card::of_ordinal).collect()
     }
 
     fn flush(&self) {
-        if self.is_inherited() {
-            return;
-        }
         // SAFETY: the call takes no pointer.
         let flushed = unsafe { cupti!(self.cupti, cuptiActivityFlushAll(0)) };
         if let Err(error) = flushed {
@@ -87,16 +69,15 @@ impl Tracer for Subscription {
         // A fault shows in no record. This call tells of one in the thread's context, and unlike
         // most it does not wait behind another thread's blocked launch.
         // SAFETY: the pointers are to temporaries.
-        let asked = unsafe { call!(cuCtxGetStreamPriorityRange(&mut 0, &mut 0)) };
-        if let Some(fault) = asked.err().filter(callbacks::is_fault) {
-            self.listener.faulted(fault);
+        match unsafe { call!(cuCtxGetStreamPriorityRange(&mut 0, &mut 0)) } {
+            // A context that the program has finished with can stay current.
+            Err(Error::Driver { source: DriverError(CUDA_ERROR_CONTEXT_IS_DESTROYED), .. }) => {}
+            Err(error) if error.is_fatal() => self.listener.faulted(error),
+            _ => {}
         }
     }
 
     fn force_flush(&self) {
-        if self.is_inherited() {
-            return;
-        }
         // SAFETY: the call takes no pointer.
         let _ = unsafe { cupti!(self.cupti, cuptiActivityFlushAll(FLUSH_FORCED)) };
     }
@@ -104,16 +85,11 @@ impl Tracer for Subscription {
 
 impl Drop for Subscription {
     fn drop(&mut self) {
-        if self.is_inherited() {
-            return;
-        }
         // A callback can hold a profiler's last reference. CUPTI cannot be stopped from there, so
         // the session then lasts until another subscription ends it.
-        let mut session = (!IS_IN_CALLBACK.get()).then(|| lock(&SESSION));
-        let mut all = lock(&LISTENERS);
-        *all = all.iter().filter(|other| !Arc::ptr_eq(other, &self.listener)).cloned().collect();
-        let is_last = all.is_empty();
-        drop(all);
+        let mut session = (!listeners::is_in_callback()).then(|| lock(&SESSION));
+        listeners::remove(&self.listener);
+        let is_last = listeners::listeners().is_empty();
         if let Some(subscriber) = session.as_mut().and_then(|session| session.take_if(|_| is_last))
         {
             stop(self.cupti, subscriber);
@@ -121,12 +97,14 @@ impl Drop for Subscription {
     }
 }
 
-pub(crate) fn number_of(stream: &CudaStream) -> Option<Stream> {
-    let (cupti, context, mut id) = (Cupti::get()?, stream.context(), 0);
+pub(crate) fn number_of(stream: &CudaStream) -> Option<StreamNumber> {
+    let cupti = Cupti::get()?;
+    let context = stream.context();
     let handles = (context.cu_ctx().cast(), stream.cu_stream().cast());
+    let mut id = 0;
     // SAFETY: the stream and its context are alive, and the pointer is to a local.
     unsafe { cupti!(cupti, cuptiGetStreamIdEx(handles.0, handles.1, 0, &mut id)) }.ok()?;
-    Some(Stream { device: context.ordinal() as u32, id })
+    Some(StreamNumber { device: context.ordinal() as u32, id })
 }
 
 fn start(cupti: &Cupti) -> Result<Subscriber> {
@@ -145,9 +123,9 @@ fn enable_records(cupti: &Cupti) -> Result<()> {
     unsafe {
         // A thread that stopped launching would keep a buffer of its own back for good.
         if cupti.version >= VERSION_WITH_PER_THREAD_BUFFERS {
-            let (mut size, mut off) = (1, 0_u8);
+            let mut off = 0_u8;
             let off = (&raw mut off).cast();
-            cupti!(cupti, cuptiActivitySetAttribute(ATTRIBUTE_PER_THREAD_BUFFERS, &mut size, off))?;
+            cupti!(cupti, cuptiActivitySetAttribute(ATTRIBUTE_PER_THREAD_BUFFERS, &mut 1, off))?;
         }
         cupti!(cupti, cuptiActivityRegisterTimestampCallback(now))?;
         cupti!(cupti, cuptiActivityRegisterCallbacks(buffers::lend, buffers::take_back))?;
@@ -164,22 +142,4 @@ fn stop(cupti: &Cupti, subscriber: Subscriber) {
         let _ = cupti!(cupti, cuptiUnsubscribe(subscriber));
     }
     graphs::forget_all();
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_panic_ends_at_its_callback() {
-        extern "C" fn callback(was_inside: &mut bool) {
-            guarded(|| {
-                *was_inside = IS_IN_CALLBACK.get();
-                panic!("in a callback");
-            });
-        }
-        let mut was_inside = false;
-        callback(&mut was_inside);
-        assert!(was_inside && !IS_IN_CALLBACK.get());
-    }
 }

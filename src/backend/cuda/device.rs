@@ -1,19 +1,18 @@
 //! A context as the profiler uses it.
 
-use std::sync::{Arc, Mutex, OnceLock, Weak};
+use std::sync::{Arc, OnceLock};
 
+use cudarc::driver::CudaStream;
 use cudarc::driver::sys::CUstreamCaptureStatus as Status;
-use cudarc::driver::{CudaContext, CudaStream};
 
-use super::context::{Context, Retained};
 use super::event::Event;
+use super::handles::SharedContext;
 use super::stamp::Ring;
 use super::stream::capture_status;
 use super::sync_point::{PrivateStream, event_of};
-use crate::backend::profile::{self, Capture, ClockId, Stamps, SyncPoint, SyncSource};
+use crate::backend::profile::{self, Capture, ClockId, StampRing, SyncPoint, SyncSource};
 use crate::backend::{Mark, ProfiledBackend, StreamRef};
 use crate::error::Result;
-use crate::sync::lock;
 
 impl ProfiledBackend for CudaStream {
     #[inline]
@@ -21,13 +20,18 @@ impl ProfiledBackend for CudaStream {
         Some(([self.context().cu_ctx().addr(), 0], self.cu_stream().addr()))
     }
 
-    fn open_device(&self) -> Result<Option<Box<dyn profile::Device>>> {
+    fn open_device(&self) -> Result<Option<Arc<dyn profile::Device>>> {
         let shared = SharedContext::of(self.context())?;
-        Ok(Some(Box::new(Device { private: OnceLock::new(), shared })))
+        Ok(Some(Arc::new(Device { private: OnceLock::new(), shared })))
     }
 
     fn has_kernel_records(&self) -> bool {
         true
+    }
+
+    #[cfg(feature = "cupti")]
+    fn number(&self) -> Option<crate::backend::kernels::StreamNumber> {
+        super::cupti::number_of(self)
     }
 
     #[inline]
@@ -56,10 +60,6 @@ impl profile::Device for Device {
         format!("GPU {} stream", self.shared.context.handle().ordinal())
     }
 
-    fn ordinal(&self) -> Option<usize> {
-        Some(self.shared.context.handle().ordinal())
-    }
-
     fn shares_marks(&self) -> bool {
         true
     }
@@ -77,8 +77,8 @@ impl profile::Device for Device {
         self.shared.is_abandoned()
     }
 
-    fn load_stamps(&self, cells: usize, slots: usize) -> Result<Option<Box<dyn Stamps>>> {
-        Ok(Some(Box::new(Ring::load(self.shared.clone(), cells, slots)?)))
+    fn load_stamps(&self, cells: usize, slots: usize) -> Result<Option<Arc<dyn StampRing>>> {
+        Ok(Some(Arc::new(Ring::load(self.shared.clone(), cells, slots)?)))
     }
 }
 
@@ -96,64 +96,5 @@ impl SyncSource for Device {
     fn device_time(&self, mark: &Mark, previous: Option<(&Mark, i64)>) -> Result<Option<i64>> {
         let (previous, time) = previous.unwrap_or((mark, 0));
         mark.locate(previous, Some(time))
-    }
-}
-
-/// The one reference to a context that all of the process's profilers share, so that none takes
-/// another's for the program's.
-pub(super) struct SharedContext {
-    pub context: Context,
-    pub handles: Handles,
-}
-
-impl SharedContext {
-    fn of(handle: &Arc<CudaContext>) -> Result<Arc<Self>> {
-        static ALL: Mutex<Vec<(usize, Weak<SharedContext>)>> = Mutex::new(Vec::new());
-        let (mut all, address) = (lock(&ALL), handle.cu_ctx().addr());
-        let known = all.iter().find(|(at, _)| *at == address).and_then(|(_, one)| one.upgrade());
-        let shared = match known {
-            Some(shared) => shared,
-            None => {
-                let new =
-                    Arc::new(Self { context: Context::new(handle)?, handles: Handles::default() });
-                all.retain(|(_, other)| other.strong_count() > 0);
-                all.push((address, Arc::downgrade(&new)));
-                new
-            }
-        };
-        shared.handles.add(handle);
-        Ok(shared)
-    }
-
-    /// cudarc does not say when the program drops a context, so this counts who else holds it.
-    pub(super) fn is_abandoned(&self) -> bool {
-        self.handles.holders() == 1
-    }
-}
-
-/// The cudarc handles known to share a context, which this does not keep alive.
-///
-/// Each was added while another lived, so a live one is never on a later context at the same address.
-#[derive(Clone, Default)]
-pub(super) struct Handles(Arc<Mutex<Vec<Weak<CudaContext>>>>);
-
-impl Handles {
-    fn add(&self, handle: &Arc<CudaContext>) {
-        let mut known = lock(&self.0);
-        if !known.iter().any(|known| known.as_ptr() == Arc::as_ptr(handle)) {
-            known.retain(|known| known.strong_count() > 0);
-            known.push(Arc::downgrade(handle));
-        }
-    }
-
-    /// How many references keep the context alive.
-    pub(super) fn holders(&self) -> usize {
-        lock(&self.0).iter().map(Weak::strong_count).sum()
-    }
-
-    /// The context, if it still lives.
-    pub(super) fn upgrade(&self) -> Option<Context> {
-        let handle = Retained::new(lock(&self.0).iter().find_map(Weak::upgrade)?);
-        Context::new(&handle).ok()
     }
 }

@@ -32,10 +32,14 @@ unsafe impl Sync for Event {}
 
 impl Event {
     pub(crate) fn new(context: Context) -> Result<Self> {
+        Self::with_flags(context, CUevent_flags::CU_EVENT_DEFAULT)
+    }
+
+    pub(super) fn with_flags(context: Context, flags: CUevent_flags) -> Result<Self> {
         let mut event = Self { raw: null_mut(), adopted: None, context };
-        let timed = CUevent_flags::CU_EVENT_DEFAULT as u32;
+        let flags = flags as u32;
         // SAFETY: the pointer is to a local.
-        bound(event.context.handle(), || unsafe { call!(cuEventCreate(&mut event.raw, timed)) })?;
+        bound(event.context.handle(), || unsafe { call!(cuEventCreate(&mut event.raw, flags)) })?;
         Ok(event)
     }
 
@@ -90,7 +94,8 @@ impl Event {
 
     #[inline]
     fn elapsed(&self, start: &Self) -> Result<Option<Reading>> {
-        let (elapsed_time, mut milliseconds) = (versioned::calls()?.elapsed_time, 0.0);
+        let elapsed_time = versioned::calls()?.elapsed_time;
+        let mut milliseconds = 0.0;
         // SAFETY: both events are alive, and the pointer is to a local.
         match unsafe { elapsed_time(&mut milliseconds, start.raw, self.raw) }.result() {
             Ok(()) => Reading::new(milliseconds).map(Some),

@@ -66,7 +66,8 @@ impl Module {
     /// The device address of one of the module's variables.
     #[cfg(feature = "profile")]
     pub(super) fn global(&self, name: &CStr) -> Result<u64> {
-        let (mut address, name) = (0, name.as_ptr());
+        let mut address = 0;
+        let name = name.as_ptr();
         // SAFETY: the module is loaded while its context lives, and the size may be left out.
         self.context.relaxed(|| unsafe {
             call!(cuModuleGetGlobal_v2(&mut address, null_mut(), self.raw, name))

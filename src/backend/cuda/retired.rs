@@ -7,17 +7,19 @@ use std::ffi::c_void;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 
-use cudarc::driver::sys::{CUmodule, CUstream};
+use cudarc::driver::sys::{CUevent, CUmodule, CUstream};
 
-use super::device::Handles;
 use super::driver::call;
+use super::handles::Handles;
+use crate::backend::fork::PerProcess;
 use crate::sync::lock;
 
-static RETIRED: Mutex<Vec<Retired>> = Mutex::new(Vec::new());
+static RETIRED: PerProcess<Mutex<Vec<Retired>>> = PerProcess::new();
 
 /// A handle that its owner has given up without freeing it.
 pub(super) enum Resource {
     Stream(CUstream),
+    Event(CUevent),
     Module(CUmodule),
     Pinned(*mut c_void),
 }
@@ -26,20 +28,20 @@ pub(super) enum Resource {
 unsafe impl Send for Resource {}
 
 pub(super) struct Retired {
-    /// The stream comes first, so that its kernels have finished before the rest is freed.
-    pub resources: [Resource; 3],
-    /// How many scopes in living graphs use them.
-    pub users: Arc<AtomicUsize>,
+    /// A stream comes before what its work uses, so that the work has finished first.
+    pub resources: Vec<Resource>,
+    /// How many living graphs use them.
+    pub leases: Arc<AtomicUsize>,
     pub context: Handles,
 }
 
 impl Retired {
     pub(super) fn is_unused(&self) -> bool {
-        self.users.load(Ordering::Acquire) == 0
+        self.leases.load(Ordering::Acquire) == 0
     }
 
     pub(super) fn keep(self) {
-        lock(&RETIRED).push(self);
+        lock(RETIRED.get()).push(self);
     }
 
     /// Waits for the device. What has outlived its context was freed with that.
@@ -53,6 +55,7 @@ impl Retired {
                     Resource::Stream(stream) => {
                         call!(cuStreamSynchronize(stream)).and(call!(cuStreamDestroy_v2(stream)))
                     }
+                    Resource::Event(event) => call!(cuEventDestroy_v2(event)),
                     Resource::Module(module) => call!(cuModuleUnload(module)),
                     Resource::Pinned(memory) => call!(cuMemFreeHost(memory)),
                 }
@@ -64,7 +67,7 @@ impl Retired {
 /// Frees all that no graph needs. Waits for the device if there is any.
 pub(crate) fn free_unused() {
     let is_over = |one: &mut Retired| one.is_unused() || one.context.holders() == 0;
-    let unused: Vec<_> = lock(&RETIRED).extract_if(.., is_over).collect();
+    let unused: Vec<_> = lock(RETIRED.get()).extract_if(.., is_over).collect();
     // Only now, so that nobody waits for the lock while this waits for the device.
     unused.into_iter().for_each(Retired::free);
 }

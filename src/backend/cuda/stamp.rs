@@ -3,19 +3,18 @@
 //! An event in a graph keeps only its last replay; the ring keeps each. `stamp.ptx` has the layout.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
-
-use cudarc::driver::CudaStream;
+use std::sync::atomic::Ordering;
 
 use super::capture::Capture;
-use super::context::{Context, Retained};
-use super::device::SharedContext;
+use super::context::Context;
 use super::event::Event;
+use super::handles::SharedContext;
 use super::module::{Kernel, Module, Pinned};
+use super::replays::Replays;
 use super::retired::{Retired, free_unused};
 use super::sync_point::{PrivateStream, event_of};
-use crate::backend::profile::{Record, Stamped, Stamps, SyncPoint, SyncSource};
-use crate::backend::{Mark, Stream, StreamRef};
+use crate::backend::profile::{Record, StampRing, Stamped, SyncPoint, SyncSource};
+use crate::backend::{Mark, Stream};
 use crate::error::{Error, Result};
 
 const CELL_BITS: u32 = 24;
@@ -34,22 +33,8 @@ pub(super) struct Ring {
     memory: Pinned,
     module: Module,
     private: PrivateStream,
-    /// How many leases there are.
-    users: Arc<AtomicUsize>,
+    replays: Replays,
     shared: Arc<SharedContext>,
-}
-
-/// A graph's claim on the kernels and the ring. It is dropped where CUDA may not be called.
-struct Lease {
-    users: Arc<AtomicUsize>,
-    graph_lives: Arc<AtomicBool>,
-}
-
-impl Drop for Lease {
-    fn drop(&mut self) {
-        self.graph_lives.store(false, Ordering::Release);
-        self.users.fetch_sub(1, Ordering::Release);
-    }
 }
 
 impl Ring {
@@ -70,12 +55,12 @@ impl Ring {
             memory: Pinned::new(context, slots * SLOT_WORDS + 1)?,
             module,
             private: PrivateStream::new(context.clone())?,
-            users: Arc::default(),
+            replays: Replays::new(context)?,
             shared,
         };
         // A kernel's first launch is too slow for a precise sync point.
         ring.read_clock()?;
-        ring.private.wait()?;
+        ring.private.wait_asleep()?;
         Ok(ring)
     }
 
@@ -85,7 +70,7 @@ impl Ring {
 
     /// A graph's lease keeps another ring from having the same.
     fn id(&self) -> usize {
-        Arc::as_ptr(&self.users).addr()
+        Arc::as_ptr(&self.replays.leases).addr()
     }
 
     /// Has the device write its clock to the word after the slots, on the private stream.
@@ -102,51 +87,47 @@ impl Ring {
     }
 }
 
-fn cuda(stream: StreamRef<'_>) -> Result<&CudaStream> {
-    if let StreamRef::Cuda(stream) = stream { Ok(stream) } else { Err(Error::DifferentClocks) }
-}
-
 /// How many records later than the one with this index a slot's head is. It is signed and in the
 /// number's own 40 bits, so that the number may wrap.
 fn ahead_of(index: u64, head: u64) -> i64 {
     head.wrapping_sub((index + 1) << CELL_BITS) as i64 >> CELL_BITS
 }
 
-impl Stamps for Ring {
+impl StampRing for Ring {
     fn begin(&self, stream: &Stream, cell: usize) -> Result<Stamped> {
         let (Stream::Cuda(stream), true) = (stream, cell < self.cells) else {
             return Err(Error::DifferentClocks);
         };
         let capture = Capture::of(self.context(), stream)?;
-        let graph_lives = Arc::new(AtomicBool::new(true));
-        self.users.fetch_add(1, Ordering::Relaxed);
-        capture.keep(Lease { users: self.users.clone(), graph_lives: graph_lives.clone() })?;
+        let graph_lives = self.replays.track(&capture)?;
         let arguments = [cell as u64, self.table];
         // SAFETY: the cell is in the table, and the graph's lease keeps that and the module.
         unsafe { self.begin.launch(self.context(), stream.cu_stream(), arguments) }?;
-        Capture::excuse_last_node(self.context(), stream)?;
-
-        let weak = Arc::downgrade(stream);
-        let stream = Box::new(move || weak.upgrade().map(Retained::new).map(Stream::Cuda));
-        Ok(Stamped { cell, ring: self.id(), capture: capture.id, graph_lives, stream })
+        capture.exempt_from_join(stream)?;
+        Ok(Stamped { cell, ring: self.id(), capture: capture.id, graph_lives })
     }
 
-    fn end(&self, stream: StreamRef<'_>, scope: &Stamped) -> Result<()> {
-        let stream = cuda(stream)?;
-        let is_ours = scope.ring == self.id() && scope.cell < self.cells;
-        if Capture::of(self.context(), stream)?.id != scope.capture || !is_ours {
+    fn end(&self, stream: &Stream, scope: &Stamped) -> Result<()> {
+        let Stream::Cuda(stream) = stream else { return Err(Error::DifferentClocks) };
+        let capture = Capture::of(self.context(), stream)?;
+        if capture.id != scope.capture || scope.ring != self.id() || scope.cell >= self.cells {
             return Err(Error::Capturing);
         }
         let arguments = [scope.cell as u64, self.table, self.memory.device_address, self.slots - 1];
         // SAFETY: the cell is in the table, and this graph has had a lease since `begin`.
         unsafe { self.end.launch(self.context(), stream.cu_stream(), arguments) }?;
-        Capture::excuse_last_node(self.context(), stream)
+        let stamp = capture.exempt_from_join(stream)?;
+        stamp.map_or(Ok(()), |stamp| self.replays.follow(&capture, stream, stamp))
+    }
+
+    fn wait(&self) -> Result<bool> {
+        self.replays.wait()
     }
 
     fn next(&self, read: &mut u64) -> Option<Record> {
         let [head, begin, end, sum] = self.slot(*read);
-        let (ahead, is_whole) =
-            (ahead_of(*read, head), sum == head.wrapping_add(begin).wrapping_add(end));
+        let ahead = ahead_of(*read, head);
+        let is_whole = sum == head.wrapping_add(begin).wrapping_add(end);
         // A torn record is being written for the first time, unless the ring has come round.
         let is_lapped = || *read > 0 && ahead_of(*read - 1, self.slot(*read - 1)[0]) > 0;
         if ahead > 0 || ahead == 0 && !is_whole && is_lapped() {
@@ -186,9 +167,11 @@ impl SyncSource for Ring {
 /// which waits anyway.
 impl Drop for Ring {
     fn drop(&mut self) {
+        let mut resources = self.replays.retire();
+        resources.extend([self.private.retire(), self.module.retire(), self.memory.retire()]);
         let retired = Retired {
-            resources: [self.private.retire(), self.module.retire(), self.memory.retire()],
-            users: self.users.clone(),
+            resources,
+            leases: self.replays.leases.clone(),
             context: self.shared.handles.clone(),
         };
         if retired.is_unused() && self.shared.is_abandoned() {

@@ -1,16 +1,17 @@
 //! Catching the device at a known host time.
 
 use std::ptr::null_mut;
+use std::time::Instant;
 
-use cudarc::driver::sys::{CUstream, CUstream_flags};
+use cudarc::driver::sys::{CUresult, CUstream, CUstream_flags, cuStreamQuery};
 
 use super::context::Context;
-use super::driver::call;
+use super::driver::{call, failed};
 use super::event::Event;
 use super::retired::Resource;
-use crate::backend::Mark;
 use crate::backend::host::nanos;
 use crate::backend::profile::SyncPoint;
+use crate::backend::{Mark, nap};
 use crate::error::{Error, Result};
 
 /// How many nanoseconds to poll an event before giving up on seeing it happen.
@@ -45,9 +46,16 @@ impl PrivateStream {
         self.raw
     }
 
-    pub(super) fn wait(&self) -> Result<()> {
+    pub(super) fn wait_asleep(&self) -> Result<()> {
+        let began = Instant::now();
         // SAFETY: the stream is ours.
-        self.context.relaxed(|| unsafe { call!(cuStreamSynchronize(self.raw)) })
+        let query = || self.context.relaxed(|| Ok(unsafe { cuStreamQuery(self.raw) }));
+        loop {
+            match query()? {
+                CUresult::CUDA_ERROR_NOT_READY => nap(began.elapsed()),
+                answer => return answer.result().map_err(failed("cuStreamQuery")),
+            }
+        }
     }
 
     /// Records the event behind what `queue` puts on the stream, and polls it briefly.
@@ -64,7 +72,8 @@ impl PrivateStream {
             unsafe { call!(cuEventRecord(event.raw, self.raw)) }?;
             queued = nanos();
             // On Windows and WSL the driver holds work back until a query, which a poll is not.
-            let (mut asked, mut reached) = (queued, event.query(event)?);
+            let mut asked = queued;
+            let mut reached = event.query(event)?;
             while !reached {
                 (not_yet, asked) = (asked, nanos());
                 if asked - queued > LONGEST_POLL {

@@ -30,7 +30,15 @@ pub(super) struct Calls {
     #[cfg(feature = "profile")]
     pub update_dependencies:
         unsafe extern "C" fn(CUstream, *const CUgraphNode, usize, u32) -> CUresult,
+    #[cfg(feature = "profile")]
+    pub add_edges: EditEdges,
+    #[cfg(feature = "profile")]
+    pub remove_edges: EditEdges,
 }
+
+#[cfg(feature = "profile")]
+type EditEdges =
+    unsafe extern "C" fn(CUgraph, *const CUgraphNode, *const CUgraphNode, usize) -> CUresult;
 
 /// Fails on a driver that is older than any that cudarc supports.
 #[inline]
@@ -55,17 +63,27 @@ fn look_up() -> Result<Calls> {
         Ok(Calls {
             elapsed_time: match version {
                 12080.. => find(c"cuEventElapsedTime_v2", c"cuEventElapsedTime", 12080),
-                _ => find(c"cuEventElapsedTime", c"cuEventElapsedTime", 11030),
+                _ => first_form(c"cuEventElapsedTime"),
             }?,
             #[cfg(feature = "profile")]
             capture_info: find(c"cuStreamGetCaptureInfo_v2", c"cuStreamGetCaptureInfo", 11030)?,
             #[cfg(feature = "profile")]
-            update_dependencies: {
-                let name = c"cuStreamUpdateCaptureDependencies";
-                find(name, name, 11030)?
-            },
+            update_dependencies: first_form(c"cuStreamUpdateCaptureDependencies")?,
+            #[cfg(feature = "profile")]
+            add_edges: first_form(c"cuGraphAddDependencies")?,
+            #[cfg(feature = "profile")]
+            remove_edges: first_form(c"cuGraphRemoveDependencies")?,
         })
     }
+}
+
+/// [`find`], for a symbol with no `_v2`.
+///
+/// # Safety
+/// As for [`find`].
+unsafe fn first_form<F: Copy>(name: &CStr) -> Result<F> {
+    // SAFETY: the caller's promise.
+    unsafe { find(name, name, 11030) }
 }
 
 /// The function that the library exports as `symbol`, and the driver knows as `name` at `version`.

@@ -80,7 +80,9 @@ impl Drop for Commands {
 /// Releases deferred commands that have ended. The others go to the back, so that a stalled queue
 /// holds up no other.
 pub(super) fn release_finished() {
-    let (mut deferred, mut ended, mut unfinished) = (lock(&DEFERRED), Vec::new(), 0);
+    let mut deferred = lock(&DEFERRED);
+    let mut ended = Vec::new();
+    let mut unfinished = 0;
     while unfinished < MAX_UNFINISHED.min(deferred.len())
         && let Some(mut oldest) = deferred.pop_front()
     {

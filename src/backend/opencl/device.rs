@@ -25,8 +25,8 @@ impl ProfiledBackend for Stream {
         Some(([self.clock.context as usize, self.clock.device as usize], self.raw.addr()))
     }
 
-    fn open_device(&self) -> Result<Option<Box<dyn profile::Device>>> {
-        Ok(Some(Box::new(Device { private: self.sibling(), context: self.clock.context })))
+    fn open_device(&self) -> Result<Option<Arc<dyn profile::Device>>> {
+        Ok(Some(Arc::new(Device { private: self.sibling(), context: self.clock.context })))
     }
 }
 
@@ -65,7 +65,8 @@ impl SyncSource for Device {
 
     fn sync_point(&self, mark: &mut Mark) -> Result<SyncPoint> {
         let once = || -> Result<_> {
-            let (mut marker, before) = (self.marker()?, nanos());
+            let mut marker = self.marker()?;
+            let before = nanos();
             marker.record()?;
             let at = nanos();
             Ok((at - before, at, marker))

@@ -115,7 +115,8 @@ impl Event {
     /// Enqueues real work that takes no compiler: the fill of a scratch buffer.
     pub(crate) fn of_fill(queue: Arc<Queue>) -> Result<Self> {
         const BYTES: usize = 4 << 20;
-        let (context, pattern) = (queue.clock.context as _, std::ptr::from_ref(&0u32).cast());
+        let context = queue.clock.context as _;
+        let pattern = std::ptr::from_ref(&0u32).cast();
         // SAFETY: the queue keeps its context alive, and the fill stays within the buffer, which
         // the driver frees only once the fill has ended.
         let raw = unsafe {

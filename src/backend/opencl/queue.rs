@@ -56,7 +56,8 @@ impl Queue {
             return Err(Error::TimingDisabled);
         }
         let out_of_order = properties & CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE != 0;
-        let (context, device) = (info(CL_QUEUE_CONTEXT)?.to_ptr(), info(CL_QUEUE_DEVICE)?.to_ptr());
+        let context = info(CL_QUEUE_CONTEXT)?.to_ptr();
+        let device = info(CL_QUEUE_DEVICE)?.to_ptr();
         let about = |name| get_device_info(device as _, name).map_err(failed("clGetDeviceInfo"));
         let is_nvidia = about(CL_DEVICE_VENDOR_ID)?.to_uint() == NVIDIA;
         let step = about(CL_DEVICE_PROFILING_TIMER_RESOLUTION)?.to_size();
@@ -78,7 +79,8 @@ impl Queue {
     /// A new in-order queue on the same clock.
     #[cfg(feature = "profile")]
     pub(super) fn sibling(&self) -> Result<Arc<Self>> {
-        let (context, device) = (self.clock.context as _, self.clock.device as _);
+        let context = self.clock.context as _;
+        let device = self.clock.device as _;
         // Its successor came with OpenCL 2.0, which not every driver has.
         #[allow(deprecated)]
         // SAFETY: this queue keeps its context and device alive.

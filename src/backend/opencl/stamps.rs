@@ -86,7 +86,8 @@ impl Stamps {
 
     /// From one command's end to another's.
     pub(crate) fn since(&self, start: &Self) -> Result<Duration> {
-        let (start, end) = (start.at(Stage::End)?, self.at(Stage::End)?);
+        let start = start.at(Stage::End)?;
+        let end = self.at(Stage::End)?;
         let by = Duration::from_nanos(end.abs_diff(start));
         if end < start { Err(Error::reversed(by)) } else { Ok(by) }
     }

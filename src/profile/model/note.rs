@@ -20,7 +20,7 @@ pub(in crate::profile) enum Note {
     Pending(usize),
     /// The oldest on each stream, the oldest of all first.
     Unfinished(Vec<UnfinishedScope>),
-    /// The reader could not wait for a graph's stream.
+    /// A graph lives that the reader could not wait for.
     ReplaysMayBeMissing,
     /// Scopes that closed while one opened after them was still open.
     OutOfOrder(u64),

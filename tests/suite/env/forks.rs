@@ -1,12 +1,16 @@
 //! `GPU_TIMER` in a child made by `fork`.
 
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::mpsc;
+
+use gpu_timer::{Parent, Scope, Timeline};
 
 use super::*;
 
 on_stand_in!(children:
     a_child_writes_only_files_of_its_own,
     a_child_meets_no_lock_of_the_periodic_thread,
+    a_child_starts_empty_beside_threads_that_open_scopes,
     a_child_prints_though_another_thread_held_standard_error,
     the_periodic_thread_does_not_lock_standard_error,
 );
@@ -49,6 +53,39 @@ fn a_child_meets_no_lock_of_the_periodic_thread() -> AnyResult {
         });
         assert_eq!(wait_for(child), 0);
         assert_says(SavedReport::read(format!("p{child}.json"))?, "child");
+    }
+    Ok(())
+}
+
+fn a_child_starts_empty_beside_threads_that_open_scopes() -> AnyResult {
+    let _folder = Folder::enter()?;
+    let mut guard = Some(init("json=p{pid}.json")?);
+    let is_done = AtomicBool::new(false);
+    let open_scopes = || {
+        for label in (0..).take_while(|_| !is_done.load(SeqCst)) {
+            drop(Scope::enter(Timeline::host(), label % 10_000));
+        }
+    };
+    let children = std::thread::scope(|threads| {
+        threads.spawn(open_scopes);
+        threads.spawn(open_scopes);
+        let children = [(); 20].map(|()| {
+            let mut open =
+                Some((Scope::enter(Timeline::host(), "parent"), Parent::current().enter()));
+            let child = fork(|| {
+                work("child");
+                drop(open.take());
+                guard.take().unwrap().finish().unwrap();
+            });
+            (child, wait_for(child))
+        });
+        is_done.store(true, SeqCst);
+        children
+    });
+    for (child, status) in children {
+        assert_eq!(status, 0);
+        let saved = SavedReport::read(format!("p{child}.json"))?;
+        assert_eq!(crate::profile::outline(saved.rows()), "child 1");
     }
     Ok(())
 }

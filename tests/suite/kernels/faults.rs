@@ -16,6 +16,26 @@ on_both!(
     a_forked_child_cannot_start_kernel_mode,
 );
 
+on_stand_in!(injected: each_error_that_ends_a_context_is_a_fault);
+
+fn each_error_that_ends_a_context_is_a_fault() -> AnyResult {
+    let rig = rig();
+    let is_fault = |code: &i64| {
+        let (profiler, _on) = installed();
+        stand_in::control(c"fail", 0, *code);
+        // SAFETY: the stream is alive.
+        assert_ne!(
+            unsafe { cudarc::driver::sys::cuStreamSynchronize(rig.stream.cu_stream()) } as i64,
+            0
+        );
+        profiler.report().unwrap().fault().is_some()
+    };
+    let fatal = [4, 214, 220, 226, 700, 702, 709, 710, 714, 715, 716, 717, 718, 719, 721, 810, 911];
+    let found: Vec<_> = [1, 2, 701, 999].into_iter().chain(fatal).filter(is_fault).collect();
+    assert_eq!(found, fatal);
+    Ok(())
+}
+
 /// Leaves one call finished, and one cut off by a fault.
 fn fault(rig: &Rig, profiler: &Profiler) -> AnyResult {
     {
@@ -97,7 +117,7 @@ fn a_forked_child_may_read_and_drop_the_profiler() -> AnyResult {
     rig.spin(ms(1));
     profiler.report()?;
     let (profiler, _on) = assert_in_child((profiler, on), |(profiler, _on)| {
-        profiler.report().is_ok_and(|report| report.kernels().len() == 1)
+        profiler.report().is_ok_and(|report| report.rows().is_empty())
     });
     rig.spin(ms(1));
     assert_whole(&profiler.report()?, "(no scope) 1 [spin 2]");
@@ -108,7 +128,7 @@ fn a_forked_child_does_not_wait_for_its_parents_launches() -> AnyResult {
     let (rig, (profiler, _on)) = (rig(), installed());
     rig.held(|| {
         assert_in_child(Instant::now(), |began| {
-            profiler.report().is_ok_and(|report| report.pending() == 1)
+            profiler.report().is_ok_and(|report| report.pending() == 0)
                 && began.elapsed() < ms(4_000)
         })
     });

@@ -10,6 +10,7 @@ use libloading::Library;
 use super::*;
 
 on_both!(
+    another_profilers_own_kernels_are_not_the_programs,
     another_subscriber_is_an_error_that_names_the_tools,
     the_latest_installed_profiler_gets_the_launches,
     gpu_timer_can_ask_for_kernel_mode,
@@ -20,6 +21,7 @@ on_stand_in!(
     cupti_12_is_read_too,
     profilers_may_come_and_go_while_threads_launch,
 );
+on_stand_in!(cards: the_saved_card_is_the_one_that_did_the_work);
 
 fn set_gpu_timer(value: &str) {
     // SAFETY: no other thread of this process reads the environment.
@@ -171,5 +173,32 @@ fn cupti_12_is_read_too() -> AnyResult {
     crate::rig::graphs::update(&graph, &new?)?;
     graph.launch()?;
     assert_whole(&profiler.report()?, "old 1 [empty 1], (no scope) 1 [empty 1]");
+    Ok(())
+}
+
+fn the_saved_card_is_the_one_that_did_the_work() -> AnyResult {
+    let _first = rig();
+    let second = crate::common::Gpu::open(1)?;
+    let (profiler, _on) = installed();
+    second.spin(&second.context.default_stream(), ms(1))?;
+    let mut json = Vec::new();
+    profiler.report()?.write_json(&mut json)?;
+    assert_says(String::from_utf8(json)?, "second stand-in");
+    Ok(())
+}
+
+/// The other profiler launches a stamp to tie its clock to the host's.
+fn another_profilers_own_kernels_are_not_the_programs() -> AnyResult {
+    let rig = rig();
+    let (by_events, _on) = crate::profile::installed();
+    let graph = capture(&rig.stream, || {
+        crate::profile::scoped_spin(&rig, "step", us(1));
+        Ok(())
+    })?;
+    let (by_kernels, _on) = installed();
+    std::thread::sleep(ms(50));
+    by_events.report()?;
+    assert_whole(&by_kernels.report()?, "");
+    drop(graph);
     Ok(())
 }

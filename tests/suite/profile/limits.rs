@@ -3,10 +3,10 @@
 use gpu_timer::{Error, Scope, Timeline, scope};
 
 use super::*;
-use crate::rig::process::allocations;
+use crate::rig::process::{allocations, bytes_in_use};
 
 on_both!(pending_scopes, streams);
-on_stand_in!(host: labels, a_reset_frees_labels_while_another_thread_reads, label_length, depth, trace_events_and_memory);
+on_stand_in!(host: labels, labels_that_never_repeat_take_little_memory, scopes_that_are_all_held_close_in_any_order, a_reset_frees_labels_while_another_thread_reads, label_length, depth, trace_events_and_memory);
 
 /// The table and the trace both show the count and the limit.
 #[track_caller]
@@ -17,6 +17,31 @@ fn assert_over(profiler: &Profiler, rows: &str, limit: Limit, value: usize, coun
     let note = format!(": {count} (Limit::{limit:?} is {value})");
     assert_says(&report, &note);
     assert_says(Value::from(trace_events(&report)), &note);
+}
+
+fn labels_that_never_repeat_take_little_memory() -> AnyResult {
+    let before = bytes_in_use();
+    let (profiler, _on) = installed();
+    (0..50_000).for_each(|id| drop(Scope::enter(Timeline::host(), id)));
+    let report = profiler.report()?;
+    assert_eq!((report.rows().len(), left_out(&report, |_| true)), (4_096, 50_000 - 4_096));
+    // Most of it is the trace's room, which is not yet written.
+    assert!(bytes_in_use() - before < 24 << 20, "{} bytes", bytes_in_use() - before);
+    Ok(())
+}
+
+/// As tasks do across an `.await`. With a search for each, it would run into the limit on a hang.
+fn scopes_that_are_all_held_close_in_any_order() -> AnyResult {
+    const TASKS: u64 = 300_000;
+    let (profiler, _on) = installed();
+    let mut held: Vec<_> = (0..TASKS).map(|_| Scope::enter(Timeline::host(), "task")).collect();
+    fastrand::Rng::with_seed(1).shuffle(&mut held);
+    drop(held);
+    drop(Scope::enter(Timeline::host(), "afterwards"));
+    let report = profiler.report()?;
+    assert_eq!((calls(report.rows()), left_out(&report, |_| true)), (64 + 1, TASKS - 64));
+    assert_eq!(report.rows()[1].label(), "afterwards");
+    Ok(())
 }
 
 fn pending_scopes() -> AnyResult {

@@ -2,28 +2,16 @@
 
 use std::time::Instant;
 
-use gpu_timer::{Scope, Timeline, scope};
+use gpu_timer::{Timeline, scope};
 
-use super::graphs::{captured_step, replay};
+use super::graphs::replay;
 use super::trace::slices;
 use super::*;
 
 on_both!(
     a_read_is_safe_beside_another_threads_captures,
-    a_read_on_another_thread_says_that_replays_may_be_missing,
-    the_capturing_thread_waits_for_replays_until_another_uses_its_stream,
-    a_scope_in_another_profiler_takes_the_stream_over_too,
-    a_stream_that_made_room_for_others_is_still_waited_for,
     a_scope_is_in_the_rows_and_the_trace_of_the_same_report,
 );
-
-const MISSING: &str = "replays may be missing";
-
-#[track_caller]
-pub fn assert_complete(report: &Report, rows: &str) {
-    assert_report(report, rows, &[]);
-    assert!(!report.to_string().contains(MISSING), "{report}");
-}
 
 /// Gives `read` each resetting report of a loop beside `work`, and then the last one.
 fn read_beside<T: Send>(
@@ -71,67 +59,6 @@ fn a_read_is_safe_beside_another_threads_captures() -> AnyResult {
     });
     assert_eq!(samples, replays);
     assert_no_intrusion();
-    Ok(())
-}
-
-fn a_read_on_another_thread_says_that_replays_may_be_missing() -> AnyResult {
-    let (rig, (profiler, _on)) = (Rig::new(), installed());
-    let graph = captured_step(&rig)?;
-    let early = on_new_thread(|| profiler.report())?;
-    assert_no_intrusion();
-    assert_says(&early, MISSING);
-    assert_says(Value::from(trace_events(&early)), MISSING);
-    rig.held(|| {
-        replay(&graph, 2);
-        assert_says(on_new_thread(|| profiler.take_report()).unwrap(), MISSING);
-    });
-
-    rig.sync();
-    drop(graph);
-    // The driver tells of a graph's end in its own time.
-    std::thread::sleep(ms(200));
-    assert_complete(&on_new_thread(|| profiler.report())?, "step 2 [layer 2]");
-    Ok(())
-}
-
-fn the_capturing_thread_waits_for_replays_until_another_uses_its_stream() -> AnyResult {
-    let (rig, (profiler, _on)) = (Rig::new(), installed());
-    let graph = captured_step(&rig)?;
-    rig.spin(ms(50));
-    replay(&graph, 2);
-    assert_complete(&profiler.take_report()?, "step 2 [layer 2]");
-
-    on_new_thread(|| drop(Scope::enter(&rig.stream, "taken over")));
-    assert_says(profiler.take_report()?, MISSING);
-    rig.held(|| assert_says(profiler.report().unwrap(), MISSING));
-
-    // A capture on another thread takes the stream over as well.
-    let second = captured_step(&rig)?;
-    replay(&second, 1);
-    assert_eq!(outline(profiler.take_report()?.rows()), "step 1 [layer 1]");
-    on_new_thread(|| drop(captured_step(&rig).unwrap()));
-    rig.held(|| assert_says(profiler.report().unwrap(), MISSING));
-    Ok(())
-}
-
-fn a_scope_in_another_profiler_takes_the_stream_over_too() -> AnyResult {
-    let (rig, (first, _on)) = (Rig::new(), installed());
-    let _graph = captured_step(&rig)?;
-    let _second = installed();
-    on_new_thread(|| drop(captured_step(&rig).unwrap()));
-    let report = first.report()?;
-    assert_no_intrusion();
-    assert_says(report, MISSING);
-    Ok(())
-}
-
-fn a_stream_that_made_room_for_others_is_still_waited_for() -> AnyResult {
-    let (rig, (profiler, _on)) = (Rig::new(), installed_with(Limit::Streams, 1));
-    let graph = captured_step(&rig)?;
-    drop(Scope::enter(rig.new_stream(), "request"));
-    rig.spin(ms(50));
-    replay(&graph, 2);
-    assert_complete(&profiler.report()?, "step 2 [layer 2], request 1");
     Ok(())
 }
 

@@ -11,7 +11,6 @@ on_both!(
     a_scope_may_close_after_its_stream_has_joined,
     a_stream_may_fork_again_after_such_a_scope,
     a_scope_may_open_after_its_stream_has_joined_and_outlive_the_capture,
-    a_fork_that_was_dropped_leaves_no_replay_in_doubt,
     clones_and_updates_keep_their_scopes,
     replays_count_while_no_profiler_is_installed,
     a_lapped_ring_adds_up_and_leaves_nothing_for_the_next_graph,
@@ -37,8 +36,6 @@ fn a_scope_may_close_after_its_stream_has_joined() -> AnyResult {
         Ok(())
     })?;
     replay(&graph, 20);
-    // A read waits only for streams that had a scope, and the graph is launched on the other.
-    rig.sync();
     let report = profiler.report()?;
     assert_report(&report, "outer 20 [inner 20]", &[]);
     assert_near(report.rows()[0].children()[0].median().unwrap(), us(300));
@@ -83,20 +80,6 @@ fn a_scope_may_open_after_its_stream_has_joined_and_outlive_the_capture() -> Any
     replay(&graph, 2);
     rig.sync();
     assert_report(&profiler.report()?, "", &[(Reason::SplitByCapture, 1)]);
-    Ok(())
-}
-
-fn a_fork_that_was_dropped_leaves_no_replay_in_doubt() -> AnyResult {
-    let (rig, (profiler, _on)) = (Rig::new(), installed());
-    let graph = capture(&rig.stream, || {
-        scope!(&rig.stream, "step");
-        let side = rig.stream.fork()?;
-        scope!(&side, "forked");
-        rig.spin_on(&side, ms(5));
-        Ok(rig.stream.join(&side)?)
-    })?;
-    replay(&graph, 3);
-    super::reads::assert_complete(&profiler.report()?, "step 3 [forked 3]");
     Ok(())
 }
 

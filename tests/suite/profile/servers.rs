@@ -22,6 +22,7 @@ on_stand_in!(counted:
     streams_that_come_and_go_share_their_events,
     another_streams_backlog_leaves_a_warm_scope_its_events,
     a_context_that_was_met_while_the_trace_was_full_is_warm,
+    a_read_makes_no_event_though_every_anchor_is_in_use,
     threads_that_have_exited_cost_nothing,
     a_warm_scope_allocates_nothing,
 );
@@ -124,6 +125,23 @@ fn a_context_that_was_met_while_the_trace_was_full_is_warm() -> AnyResult {
     Ok(())
 }
 
+/// Making one would block the read behind any full queue.
+fn a_read_makes_no_event_though_every_anchor_is_in_use() -> AnyResult {
+    let rig = Rig::new();
+    let (profiler, _on) = installed();
+    stand_in::freeze(0);
+    rig.spin(ms(60_000));
+    for _ in 0..40 {
+        drop(Scope::enter(&rig.stream, "backlog"));
+        stand_in::skip(ms(30));
+    }
+    stand_in::skip(ms(40_000));
+    assert!(!stand_in::calls(|| drop(profiler.try_report())).contains(&"cuEventCreate"));
+    rig.sync();
+    assert_report(&profiler.report()?, "backlog 40", &[]);
+    Ok(())
+}
+
 /// Runs jobs that each make a context, and has each profiler time a scope in it.
 fn jobs_release_their_contexts(profilers: &[Profiler]) -> AnyResult {
     let mut earlier = Weak::<CudaContext>::new();
@@ -169,12 +187,13 @@ fn threads_that_have_exited_cost_nothing() -> AnyResult {
             stand_in::skip(ms(1));
         }
     };
-    serve(100);
+    // Enough for the row to have its histogram.
+    serve(300);
     let (bytes, events) = (bytes_in_use(), stand_in::live(c"events"));
     serve(500);
     assert!(bytes_in_use() - bytes < 20_000, "{} more bytes", bytes_in_use() - bytes);
     assert!(stand_in::live(c"events") - events < 100);
-    assert_report(&profiler.report()?, "request 600", &[]);
+    assert_report(&profiler.report()?, "request 800", &[]);
     Ok(())
 }
 

@@ -11,7 +11,8 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 use super::library::{Cupti, SUCCESS, cupti};
-use super::{guarded, listeners, records};
+use super::listeners::{guarded, listeners};
+use super::records;
 use crate::sync::lock;
 
 /// A buffer holds from 150 to 4,800 kernels. Each one costs the program about 0.1 ms, but on a busy
@@ -47,7 +48,8 @@ static EVER_LENT: AtomicU64 = AtomicU64::new(0);
 
 impl Buffers {
     fn lend(&mut self, since: Instant) -> Option<(*mut u8, usize)> {
-        let (bytes, out) = (self.bytes, self.lent.iter().map(|lent| lent.memory.capacity() * 8));
+        let bytes = self.bytes;
+        let out = self.lent.iter().map(|lent| lent.memory.capacity() * 8);
         if out.sum::<usize>() + bytes > MOST_BYTES {
             return None;
         }
@@ -110,7 +112,9 @@ pub(super) unsafe extern "C" fn take_back(
 ) {
     guarded(|| {
         let Some(cupti) = Cupti::get() else { return };
-        let (mut operations, mut record, mut dropped) = (Vec::new(), null(), 0);
+        let mut operations = Vec::new();
+        let mut record = null();
+        let mut dropped = 0;
         // SAFETY: the pointers are to locals, and the buffer outlives the operations.
         unsafe {
             while (cupti.cuptiActivityGetNextRecord)(buffer, used, &mut record) == SUCCESS {
@@ -140,7 +144,8 @@ mod tests {
 
     #[test]
     fn buffers_grow_while_they_fill_quickly_and_shrink_when_they_do_not() {
-        let (mut buffers, now) = (none(), Instant::now());
+        let mut buffers = none();
+        let now = Instant::now();
         // Each buffer's part that was used, and the milliseconds that it was out.
         let kib =
             [(0.1, 1), (1.0, 1), (1.0, 1), (1.0, 1), (1.0, 1), (1.0, 500), (1.0, 2_000), (1.0, 1)]

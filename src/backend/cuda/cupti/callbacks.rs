@@ -2,16 +2,17 @@
 //!
 //! The runtime API and libraries such as cuBLAS launch through these same driver calls.
 
-use std::cell::Cell;
 use std::ffi::{CStr, c_char, c_void};
 use std::ptr::null;
 use std::sync::OnceLock;
 
-use cudarc::driver::DriverError;
 use cudarc::driver::sys::CUresult::{self, *};
 
+use super::buffers;
+use super::graphs::{self, LAUNCH, Launch};
 use super::library::{Cupti, INVALID_PARAMETER, SUCCESS, Subscriber, cupti};
-use super::{buffers, graphs, guarded, listeners};
+use super::listeners::{guarded, listeners};
+use crate::backend::cuda::driver::failed;
 use crate::backend::kernels::Receipt;
 use crate::error::{Error, Result};
 
@@ -62,23 +63,13 @@ struct DriverCall {
     _name: *const c_char,
     /// The arguments in order. Those that are read here are handles.
     arguments: *const usize,
-    result: *const u32,
+    result: *const CUresult,
     _symbol: *const c_char,
     _context: usize,
     _context_id: u32,
     _user_data: *mut u64,
     correlation: u32,
 }
-
-/// What this thread is in the middle of.
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Launch {
-    None,
-    Queued,
-    Captured,
-}
-
-thread_local!(pub(super) static LAUNCH: Cell<Launch> = const { Cell::new(Launch::None) });
 
 pub(super) fn enable(cupti: &Cupti, subscriber: Subscriber) -> Result<()> {
     let calls = CALLS.get_or_init(|| (0..DRIVER_CALLS).map(|id| role_of(cupti, id)).collect());
@@ -145,27 +136,24 @@ unsafe fn enter(role: Role, call: &DriverCall) {
 unsafe fn exit(name: &'static str, role: Role, call: &DriverCall) {
     // SAFETY: every driver call returns a `CUresult`.
     let result = unsafe { *call.result };
-    let is = |code: CUresult| result == code as u32;
+    let succeeded = result == CUDA_SUCCESS;
     match role {
         Role::Kernel | Role::Copy | Role::Replay => {
             let receipt = match LAUNCH.replace(Launch::None) {
-                Launch::Queued if is(CUDA_SUCCESS) => {
+                Launch::Queued if succeeded => {
                     Receipt { batches: buffers::ever_lent(), has_record: role == Role::Kernel }
                 }
                 _ => Receipt::default(),
             };
             listeners().iter().for_each(|to| to.launched(call.correlation, receipt));
         }
-        Role::BeginCapture | Role::BeginCaptureToGraph if !is(CUDA_SUCCESS) => {
-            graphs::end_capture()
-        }
-        Role::EndCapture if CAPTURE_ENDED.into_iter().any(is) => graphs::end_capture(),
+        Role::BeginCapture | Role::BeginCaptureToGraph if !succeeded => graphs::end_capture(),
+        Role::EndCapture if CAPTURE_ENDED.contains(&result) => graphs::end_capture(),
         // SAFETY: an update's first argument is the executable graph.
-        Role::Update => graphs::end_update(unsafe { *call.arguments }, is(CUDA_SUCCESS)),
+        Role::Update => graphs::end_update(unsafe { *call.arguments }, succeeded),
         _ => {}
     }
-    if let Some(code) = FAULTS.into_iter().find(|code| is(*code)) {
-        let fault = Error::Driver { call: name, source: DriverError(code) };
+    if let Some(fault) = result.result().map_err(failed(name)).err().filter(Error::is_fatal) {
         listeners().iter().for_each(|to| to.faulted(fault.clone()));
     }
 }
@@ -173,20 +161,3 @@ unsafe fn exit(name: &'static str, role: Role, call: &DriverCall) {
 /// With any other answer, the capture may still be open.
 const CAPTURE_ENDED: [CUresult; 3] =
     [CUDA_SUCCESS, CUDA_ERROR_STREAM_CAPTURE_INVALIDATED, CUDA_ERROR_STREAM_CAPTURE_UNJOINED];
-
-/// The errors after which a context runs nothing more.
-const FAULTS: [CUresult; 9] = [
-    CUDA_ERROR_LAUNCH_FAILED,
-    CUDA_ERROR_LAUNCH_TIMEOUT,
-    CUDA_ERROR_ILLEGAL_ADDRESS,
-    CUDA_ERROR_ILLEGAL_INSTRUCTION,
-    CUDA_ERROR_MISALIGNED_ADDRESS,
-    CUDA_ERROR_INVALID_ADDRESS_SPACE,
-    CUDA_ERROR_INVALID_PC,
-    CUDA_ERROR_HARDWARE_STACK_ERROR,
-    CUDA_ERROR_ASSERT,
-];
-
-pub(super) fn is_fault(error: &Error) -> bool {
-    matches!(error, Error::Driver { source, .. } if FAULTS.contains(&source.0))
-}

@@ -3,13 +3,13 @@
 //! An executable graph is a clone to CUPTI, under the same handle. A node's id is never used for
 //! another node, so whatever is not followed here is unknown, and never mistaken.
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::ffi::c_void;
 use std::sync::{Arc, Mutex};
 
-use super::callbacks::{LAUNCH, Launch};
 use super::library::{Cupti, SUCCESS};
-use super::listeners;
+use super::listeners::listeners;
 use crate::backend::kernels::{Origin, Origins};
 use crate::sync::lock;
 
@@ -65,6 +65,16 @@ struct Graph {
 static GRAPHS: Mutex<Graphs> =
     Mutex::new(Graphs { by_handle: BTreeMap::new(), captures_begun: 0, captures_open: 0 });
 
+/// What this thread is in the middle of.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Launch {
+    None,
+    Queued,
+    Captured,
+}
+
+thread_local!(pub(super) static LAUNCH: Cell<Launch> = const { Cell::new(Launch::None) });
+
 impl Graphs {
     fn origin(&self, graph: Handle, node: Option<u64>) -> Option<Origin> {
         self.by_handle.get(&graph)?.origins.get(&node?).cloned()
@@ -80,7 +90,8 @@ impl Graphs {
 
     /// Under the lock, so that listeners hear of changes in their order.
     fn announce(&self) {
-        let (begun, any_open) = (self.captures_begun, self.captures_open > 0);
+        let begun = self.captures_begun;
+        let any_open = self.captures_open > 0;
         listeners().iter().for_each(|listener| listener.captures_changed(begun, any_open));
     }
 }
@@ -113,14 +124,14 @@ pub(super) unsafe fn receive(event: u32, data: *const c_void) {
             lock(&GRAPHS).set_origin(about.graph, node, origin);
         }
         NODE_CLONED => {
-            let (node, original) = (id_of(about.node), id_of(about.original_node));
+            let node = id_of(about.node);
+            let original = id_of(about.original_node);
             let graphs = &mut *lock(&GRAPHS);
             let origin = graphs.origin(about.original_graph, original);
             graphs.set_origin(about.graph, node, origin);
         }
         NODE_UPDATED => {
-            let (source, target) = (id_of(about.node), id_of(about.original_node));
-            follow_update(about.executable, source, target);
+            follow_update(about.executable, id_of(about.node), id_of(about.original_node));
         }
         _ => {}
     }

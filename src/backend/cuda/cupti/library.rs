@@ -93,14 +93,10 @@ impl Cupti {
         LOADED.get()
     }
 
-    /// A child made by `fork` lacks CUPTI's thread, which is the one that completes a flush.
-    pub(super) fn is_inherited(&self) -> bool {
-        self.process != std::process::id()
-    }
-
     pub(super) fn load() -> Result<&'static Self> {
         if let Some(loaded) = Self::get() {
-            if loaded.is_inherited() {
+            // A child lacks CUPTI's thread, which is the one that completes a flush.
+            if loaded.process != std::process::id() {
                 return Err(Error::Unsupported {
                     what: "kernel mode began before this process was forked, and CUDA does not \
                            survive that; start it only after the fork",

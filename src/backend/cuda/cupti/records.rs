@@ -6,7 +6,7 @@
 use std::collections::HashMap;
 use std::ffi::{CStr, c_char};
 
-use crate::backend::kernels::{Operation, Shape, Stream, Work};
+use crate::backend::kernels::{Operation, Shape, StreamNumber, Work};
 
 const MEMCPY: u32 = 1;
 const MEMSET: u32 = 2;
@@ -99,7 +99,7 @@ impl Kernel {
         Operation {
             launch: self.correlation,
             graph_node: self.graph_node,
-            stream: Stream { device: self.device, id: self.stream },
+            stream: StreamNumber { device: self.device, id: self.stream },
             time: time(self.start, self.end),
             is_cut: false,
             name: name.to_bytes(),
@@ -113,7 +113,7 @@ impl<const BEFORE: usize, const AFTER: usize> Transfer<Ids<BEFORE, AFTER>> {
         Operation {
             launch: self.rest.correlation,
             graph_node: self.rest.graph_node,
-            stream: Stream { device: self.device, id: self.stream },
+            stream: StreamNumber { device: self.device, id: self.stream },
             time: time(self.start, self.end),
             is_cut: false,
             name: name(self.route).as_bytes(),

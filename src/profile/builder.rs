@@ -1,0 +1,88 @@
+//! Choosing a profiler's settings.
+
+use super::Profiler;
+use super::collect::Instance;
+use super::model::{Limit, Settings};
+use crate::error::{Result, require};
+
+/// Sets up a [`Profiler`]. Only [`build`](Self::build) can wait, and only for kernel mode.
+///
+/// ```
+/// use gpu_timer::profile::{Limit, Profiler};
+///
+/// let profiler = Profiler::builder().sample_one_in(16).limit(Limit::TraceEvents, 0).build()?;
+/// # Ok::<(), gpu_timer::Error>(())
+/// ```
+#[derive(Clone, Debug, Default)]
+#[must_use = "a builder does nothing until `build`"]
+pub struct Builder(pub(super) Settings);
+
+impl Builder {
+    /// Times one in `n` calls of each outermost scope, with its children: the first call, and
+    /// then one at random in each run of `n`. A graph's replays are sampled in the same way.
+    /// Counts and totals are of the timed calls alone.
+    pub fn sample_one_in(mut self, n: u32) -> Self {
+        self.0.sampling.one_in = n;
+        self
+    }
+
+    /// Leaves out the first `calls` of each outermost label, with their children, to show the steady
+    /// state. A first pass often loads or compiles kernels. For a graph, the calls are replays.
+    /// Sampling begins after them, and a reset does not make a label skip again.
+    ///
+    /// ```
+    /// let profiler = gpu_timer::profile::Profiler::builder().skip(2).build()?;
+    /// # Ok::<(), gpu_timer::Error>(())
+    /// ```
+    pub fn skip(mut self, calls: u64) -> Self {
+        self.0.sampling.skip = calls;
+        self
+    }
+
+    /// Turns on kernel mode (feature `cupti`): scopes record no events, and the report shows which
+    /// kernels, copies and memsets each one launched, and how long the GPU stood idle between them.
+    ///
+    /// ```no_run
+    /// let profiler = gpu_timer::profile::Profiler::builder().kernels().build()?;
+    /// let _on = profiler.install();
+    /// // launch kernels, in scopes or not
+    /// for kernel in profiler.report()?.kernels() {
+    ///     println!("{}: {} launches, {:?}", kernel.label(), kernel.calls(), kernel.total());
+    /// }
+    /// # Ok::<(), gpu_timer::Error>(())
+    /// ```
+    #[cfg(feature = "cupti")]
+    pub fn kernels(mut self) -> Self {
+        self.0.is_kernel_mode = true;
+        self
+    }
+
+    /// Changes one limit.
+    pub fn limit(mut self, limit: Limit, value: usize) -> Self {
+        self.0.set_limit(limit, value);
+        self
+    }
+
+    /// Makes the profiler. Touches no driver, except in kernel mode: that loads CUPTI, and
+    /// **waits** for all the work that is queued.
+    ///
+    /// # Errors
+    /// [`InvalidSetting`](crate::Error::InvalidSetting) for sampling one in zero, or a limit
+    /// outside its stated range. In kernel mode, [`Unsupported`](crate::Error::Unsupported) where
+    /// there is no CUDA device, and `CuptiMissing`, `CuptiVersion`, `CuptiInUse` or `Cupti`.
+    pub fn build(self) -> Result<Profiler> {
+        let Self(mut settings) = self;
+        let within = |limit, least, most| (least..=most).contains(&settings.limit(limit));
+        require(settings.sampling.one_in > 0, "`sample_one_in` must be at least 1")?;
+        require(within(Limit::Streams, 1, usize::MAX), "`Limit::Streams` must be at least 1")?;
+        require(within(Limit::Depth, 1, 512), "`Limit::Depth` must be from 1 to 512")?;
+        require(
+            within(Limit::GraphScopes, 0, 1 << 24),
+            "`Limit::GraphScopes` must be at most 2^24",
+        )?;
+        require(within(Limit::RingSlots, 1, 1 << 26), "`Limit::RingSlots` must be from 1 to 2^26")?;
+        let slots = settings.limit(Limit::RingSlots).next_power_of_two();
+        settings.set_limit(Limit::RingSlots, slots);
+        Instance::new(settings).subscribe().map(Profiler::with)
+    }
+}

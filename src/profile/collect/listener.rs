@@ -1,0 +1,72 @@
+//! Joining the back end's word of each launch to the launching thread's recorder, in kernel mode.
+
+use std::sync::Arc;
+
+use super::Collector;
+use super::install::current_recorder;
+use crate::backend;
+use crate::backend::kernels::{LaunchId, Listener, Operation, Origin, Origins, Receipt, Tracer};
+use crate::error::{Error, Result};
+use crate::profile::record::Recorder;
+use crate::profile::source::Kernels;
+
+/// `None` outside kernel mode. **Waits** for all the work that is queued.
+pub(super) fn subscribe(collector: &Arc<Collector>) -> Result<Option<Arc<dyn Tracer>>> {
+    let Some(kernels) = collector.sources.kernels.clone() else { return Ok(None) };
+    let listener = Subscriber { kernels: kernels.clone(), collector: collector.clone() };
+    let tracer = backend::subscribe(Arc::new(listener))?;
+    kernels.connect(&tracer)?;
+    Ok(Some(tracer))
+}
+
+struct Subscriber {
+    kernels: Arc<Kernels>,
+    collector: Arc<Collector>,
+}
+
+impl Subscriber {
+    /// This thread's recorder, if its scopes go to this profiler.
+    fn recorder(&self) -> Option<Arc<Recorder>> {
+        current_recorder()
+            .filter(|recorder| Arc::ptr_eq(&recorder.sources, &self.collector.sources))
+    }
+}
+
+impl Listener for Subscriber {
+    fn launching(&self, id: LaunchId, graph: Option<&Arc<Origins>>) {
+        let recorder = self.recorder();
+        if graph.is_some() {
+            self.kernels.launching_graph(recorder.is_some());
+        }
+        if let Some(launcher) = recorder.as_deref().and_then(Recorder::launcher) {
+            self.kernels.launching(id, launcher, graph.cloned());
+        }
+    }
+
+    fn launched(&self, id: LaunchId, receipt: Receipt) {
+        self.kernels.launched(id, receipt);
+    }
+
+    fn capturing(&self, capture: u64) -> Option<Origin> {
+        Some(self.recorder()?.origin(capture))
+    }
+
+    fn captures_changed(&self, begun: u64, any_open: bool) {
+        self.kernels.captures_changed(begun, any_open);
+    }
+
+    fn receive(&self, operations: &[Operation<'_>], dropped: u64) {
+        self.kernels.receive(operations, dropped);
+    }
+
+    /// A program with no scopes has nothing else to collect for it.
+    fn delivered(&self, batches: u64) {
+        self.kernels.delivered(batches);
+        self.collector.sweep_recorders();
+        self.collector.merge();
+    }
+
+    fn faulted(&self, error: Error) {
+        self.kernels.faulted(error);
+    }
+}

@@ -1,0 +1,94 @@
+//! Bringing the totals up to date, and making a report of them.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::Collector;
+use super::totals::Totals;
+use super::unfinished::unfinished;
+use crate::profile::model::{Kind, Note};
+use crate::profile::report::{Findings, Report};
+use crate::profile::source::{Drain, Sources};
+
+#[derive(Clone, Copy, PartialEq)]
+pub(in crate::profile) enum Read {
+    Finished,
+    Wait,
+    WaitAndReset,
+    /// Waits, and then gives up the work that is still running, as no read will follow.
+    Last,
+}
+
+pub(super) fn report(collector: &Collector, read: Read) -> Report {
+    let Sources { shared, registry, kernels } = &*collector.sources;
+    let settings = &shared.settings;
+    let waits = read != Read::Finished;
+    let resets = read == Read::WaitAndReset;
+    catch_up(collector, read);
+    let unfinished = unfinished(collector, waits);
+    let only_skipped = shared.labels.only_skipped();
+
+    // Paused across the snapshot, so that no record comes between the two.
+    let mut paused = kernels.as_ref().map(|kernels| kernels.pause());
+    let kernel_mode = paused.as_mut().map(|attribution| attribution.summary());
+    let mut pending = shared.pending.load(Relaxed);
+    let mut snapshot = if resets {
+        paused.iter_mut().for_each(|attribution| attribution.reset());
+        take_totals(collector).snapshot()
+    } else {
+        collector.merged_totals().snapshot()
+    };
+    drop(paused);
+    if resets {
+        collector.recorders().values().for_each(|recorder| recorder.forget_labels());
+        shared.labels.forget_unused();
+    }
+
+    if let Some(summary) = &kernel_mode {
+        pending += summary.pending;
+        let [operations, busy, total] = summary.unscoped;
+        let unscoped = snapshot.rows.iter_mut().filter(|row| row.kind() == Kind::Unscoped);
+        unscoped.for_each(|row| row.set_one_call(operations, busy, total));
+    }
+    let slices = snapshot.trace.slices(&mut snapshot.losses);
+    let mut notes = vec![
+        Note::Skipped { calls: settings.sampling.skip, only_skipped },
+        Note::Sampled { one_in: settings.sampling.one_in },
+        Note::Pending(pending),
+        Note::Unfinished(unfinished),
+    ];
+    notes.extend((waits && registry.may_miss_replays()).then_some(Note::ReplaysMayBeMissing));
+    notes.extend(snapshot.losses.into_notes(settings));
+    notes.extend(kernel_mode.map(|summary| summary.note));
+    Report::new(Findings {
+        rows: snapshot.rows,
+        kernels: snapshot.kernels,
+        slices,
+        notes,
+        card: collector.sources.card(),
+        began: shared.began,
+    })
+}
+
+/// Has every source and recorder post what this read is to show.
+fn catch_up(collector: &Collector, read: Read) {
+    let sources = &collector.sources;
+    if read == Read::Finished {
+        sources.drain(Drain::Finished);
+    } else {
+        sources.drain(Drain::Wait { until: sources.shared.now() });
+        sources.registry.release_abandoned();
+    }
+    if read == Read::Last {
+        sources.kernels.iter().for_each(|kernels| kernels.give_up_waiting());
+    }
+    collector.recorders().values().for_each(|recorder| recorder.post());
+}
+
+/// Puts empty totals in their place.
+fn take_totals(collector: &Collector) -> Totals {
+    let shared = collector.shared();
+    let empty = Totals::new(&shared.settings);
+    let mut totals = collector.merged_totals();
+    shared.set_tracing(shared.settings.has_trace());
+    std::mem::replace(&mut totals, empty)
+}

@@ -1,0 +1,41 @@
+//! The guard of a profiled scope. There is no thread to collect, so scopes take turns at it.
+
+use std::fmt;
+use std::panic::{RefUnwindSafe, UnwindSafe};
+use std::sync::Arc;
+
+use super::install;
+use crate::profile::record::{OpenScope, Position, Recorder};
+use crate::timeline::AsTimeline;
+
+pub(crate) struct Span(OpenScope);
+
+// The back ends' trait objects hide that all they share is behind locks or atomics.
+impl UnwindSafe for Span {}
+impl RefUnwindSafe for Span {}
+
+impl Span {
+    #[inline(always)]
+    pub(crate) fn begin(
+        recorder: Arc<Recorder>,
+        parent: Option<&Position>,
+        on: impl AsTimeline,
+        label: fmt::Arguments<'_>,
+    ) -> Self {
+        Self(OpenScope::open(recorder, parent, on, label))
+    }
+
+    /// Ends the scope with no reading, where its true end is not known. Any thread may do so.
+    #[cfg(feature = "tracing")]
+    pub(crate) fn abandon(mut self) {
+        self.0.close(true);
+    }
+}
+
+impl Drop for Span {
+    fn drop(&mut self) {
+        if self.0.close(false) {
+            install::latest().inspect(|profiler| profiler.collector().collect());
+        }
+    }
+}

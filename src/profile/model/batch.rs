@@ -1,0 +1,62 @@
+//! Finished calls, on their way to the totals.
+
+use std::sync::Arc;
+
+use super::{Label, Losses, Reason, TraceEntry};
+
+/// One timed call, from any source. Times are in nanoseconds.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Sample {
+    /// In kernel mode, the busy time.
+    pub nanos: u64,
+    /// The part that no child on the same stream covers.
+    pub self_nanos: u64,
+    pub host_nanos: u64,
+    /// In kernel mode.
+    pub launches: Option<Launches>,
+}
+
+/// The kernels, copies and memsets of one call.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Launches {
+    pub count: u64,
+    /// From the first one's start to the last one's end.
+    pub total_nanos: u64,
+    pub bytes: u64,
+}
+
+/// It is merged whole, so a report's rows, trace and counts are of the same scopes.
+#[derive(Default)]
+pub(crate) struct Batch {
+    /// Each holds its label, which a reset would otherwise forget.
+    pub samples: Vec<(Arc<Label>, Sample)>,
+    pub entries: Vec<TraceEntry>,
+    pub losses: Losses,
+}
+
+impl Batch {
+    /// About how many samples are handled under one hold of a lock.
+    pub(crate) const SIZE: usize = 256;
+
+    /// Adds a sample, with its entry in the trace or the reason that it has none.
+    #[inline(always)]
+    pub(crate) fn add(
+        &mut self,
+        label: Arc<Label>,
+        sample: Sample,
+        entry: Result<TraceEntry, Reason>,
+    ) {
+        self.samples.push((label, sample));
+        match entry {
+            Ok(entry) => self.entries.push(entry),
+            Err(reason) => self.losses.count(reason, 1),
+        }
+    }
+
+    /// Empties `other`, which keeps its memory.
+    pub(crate) fn append(&mut self, other: &mut Self) {
+        self.samples.append(&mut other.samples);
+        self.entries.append(&mut other.entries);
+        self.losses.append(&mut other.losses);
+    }
+}

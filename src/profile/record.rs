@@ -1,0 +1,123 @@
+//! One thread's scopes: the only place that admits, samples and closes one.
+
+mod frames;
+mod position;
+mod scope;
+
+use std::panic::RefUnwindSafe;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, MutexGuard, Weak};
+
+use hashbrown::HashMap;
+pub(crate) use position::{Adopted, Position};
+pub(crate) use scope::OpenScope;
+
+use super::model::{Batch, Label, LabelIndex, Nesting, Renamed, Shared};
+use super::source::{KnownStream, Launcher, Method, Sources};
+use crate::backend::fork;
+use crate::backend::kernels::Origin;
+use crate::backend::profile::StreamId;
+use crate::output::trace::Track;
+use crate::sync::{lock, try_lock};
+use frames::{Frames, Stack};
+
+/// What a profiler keeps for one thread.
+pub(crate) struct Recorder {
+    /// Unique in the process.
+    number: u64,
+    forks: u64,
+    track: Arc<Track>,
+    /// Its own thread locks it twice for a scope. Others do so only to collect, and briefly.
+    state: Mutex<State>,
+    pub(super) sources: Arc<Sources>,
+}
+
+// The back ends' trait objects hide that all they share is behind locks or atomics.
+impl RefUnwindSafe for Recorder {}
+
+#[derive(Default)]
+struct State {
+    frames: Frames,
+    /// The labels that this thread has used since the last reset.
+    labels: LabelIndex,
+    /// The streams that it has used, which the registry may forget.
+    streams: HashMap<StreamId, Weak<KnownStream>>,
+    renamed: Renamed<Track>,
+    /// What is known as soon as a scope ends: samples by the host's clock, and misses.
+    batch: Batch,
+}
+
+impl Recorder {
+    pub(super) fn new(sources: Arc<Sources>, track: Arc<Track>) -> Self {
+        static NEXT: AtomicU64 = AtomicU64::new(0);
+        let number = NEXT.fetch_add(1, Relaxed);
+        Self { number, forks: fork::count(), track, state: Mutex::default(), sources }
+    }
+
+    /// A child made by `fork` must not touch its parent's recorder, whose lock may be held.
+    #[inline]
+    pub(super) fn is_inherited(&self) -> bool {
+        self.forks != fork::count()
+    }
+
+    #[inline]
+    fn shared(&self) -> &Shared {
+        &self.sources.shared
+    }
+
+    #[inline]
+    fn lock(&self) -> MutexGuard<'_, State> {
+        lock(&self.state)
+    }
+
+    pub(super) fn post(&self) {
+        self.shared().post(&mut self.lock().batch);
+    }
+
+    /// [`post`](Self::post), unless another thread is here.
+    pub(super) fn try_post(&self) {
+        if let Some(mut state) = try_lock(&self.state) {
+            self.shared().post(&mut state.batch);
+        }
+    }
+
+    pub(super) fn forget_labels(&self) {
+        self.lock().labels = LabelIndex::default();
+    }
+
+    /// The label and the start of the innermost scope on each stream, outside any capture.
+    pub(super) fn open_on_streams(&self) -> HashMap<StreamId, (Arc<Label>, i64)> {
+        let mut innermost = HashMap::new();
+        for frame in self.lock().frames.iter(Stack::Plain) {
+            if let (Some(Method::Events(id)), Nesting::Under(label)) =
+                (frame.method, &frame.nesting)
+            {
+                innermost.entry(id).or_insert_with(|| (label.clone(), frame.start));
+            }
+        }
+        innermost
+    }
+
+    /// For a launch that the thread makes now. `None` in a call that is not sampled.
+    pub(super) fn launcher(&self) -> Option<Launcher<'_>> {
+        let frames = &mut self.lock().frames;
+        let is_sampled = !is_unsampled(frames);
+        is_sampled.then(|| Launcher { call: frames.innermost_call(), thread: &self.track })
+    }
+
+    /// For a launch that the thread adds to this capture: the scopes around it that began after the
+    /// capture did. The others are around the capture, and not in its replays.
+    pub(super) fn origin(&self, capture: u64) -> Origin {
+        let state = self.lock();
+        let innermost =
+            state.frames.top(Stack::Plain).and_then(|top| top.launches.captured.as_ref());
+        let around = std::iter::successors(innermost, |scope| scope.outer.as_ref());
+        let inside: Vec<_> = around.filter(|scope| scope.capture >= capture).collect();
+        inside.into_iter().rev().cloned().collect()
+    }
+}
+
+#[inline]
+fn is_unsampled(frames: &Frames) -> bool {
+    frames.top(Stack::Plain).is_some_and(|top| matches!(top.nesting, Nesting::NotSampled))
+}

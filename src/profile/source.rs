@@ -1,0 +1,196 @@
+//! The three ways to time a scope on a device, behind one interface.
+//!
+//! Each posts its samples to the [inbox](Shared::post), and knows nothing of the others.
+
+mod clock;
+mod events;
+mod kernels;
+mod registry;
+mod stamps;
+
+use std::sync::Arc;
+
+pub(crate) use kernels::{Call, Kernels, Launcher};
+pub(crate) use registry::{KnownStream, Registry};
+
+use super::model::{Kind, Label, Miss, Shared};
+use crate::backend::StreamRef;
+use crate::backend::profile::{Capture, StreamId};
+use crate::error::Error;
+use crate::output::card::Card;
+use crate::output::trace::Track;
+use crate::timeline::AsTimeline;
+
+/// None of these is called under a recorder's lock, since the driver can block in any.
+trait Source {
+    /// What a scope keeps while it is open.
+    type Token;
+
+    fn open(&self, on: impl AsTimeline) -> Result<Self::Token, Miss>;
+    /// Takes the scope over. Its sample is posted once the device has finished it.
+    fn close(&self, token: Self::Token, scope: Closed<'_>) -> Result<(), Miss>;
+    /// Posts the samples that are ready.
+    fn drain(&self, how: Drain);
+}
+
+/// How hard a source looks for samples.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Drain {
+    /// Only a little, by the cheapest polls, and not at all if another thread is there.
+    Quick,
+    /// For all that has finished. It is sure to notice a fault.
+    Finished,
+    /// It waits, asleep, for the scopes that had closed by this host time.
+    Wait { until: i64 },
+}
+
+/// Unique in the process: a recorder's number, and the scope's among that recorder's.
+pub(crate) type ScopeId = (u64, u64);
+
+/// A scope that has ended.
+pub(crate) struct Closed<'a> {
+    pub id: ScopeId,
+    pub label: Arc<Label>,
+    /// Its start and end by the host's clock.
+    pub host: [i64; 2],
+    /// Its true end is not known, so it gives no sample. It has been counted as left out.
+    pub is_abandoned: bool,
+    /// The nearest enclosing scope that is timed in the same place. This is part of that one's time.
+    pub inside: Option<ScopeId>,
+    /// How many scopes are `inside` this one.
+    pub children: u32,
+    /// In kernel mode, if anything may have been launched in it.
+    pub call: Option<Arc<Call>>,
+    /// Its thread's. A replay has no thread, so a captured scope has that of its stream's graphs.
+    pub track: &'a Arc<Track>,
+}
+
+/// What times a scope.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Method {
+    /// The host's clock, which the recorder reads anyway.
+    Host,
+    Events(StreamId),
+    /// In a capture.
+    Stamps(StreamId),
+    /// In kernel mode, for a scope of this kind.
+    Kernels(Kind),
+}
+
+impl Method {
+    #[inline]
+    pub(crate) fn kind(&self) -> Kind {
+        match self {
+            Self::Host => Kind::Host,
+            Self::Events(_) => Kind::Device,
+            Self::Stamps(_) => Kind::Graph,
+            Self::Kernels(kind) => *kind,
+        }
+    }
+}
+
+/// An open scope's [`Source::Token`], with its source.
+pub(crate) enum Token {
+    Events(Arc<KnownStream>, events::Token),
+    Stamps(Box<(Arc<KnownStream>, stamps::Token)>),
+    Kernels(kernels::Token),
+}
+
+/// One profiler's sources.
+pub(crate) struct Sources {
+    pub shared: Arc<Shared>,
+    /// Those of each context and each stream.
+    pub registry: Arc<Registry>,
+    /// In kernel mode.
+    pub kernels: Option<Arc<Kernels>>,
+}
+
+impl Sources {
+    pub(crate) fn new(shared: Shared) -> Self {
+        let shared = Arc::new(shared);
+        let kernels =
+            shared.settings.is_kernel_mode.then(|| Arc::new(Kernels::new(shared.clone())));
+        Self { registry: Registry::new(shared.clone()), kernels, shared }
+    }
+
+    /// Whether kernel mode times the scopes on this stream. It times those on the host too.
+    #[inline]
+    pub(crate) fn uses_kernels(&self, on: StreamRef<'_>) -> bool {
+        self.kernels.is_some() && (on.has_kernel_records() || on.id().is_none())
+    }
+
+    #[inline(always)]
+    pub(crate) fn method(&self, on: StreamRef<'_>) -> Result<Method, Error> {
+        if self.uses_kernels(on) {
+            let kind = if on.has_kernel_records() { Kind::Device } else { Kind::Host };
+            return Ok(Method::Kernels(kind));
+        }
+        let Some(id) = on.id() else { return Ok(Method::Host) };
+        match on.capture()? {
+            Capture::None => Ok(Method::Events(id)),
+            Capture::Active => Ok(Method::Stamps(id)),
+            Capture::Unusable => Err(Error::Capturing),
+        }
+    }
+
+    /// Begins to time a scope by events. `start` moves past any set-up, which is no part of it.
+    #[inline(always)]
+    pub(crate) fn open_events(
+        &self,
+        stream: Arc<KnownStream>,
+        on: impl AsTimeline,
+        start: &mut i64,
+    ) -> Result<Token, Miss> {
+        stream.context.device.seen_through(on.timeline_ref().stream);
+        if !stream.queue.is_ready(*start) {
+            stream.queue.make_ready(|| self.drain(Drain::Quick))?;
+            *start = self.shared.now();
+        }
+        stream.queue.open(on).map(|token| Token::Events(stream, token))
+    }
+
+    #[cold]
+    pub(crate) fn open_stamps(
+        &self,
+        stream: Arc<KnownStream>,
+        on: impl AsTimeline,
+    ) -> Result<Token, Miss> {
+        stream.context.device.seen_through(on.timeline_ref().stream);
+        let token = stream.context.load_stamps()?.ok_or(Error::Capturing)?.open(on)?;
+        Ok(Token::Stamps(Box::new((stream, token))))
+    }
+
+    #[inline(always)]
+    pub(crate) fn open_kernels(&self, on: impl AsTimeline) -> Result<Token, Miss> {
+        self.kernels.as_ref().ok_or(Error::DifferentClocks)?.open(on).map(Token::Kernels)
+    }
+
+    #[inline(always)]
+    pub(crate) fn close(&self, token: Token, scope: Closed<'_>) -> Result<(), Miss> {
+        match token {
+            Token::Events(stream, token) => stream.queue.close(token, scope),
+            Token::Stamps(boxed) => {
+                let (stream, token) = *boxed;
+                let scope = Closed { track: &stream.graph_track, ..scope };
+                stream.context.stamps().map_or(Ok(()), |stamps| stamps.close(token, scope))
+            }
+            Token::Kernels(token) => {
+                self.kernels.as_ref().map_or(Ok(()), |kernels| kernels.close(token, scope))
+            }
+        }
+    }
+
+    /// The first GPU that took part.
+    pub(crate) fn card(&self) -> Option<Card> {
+        self.kernels.as_ref().and_then(|kernels| kernels.card()).or(self
+            .registry
+            .card
+            .get()
+            .cloned())
+    }
+
+    pub(crate) fn drain(&self, how: Drain) {
+        self.kernels.iter().for_each(|kernels| kernels.drain(how));
+        self.registry.drain(how);
+    }
+}

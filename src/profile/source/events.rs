@@ -1,0 +1,295 @@
+//! Timing a scope by a mark at each end. Closed scopes wait in their stream's queue, in the order
+//! that the device will reach them.
+
+mod pool;
+
+use std::collections::VecDeque;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
+use std::time::Instant;
+
+use hashbrown::HashMap;
+pub(super) use pool::Pool;
+
+use super::clock::Anchor;
+use super::{Closed, Drain, ScopeId, Source};
+use crate::backend::nap;
+use crate::error::Error;
+use crate::output::trace::Track;
+use crate::profile::model::{
+    Batch, DeviceTrack, Label, Limit, Miss, Reason, Renamed, Sample, Shared, TraceEntry, UNTRACED,
+};
+use crate::sync::{lock, try_lock};
+use crate::timeline::{AsTimeline, Timeline};
+use pool::Pair;
+
+/// A stream is polled after this many scopes, so that few polls find nothing.
+const POLL_EVERY: usize = 32;
+/// A stream with this many scopes pending leaves as many pairs to the others, and grows the pool
+/// instead. Once its queue is full, they could not grow it without blocking.
+const RESERVE: usize = 8;
+/// A scope longer than this, in nanoseconds, has its end placed from an anchor of its own: CUDA's
+/// `f32` length would be too coarse to keep its last child inside it.
+const LONG: i64 = 1_000_000_000;
+
+pub(crate) struct Token {
+    pair: Pair,
+    /// `None` if the trace had no room as the scope began.
+    drawn: Option<Drawn>,
+    timeline: Timeline,
+}
+
+/// What places a scope in the trace.
+struct Drawn {
+    track: Arc<DeviceTrack>,
+    /// What each end is placed from. With none for the end, the scope's length places it.
+    anchors: [Option<Arc<Anchor>>; 2],
+}
+
+struct Pending {
+    pair: Pair,
+    /// With its thread's track.
+    drawn: Option<(Drawn, Arc<Track>)>,
+    id: ScopeId,
+    label: Arc<Label>,
+    host: [i64; 2],
+    inside: Option<ScopeId>,
+    has_children: bool,
+}
+
+/// The source for one stream.
+pub(crate) struct Queue {
+    /// From 1, in the order first seen.
+    number: u64,
+    track: Arc<DeviceTrack>,
+    state: Mutex<State>,
+    has_backlog: AtomicBool,
+    pool: Arc<Pool>,
+    shared: Arc<Shared>,
+}
+
+#[derive(Default)]
+struct State {
+    pending: VecDeque<Pending>,
+    since_poll: usize,
+    /// For each scope, the time that its children took. They finish first, and add to it.
+    covered: HashMap<ScopeId, u64>,
+    renamed: Renamed<DeviceTrack>,
+    /// Both are empty between polls, and kept for their memory.
+    batch: Batch,
+    used: Vec<Pair>,
+}
+
+impl Source for Queue {
+    type Token = Token;
+
+    #[inline(always)]
+    fn open(&self, on: impl AsTimeline) -> Result<Token, Miss> {
+        let timeline = Timeline::new(on);
+        let renamed = timeline.name().map(|name| self.renamed(name));
+        let drawn = self.shared.is_tracing().then(|| Drawn {
+            track: renamed.unwrap_or_else(|| self.track.clone()),
+            anchors: [self.pool.clock.anchor(), None],
+        });
+        let stream = timeline.as_ref().stream;
+        let mut pair = self.pool.take(stream)?;
+        if let Err(error) = stream.record_uncaptured(&mut pair[0]) {
+            self.pool.give_back([pair]);
+            return Err(error.into());
+        }
+        Ok(Token { pair, drawn, timeline })
+    }
+
+    #[inline(always)]
+    fn close(&self, token: Token, scope: Closed<'_>) -> Result<(), Miss> {
+        let Token { mut pair, mut drawn, timeline } = token;
+        if scope.is_abandoned {
+            return self.give_up(pair, &scope, None);
+        }
+        if let Err(error) = timeline.as_ref().stream.record(&mut pair[1]) {
+            return self.give_up(pair, &scope, Some(error));
+        }
+        let Closed { id, label, host, inside, children, track, .. } = scope;
+        if let Some(drawn) = drawn.as_mut().filter(|_| host[1] - host[0] > LONG) {
+            self.pool.clock.renew_or_grow();
+            drawn.anchors[1] = self.pool.clock.anchor();
+        }
+        let drawn = drawn.map(|drawn| (drawn, track.clone()));
+        let has_children = children > 0;
+
+        let state = &mut *lock(&self.state);
+        self.shared.pending.fetch_add(1, Relaxed);
+        state.pending.push_back(Pending { pair, drawn, id, label, host, inside, has_children });
+        self.has_backlog.store(state.pending.len() >= RESERVE, Relaxed);
+        state.since_poll += 1;
+        if state.since_poll >= POLL_EVERY {
+            self.poll(state, Drain::Quick);
+        }
+        Ok(())
+    }
+
+    fn drain(&self, how: Drain) {
+        let until = match how {
+            Drain::Quick => {
+                return try_lock(&self.state)
+                    .map_or((), |mut state| _ = self.poll(&mut state, how));
+            }
+            Drain::Finished => self.shared.now(),
+            Drain::Wait { until } => until,
+        };
+        let began = Instant::now();
+        while self.oldest(|scope| scope.host[1] <= until) == Some(true) {
+            let finished = self.poll(&mut lock(&self.state), how);
+            match (finished, how) {
+                (0, Drain::Finished) => return,
+                (0, _) => nap(began.elapsed()),
+                _ => {}
+            }
+        }
+    }
+}
+
+impl Queue {
+    pub(super) fn new(number: u64, name: String, pool: Arc<Pool>, shared: Arc<Shared>) -> Self {
+        let track = DeviceTrack::new(Track::new(name), Some(pool.clock.map.clone()));
+        Self { number, track, state: Mutex::default(), has_backlog: false.into(), pool, shared }
+    }
+
+    /// Whether a scope can open with no set-up.
+    #[inline]
+    pub(super) fn is_ready(&self, now: i64) -> bool {
+        self.has_marks() && !(self.shared.is_tracing() && self.pool.clock.is_due(now))
+    }
+
+    #[inline]
+    fn has_marks(&self) -> bool {
+        let reserve = if self.has_backlog.load(Relaxed) { RESERVE } else { 0 };
+        self.shared.has_room() && self.pool.has_more_than(reserve)
+    }
+
+    /// `drain_all` collects from every stream, which may free enough.
+    #[cold]
+    pub(super) fn make_ready(&self, drain_all: impl FnOnce()) -> Result<(), Miss> {
+        if !self.has_marks() {
+            drain_all();
+            if !self.shared.has_room() {
+                return Err(Limit::Pending.into());
+            }
+            // Well clear of the reserve, or nearly every scope would come this slow way.
+            let wanted = if self.has_backlog.load(Relaxed) { pool::STEP - RESERVE } else { 0 };
+            if !self.pool.has_more_than(wanted) {
+                self.pool.grow()?;
+            }
+        }
+        if self.shared.is_tracing() {
+            self.pool.clock.renew_or_grow();
+        }
+        Ok(())
+    }
+
+    fn renamed(&self, name: &Arc<str>) -> Arc<DeviceTrack> {
+        let DeviceTrack { track, clock, .. } = &*self.track;
+        let make = || DeviceTrack::new(track.renamed(name.to_string()), clock.clone());
+        lock(&self.state).renamed.get(name, make)
+    }
+
+    /// What the program last named the stream, or else its track.
+    pub(crate) fn name(&self) -> String {
+        lock(&self.state).renamed.latest_name().unwrap_or(&self.track.track.name).into()
+    }
+
+    fn oldest<T>(&self, read: impl FnOnce(&Pending) -> T) -> Option<T> {
+        lock(&self.state).pending.front().map(read)
+    }
+
+    /// The label and the start of the first scope that has closed and is not collected.
+    pub(crate) fn oldest_pending(&self) -> Option<(Arc<Label>, i64)> {
+        self.oldest(|scope| (scope.label.clone(), scope.host[0]))
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.oldest(|_| ()).is_none()
+    }
+
+    /// Ends a scope that has no second mark.
+    #[cold]
+    fn give_up(&self, pair: Pair, scope: &Closed<'_>, error: Option<Error>) -> Result<(), Miss> {
+        self.pool.give_back([pair]);
+        let state = &mut *lock(&self.state);
+        // Nobody will ask what its children covered.
+        if scope.children > 0 {
+            state.pending.iter_mut().for_each(|child| _ = child.inside.take_if(|i| *i == scope.id));
+            state.covered.remove(&scope.id);
+        }
+        if error.as_ref().is_some_and(|error| *error != Error::Capturing) {
+            self.name_in_flight(state, &scope.label, scope.host[1]);
+            self.shared.post(&mut state.batch);
+        }
+        error.map_or(Ok(()), |error| Err(error.into()))
+    }
+
+    fn name_in_flight(&self, state: &mut State, label: &Label, closed: i64) {
+        let name = state.renamed.latest_name().unwrap_or(&self.track.track.name);
+        state.batch.losses.name_in_flight(self.number, name, label, closed);
+    }
+
+    /// Posts up to a batch of finished scopes, and gives their number.
+    fn poll(&self, state: &mut State, how: Drain) -> usize {
+        state.since_poll = 0;
+        while state.used.len() < Batch::SIZE
+            && let Some([begin, end]) = state.pending.front().map(|next| &*next.pair)
+        {
+            let reading = if how == Drain::Quick { end.poll(begin) } else { end.try_since(begin) };
+            let Some(reading) = reading.transpose() else { break };
+            let Some(scope) = state.pending.pop_front() else { break };
+            self.finish(state, scope, reading.map(|time| time.as_nanos() as u64));
+        }
+        let finished = state.used.len();
+        if finished > 0 {
+            self.pool.give_back(state.used.drain(..));
+            self.has_backlog.store(state.pending.len() >= RESERVE, Relaxed);
+            self.shared.post(&mut state.batch);
+            self.shared.pending.fetch_sub(finished, Relaxed);
+        }
+        finished
+    }
+
+    #[inline]
+    fn finish(&self, state: &mut State, scope: Pending, reading: Result<u64, Error>) {
+        let Pending { pair, drawn, id, label, host, inside, has_children } = scope;
+        let covered = if has_children { state.covered.remove(&id).unwrap_or(0) } else { 0 };
+        match reading {
+            Ok(nanos) => {
+                if let Some(outer) = inside {
+                    *state.covered.entry(outer).or_default() += nanos;
+                }
+                let entry = drawn.map_or(UNTRACED, |(drawn, thread)| {
+                    let time = self.locate(&pair, &drawn, nanos).ok_or(Reason::Unplaced)?;
+                    let device = Some((drawn.track, time));
+                    let label = label.text.clone();
+                    Ok(TraceEntry { label, nanos, host: Some((thread, host)), device })
+                });
+                let sample = Sample {
+                    nanos,
+                    self_nanos: nanos.saturating_sub(covered),
+                    host_nanos: (host[1] - host[0]) as u64,
+                    launches: None,
+                };
+                state.batch.add(label, sample, entry);
+            }
+            Err(error) => {
+                state.batch.losses.miss(error);
+                self.name_in_flight(state, &label, host[1]);
+            }
+        }
+        state.used.push(pair);
+    }
+
+    /// Where a finished pair, `nanos` long, lies on the device's clock, if that can be told.
+    #[inline]
+    fn locate(&self, pair: &Pair, drawn: &Drawn, nanos: u64) -> Option<[i64; 2]> {
+        let locate = |end: usize| self.pool.clock.locate(&pair[end], drawn.anchors[end].as_ref()?);
+        let start = locate(0)?;
+        Some([start, locate(1).unwrap_or(start + nanos as i64)])
+    }
+}

@@ -1,0 +1,87 @@
+//! One context's marks, which its streams share and use again.
+//!
+//! Making or destroying an event blocks while any thread of the context is blocked on a full queue.
+//! So the pool grows ahead of need, and destroys nothing before the context goes.
+
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
+
+use crate::backend::profile::Device;
+use crate::backend::{Mark, StreamRef};
+use crate::error::Result;
+use crate::profile::model::Shared;
+use crate::profile::source::clock::Clock;
+use crate::sync::lock;
+
+/// The pool grows by this many pairs, which is more than a stream leaves uncollected.
+pub(super) const STEP: usize = 48;
+
+/// The marks at a scope's two ends.
+pub(super) type Pair = Box<[Mark; 2]>;
+
+pub(in crate::profile::source) struct Pool {
+    free: Mutex<Vec<Pair>>,
+    /// The length of that list.
+    available: AtomicUsize,
+    made: AtomicUsize,
+    /// If not, nothing is pooled, and each scope has its stream make marks.
+    shares_marks: bool,
+    pub clock: Clock,
+    device: Arc<dyn Device>,
+}
+
+impl Pool {
+    pub(in crate::profile::source) fn new(device: Arc<dyn Device>, shared: Arc<Shared>) -> Self {
+        Self {
+            free: Mutex::default(),
+            available: 0.into(),
+            made: 0.into(),
+            shares_marks: device.shares_marks(),
+            clock: Clock::new(device.clone(), shared),
+            device,
+        }
+    }
+
+    /// Whether a pair can be taken, and leave `reserve` for others.
+    #[inline]
+    pub(super) fn has_more_than(&self, reserve: usize) -> bool {
+        self.available.load(Relaxed) > reserve || !self.shares_marks
+    }
+
+    #[inline]
+    pub(super) fn take(&self, on: StreamRef<'_>) -> Result<Pair> {
+        if !self.shares_marks {
+            return on.pair([None, None]).map(Box::new);
+        }
+        loop {
+            let mut free = lock(&self.free);
+            if let Some(pair) = free.pop() {
+                self.available.store(free.len(), Relaxed);
+                return Ok(pair);
+            }
+            drop(free);
+            self.grow()?;
+        }
+    }
+
+    pub(super) fn give_back(&self, pairs: impl IntoIterator<Item = Pair>) {
+        if !self.shares_marks {
+            return pairs.into_iter().for_each(drop);
+        }
+        let mut free = lock(&self.free);
+        // Room for all, so that a warm scope allocates nothing.
+        let room = self.made.load(Relaxed).saturating_sub(free.len());
+        free.reserve(room);
+        free.extend(pairs);
+        self.available.store(free.len(), Relaxed);
+    }
+
+    #[cold]
+    pub(super) fn grow(&self) -> Result<()> {
+        let pair = |_| Ok(Box::new([self.device.new_mark()?, self.device.new_mark()?]));
+        let new = (0..STEP).map(pair).collect::<Result<Vec<_>>>()?;
+        self.made.fetch_add(STEP, Relaxed);
+        self.give_back(new);
+        Ok(())
+    }
+}

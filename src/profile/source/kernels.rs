@@ -1,0 +1,237 @@
+//! Kernel mode: a scope records nothing, and owns what its thread launches while it is open.
+//!
+//! A launching thread only adds its innermost [`Call`] to a log. The thread that brings a batch of
+//! records, or a reader, takes the log and does the rest (`attribution`): it adds each operation to
+//! its calls, and makes samples of the calls that are finished.
+
+mod attribution;
+mod busy;
+mod calls;
+mod log;
+mod names;
+mod replay;
+mod samples;
+
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, Weak};
+use std::time::{Duration, Instant};
+
+use super::{Closed, Drain, Source};
+use crate::backend::kernels::{LaunchId, Operation, Origins, Receipt, Tracer};
+use crate::backend::profile::Capture;
+use crate::backend::{host, nap};
+use crate::error::{Error, Result};
+use crate::output::card::Card;
+use crate::output::trace::Track;
+use crate::profile::model::{Limit, Miss, Shared};
+use crate::sync::{lock, try_lock};
+use crate::timeline::AsTimeline;
+use attribution::Attribution;
+pub(crate) use calls::Call;
+use calls::Ending;
+use log::{Log, Logged};
+use replay::GraphLaunch;
+
+/// A read that waits gives up once no launch has finished for this long.
+const PATIENCE: Duration = Duration::from_secs(5);
+/// Launches in a capture bring no batch, so a thread takes the log itself at this length.
+const LONGEST_LOG: usize = 65_536;
+
+pub(crate) struct Token {
+    /// Its own stream is capturing, so it is its replays that are calls.
+    pub is_captured: bool,
+}
+
+/// Who makes a launch that is to be timed.
+pub(crate) struct Launcher<'a> {
+    /// `None` in no scope.
+    pub call: Option<Arc<Call>>,
+    pub thread: &'a Arc<Track>,
+}
+
+/// The source for all of CUDA and the host.
+pub(crate) struct Kernels {
+    log: Log,
+    attribution: Mutex<Attribution>,
+    /// While a capture is open in the process: how many have ever begun. Else 0.
+    latest_capture: AtomicU64,
+    /// Half as many launches are pending as may be.
+    is_behind: AtomicBool,
+    /// Since the last read that waited.
+    has_faulted: AtomicBool,
+    /// It is the profiler that keeps the subscription, since ending one may wait.
+    tracer: OnceLock<(Weak<dyn Tracer>, Vec<Card>)>,
+    shared: Arc<Shared>,
+}
+
+impl Source for Kernels {
+    type Token = Token;
+
+    #[inline(always)]
+    fn open(&self, on: impl AsTimeline) -> Result<Token, Miss> {
+        let on = on.timeline_ref();
+        let is_captured = self.latest_capture() > 0 && on.stream.capture() == Ok(Capture::Active);
+        if let Some(name) = on.name.filter(|_| self.shared.is_tracing() && !is_captured)
+            && let Some(stream) = on.stream.number()
+        {
+            self.log(Logged::Named { stream, name: name.clone() });
+        }
+        Ok(Token { is_captured })
+    }
+
+    fn close(&self, token: Token, scope: Closed<'_>) -> Result<(), Miss> {
+        let Closed { call: Some(call), host, track, .. } = scope else { return Ok(()) };
+        let ending = match scope.is_abandoned {
+            true => Ending::Abandoned,
+            false => Ending::Scope { host, thread: track.clone(), is_captured: token.is_captured },
+        };
+        self.log(Logged::Closed { call, ending });
+        Ok(())
+    }
+
+    /// A wait is for the records of every launch made so far, as long as they keep coming.
+    fn drain(&self, how: Drain) {
+        // The back end brings records by itself, so a scope has nothing to do.
+        let Some(tracer) = (how != Drain::Quick).then(|| self.tracer()).flatten() else { return };
+        let logged = self.attribution().logged();
+        let began = Instant::now();
+        let mut progressed = began;
+        let mut left = usize::MAX;
+        loop {
+            tracer.flush();
+            if how == Drain::Finished {
+                return;
+            }
+            // The work that a fault cut off would hold its batch back for good.
+            if self.has_faulted.swap(false, Relaxed) {
+                tracer.force_flush();
+            }
+            let before = std::mem::replace(&mut left, self.pause().unsettled_among(logged));
+            if left < before {
+                progressed = Instant::now();
+            }
+            if left == 0 || progressed.elapsed() >= PATIENCE {
+                return;
+            }
+            // A flush costs about 0.1 ms, so this polls less often than a wait for events does.
+            nap(began.elapsed() * 10);
+        }
+    }
+}
+
+impl Kernels {
+    pub(super) fn new(shared: Arc<Shared>) -> Self {
+        Self {
+            log: Log::default(),
+            attribution: Mutex::new(Attribution::new(shared.clone())),
+            latest_capture: 0.into(),
+            is_behind: false.into(),
+            has_faulted: false.into(),
+            tracer: OnceLock::new(),
+            shared,
+        }
+    }
+
+    pub(crate) fn connect(&self, tracer: &Arc<dyn Tracer>) -> Result<()> {
+        let cards = tracer.cards()?;
+        self.tracer.get_or_init(|| (Arc::downgrade(tracer), cards));
+        Ok(())
+    }
+
+    fn tracer(&self) -> Option<Arc<dyn Tracer>> {
+        self.tracer.get()?.0.upgrade()
+    }
+
+    /// Of the device that ran the first operation.
+    pub(crate) fn card(&self) -> Option<Card> {
+        let device = lock(&self.attribution).first_device?;
+        self.tracer.get()?.1.get(device as usize).cloned()
+    }
+
+    /// While a capture is open in the process: how many have ever begun. Else 0.
+    #[inline]
+    pub(crate) fn latest_capture(&self) -> u64 {
+        self.latest_capture.load(Relaxed)
+    }
+
+    /// Gives up on the work that is still running, to get the records that it holds back.
+    pub(crate) fn give_up_waiting(&self) {
+        self.tracer().inspect(|tracer| tracer.force_flush());
+    }
+
+    /// Posts all that is finished. No record is taken in while the guard lives.
+    pub(crate) fn pause(&self) -> MutexGuard<'_, Attribution> {
+        let mut attribution = self.attribution();
+        attribution.settle();
+        attribution
+    }
+
+    /// The attribution, with the log so far taken in.
+    fn attribution(&self) -> MutexGuard<'_, Attribution> {
+        let mut attribution = lock(&self.attribution);
+        attribution.take_in(&self.log);
+        attribution
+    }
+
+    #[inline]
+    fn log(&self, logged: Logged) {
+        if let Some(length) = self.log.push(logged) {
+            self.keep_up(length);
+        }
+    }
+
+    /// What a launching thread does now and then, so that nothing piles up.
+    #[cold]
+    fn keep_up(&self, log_length: usize) {
+        // Where records are read more slowly than they are made, as in a debug build, this holds
+        // the thread back while a batch is read. That is better than losing its launches.
+        if self.is_behind.load(Relaxed) {
+            drop(lock(&self.attribution));
+        }
+        if log_length >= LONGEST_LOG
+            && let Some(mut attribution) = try_lock(&self.attribution)
+        {
+            attribution.take_in(&self.log);
+            attribution.settle();
+        }
+    }
+}
+
+/// What the back end tells, as its [`Listener`](crate::backend::kernels::Listener) describes.
+impl Kernels {
+    /// `is_ours` if the launching thread's scopes go to this profiler.
+    pub(crate) fn launching_graph(&self, is_ours: bool) {
+        self.log(Logged::Graph(GraphLaunch { began: host::nanos() as u64, is_ours }));
+    }
+
+    pub(crate) fn launching(&self, id: LaunchId, by: Launcher<'_>, graph: Option<Arc<Origins>>) {
+        let from = self.shared.is_tracing().then(|| (by.thread.clone(), self.shared.now()));
+        self.log(Logged::Launching { id, call: by.call, graph, from });
+    }
+
+    pub(crate) fn launched(&self, id: LaunchId, receipt: Receipt) {
+        self.log(Logged::Launched { id, receipt });
+    }
+
+    pub(crate) fn captures_changed(&self, begun: u64, any_open: bool) {
+        self.latest_capture.store(if any_open { begun } else { 0 }, Relaxed);
+    }
+
+    pub(crate) fn receive(&self, operations: &[Operation<'_>], dropped: u64) {
+        self.attribution().receive(operations, dropped);
+    }
+
+    pub(crate) fn delivered(&self, batches: u64) {
+        let mut attribution = self.attribution();
+        attribution.batches = attribution.batches.max(batches);
+        attribution.settle();
+        let most = self.shared.settings.limit(Limit::Pending);
+        self.is_behind.store(attribution.pending_launches() > most / 2, Relaxed);
+    }
+
+    pub(crate) fn faulted(&self, error: Error) {
+        self.shared.check::<()>(Err(error));
+        lock(&self.attribution).has_faulted = true;
+        self.has_faulted.store(true, Relaxed);
+    }
+}
