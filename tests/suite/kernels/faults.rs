@@ -24,10 +24,8 @@ fn each_error_that_ends_a_context_is_a_fault() -> AnyResult {
         let (profiler, _on) = installed();
         stand_in::control(c"fail", 0, *code);
         // SAFETY: the stream is alive.
-        assert_ne!(
-            unsafe { cudarc::driver::sys::cuStreamSynchronize(rig.stream.cu_stream()) } as i64,
-            0
-        );
+        let answer = unsafe { cudarc::driver::sys::cuStreamSynchronize(rig.stream.cu_stream()) };
+        assert_eq!(answer as i64, *code);
         profiler.report().unwrap().fault().is_some()
     };
     let fatal = [4, 214, 220, 226, 700, 702, 709, 710, 714, 715, 716, 717, 718, 719, 721, 810, 911];
