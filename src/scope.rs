@@ -25,7 +25,9 @@ use site::Site;
 ///
 /// ```
 /// use gpu_timer::scope;
-/// # let (s, k, name) = (gpu_timer::Timeline::host(), 20, "fold");
+/// # let s = gpu_timer::Timeline::host();
+/// # let k = 20;
+/// # let name = "fold";
 ///
 /// scope!(&s);                                 // labelled with the function's name
 /// scope!(&s, "ntt 2^{k}");                    // a format string, with or without arguments

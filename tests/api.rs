@@ -1,7 +1,8 @@
 //! The signatures and macro forms that releases have promised. `.ci/semver` finds an item that has
 //! gone, but not one whose argument or result has changed its type.
 //!
-//! Lines are only ever added here. If one stops compiling, so does some user's program.
+//! If a line here stops compiling, so does some user's program: change it only for a deliberate
+//! break, with its upgrade step in `CHANGELOG.md`.
 #![allow(dead_code, clippy::type_complexity, reason = "compiling is the check")]
 
 use std::fmt::{Debug, Display};
