@@ -28,6 +28,7 @@ on_stand_in!(entries:
     with_no_profiler_a_span_calls_no_driver_and_logs_nothing,
     with_no_profiler_a_scope_does_not_wait_for_a_line_that_no_layer_writes,
     every_entry_is_one_call_in_any_order,
+    an_exit_ends_its_innermost_entry_under_many_others,
     each_poll_of_a_future_is_a_call_and_the_time_between_is_not,
     a_span_that_its_thread_outlives_or_its_layer_loses_is_left_out,
     an_entry_ends_in_the_profiler_that_it_began_in,
@@ -196,6 +197,26 @@ fn every_entry_is_one_call_in_any_order() -> AnyResult {
             assert!(add_up(report.rows(), label).1.abs_diff(total) < ms(20), "seed {seed}");
         }
     }
+    Ok(())
+}
+
+fn an_exit_ends_its_innermost_entry_under_many_others() -> AnyResult {
+    let rig = Rig::new();
+    stand_in::freeze(0);
+    let report = profile(GpuLayer::new(&rig.stream), || {
+        let twice = trace_span!("twice");
+        let outer = twice.enter();
+        let inner = twice.enter();
+        let _held: Vec<_> = (0..40).map(|_| trace_span!("held").entered()).collect();
+        for guard in [inner, outer] {
+            rig.spin(ms(100));
+            drop(guard);
+        }
+        rig.sync();
+    });
+    let outer = &report.rows()[0];
+    assert_near(outer.total(), ms(200));
+    assert_near(outer.children()[0].total(), ms(100));
     Ok(())
 }
 

@@ -63,9 +63,7 @@ impl Drop for Entered {
         let mut shared = lock(SHARED.get());
         shared.strays.retain(|(layer, _), _| *layer != self.0);
         for entries in &shared.threads {
-            let mut entries = lock(entries);
-            entries.depths.retain(|(layer, _), _| *layer != self.0);
-            lost.extend(entries.timed.extract_if(|((layer, _), _), _| *layer == self.0));
+            lost.extend(lock(entries).by_key().extract_if(|(layer, _), _| *layer == self.0));
         }
         drop(shared);
         drop(lost);
@@ -90,35 +88,53 @@ impl Drop for Entry {
     }
 }
 
-/// One thread's entries. Tasks can hold thousands and exit them in any order, so none is searched for.
+/// One thread's entries, the outermost first. Those with no scope are kept too, or their exits would
+/// end outer ones.
 #[derive(Default)]
 struct Entries {
-    /// How many entries each span has. Those with no scope count, or their exits would end outer ones.
-    depths: HashMap<Key, isize>,
-    /// The entries that have a scope, by their depth.
-    timed: HashMap<(Key, isize), Entry>,
+    /// Tasks can hold thousands of entries and exit them in any order, so these are looked up.
+    older: HashMap<Key, Vec<Entry>>,
+    /// At most [`Self::RECENT`]. Searching them is quicker, and allocates nothing.
+    recent: Vec<(Key, Entry)>,
 }
 
 impl Entries {
+    const RECENT: usize = 32;
+
+    #[inline]
     fn push(&mut self, key: Key, entry: Entry) {
-        let depth = self.depths.entry(key).or_default();
-        *depth += 1;
-        if entry.0.is_some() {
-            self.timed.insert((key, *depth), entry);
+        if self.recent.len() == Self::RECENT {
+            self.by_key();
         }
+        self.recent.push((key, entry));
     }
 
     /// Takes out a span's innermost entry.
+    #[inline]
     fn pop(&mut self, key: Key) -> Option<Entry> {
-        let depth = self.depths.remove(&key)?;
-        if depth > 1 {
-            self.depths.insert(key, depth - 1);
+        if let Some(index) = self.recent.iter().rposition(|(recent, _)| *recent == key) {
+            return Some(self.recent.remove(index).1);
         }
-        Some(self.timed.remove(&(key, depth)).unwrap_or(Entry(None)))
+        let mut entries = self.older.remove(&key)?;
+        let innermost = entries.pop();
+        if !entries.is_empty() {
+            self.older.insert(key, entries);
+        }
+        innermost
     }
 
     fn depth(&self, key: Key) -> isize {
-        self.depths.get(&key).copied().unwrap_or(0)
+        let recent = self.recent.iter().filter(|(recent, _)| *recent == key).count();
+        (recent + self.older.get(&key).map_or(0, Vec::len)) as isize
+    }
+
+    /// Moves the recent entries in with the older ones, and gives them all.
+    #[cold]
+    fn by_key(&mut self) -> &mut HashMap<Key, Vec<Entry>> {
+        for (key, entry) in self.recent.drain(..) {
+            self.older.entry(key).or_default().push(entry);
+        }
+        &mut self.older
     }
 }
 
@@ -173,6 +189,7 @@ impl Thread {
     }
 
     /// `None` while the thread's locals are being destroyed.
+    #[inline]
     fn with_entries<T>(work: impl FnOnce(&mut Entries) -> T) -> Option<T> {
         THREAD.try_with(|thread| work(&mut lock(&thread.get_or_init(Self::new).0))).ok()
     }
@@ -182,9 +199,11 @@ impl Drop for Thread {
     fn drop(&mut self) {
         let mut shared = lock(SHARED.get());
         shared.threads.retain(|entries| !Arc::ptr_eq(entries, &self.0));
-        let left = std::mem::take(&mut *lock(&self.0));
-        let lost: Vec<_> =
-            left.depths.iter().flat_map(|(key, depth)| shared.match_strays(*key, -depth)).collect();
+        let left = std::mem::take(lock(&self.0).by_key());
+        let mut lost = Vec::new();
+        for (key, entries) in &left {
+            lost.extend(shared.match_strays(*key, -(entries.len() as isize)));
+        }
         drop(shared);
         drop((left, lost));
     }
