@@ -37,7 +37,6 @@ pub fn nanos_each(calls: u32, mut work: impl FnMut() -> AnyResult) -> AnyResult<
 }
 
 /// The process's resident memory in MiB, on Linux.
-#[cfg(feature = "profile")]
 pub fn resident_mib() -> AnyResult<f64> {
     let status = std::fs::read_to_string("/proc/self/status")?;
     let (_, rest) = status.split_once("VmRSS:").ok_or("no VmRSS")?;
