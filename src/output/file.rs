@@ -4,20 +4,24 @@ mod draft;
 mod identity;
 
 use std::fs::{File, Metadata, TryLockError};
-use std::io::{self, BufWriter, ErrorKind, Write};
+use std::io::{self, BufWriter, ErrorKind, Seek, Write};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use flate2::Compression;
 use flate2::write::GzEncoder;
+use tempfile::NamedTempFile;
 
 pub(crate) use identity::{Version, is_same_file};
 
 use super::text::OneLine;
-use draft::Draft;
 
 /// How long a write waits for another process's.
 const PATIENCE: Duration = Duration::from_secs(60);
+
+/// Writes a file's contents.
+pub(crate) trait Contents: FnMut(&mut dyn Write) -> io::Result<()> {}
+impl<F: FnMut(&mut dyn Write) -> io::Result<()>> Contents for F {}
 
 /// Somewhere to write a result, any number of times. A name that ends in `.gz` gets gzip. Every
 /// error names the path.
@@ -62,8 +66,12 @@ impl OutputFile {
     }
 
     fn try_out(&self) -> io::Result<()> {
-        self.open_old()?;
-        Draft::new(&self.target, None).map(drop)
+        let old = self.open_old()?;
+        match draft::beside(&self.target) {
+            // A file may be writable in a folder that is not.
+            Err(error) if old.is_some() && is_refusal(&error) => Ok(()),
+            draft => draft.map(drop),
+        }
     }
 
     /// Whether a write takes the place of the last one, and does not follow it.
@@ -72,16 +80,13 @@ impl OutputFile {
     }
 
     /// Replaces the file with what `contents` writes. If anything fails, the old file stays.
-    pub(crate) fn write(
-        &self,
-        mut contents: impl FnMut(&mut dyn Write) -> io::Result<()>,
-    ) -> io::Result<()> {
+    pub(crate) fn write(&self, mut contents: impl Contents) -> io::Result<()> {
         self.update(|_, out| contents(out)).map(drop)
     }
 
     /// As [`write`](Self::write), for contents that depend on the old file, which is `None` if it
     /// is missing or empty. Other processes' writes **wait** meanwhile, so that no update is lost.
-    /// If two make the file at once, one of them calls `contents` again.
+    /// `contents` is called again if the first way to write the file fails.
     ///
     /// Gives the version that it left, or `None` for a stream.
     pub(crate) fn update(
@@ -101,20 +106,60 @@ impl OutputFile {
 
     fn replace(
         &self,
-        contents: impl FnOnce(Option<&File>, &mut dyn Write) -> io::Result<()>,
+        mut contents: impl FnMut(Option<&File>, &mut dyn Write) -> io::Result<()>,
     ) -> io::Result<Version> {
-        let Some(old) = self.lock_old()? else {
-            return self
-                .draft(self.model.as_ref(), |out| contents(None, out))?
-                .create(&self.target);
-        };
-        let new = old.metadata().and_then(|model| {
-            let filled = (model.len() > 0).then_some(&old);
-            self.draft(Some(&model), |out| contents(filled, out))?.replace(&old, &self.target)
+        let Some(old) = self.lock_old()? else { return self.create(|out| contents(None, out)) };
+        let new = self.replace_locked(&old, |out| {
+            (&old).rewind()?;
+            contents((old.metadata()?.len() > 0).then_some(&old), out)
         });
         // Closing it would not do, if a child that was forked meanwhile has a copy.
         let _ = old.unlock();
         new
+    }
+
+    /// [`ErrorKind::AlreadyExists`] if another process has made the file meanwhile.
+    fn create(&self, contents: impl Contents) -> io::Result<Version> {
+        let draft = draft::beside(&self.target)?;
+        // Only root can give a file away, and a new one has no owner to lose.
+        let _ = self.model.as_ref().map(|model| draft::imitate(draft.as_file(), model));
+        match self.finish(draft, contents)?.persist_noclobber(&self.target) {
+            Ok(new) => Version::of(&new),
+            Err(failed) if failed.error.kind() == ErrorKind::AlreadyExists => Err(failed.error),
+            // Some file systems have only the plain rename.
+            Err(failed) => Version::of(&failed.file.persist(&self.target)?),
+        }
+    }
+
+    /// By a rename, unless that would change the owner or is refused, as for a bind-mounted file.
+    fn replace_locked(&self, old: &File, mut contents: impl Contents) -> io::Result<Version> {
+        let renamed = draft::beside(&self.target).and_then(|draft| {
+            draft::imitate(draft.as_file(), &old.metadata()?)
+                .or(Err(ErrorKind::PermissionDenied))?;
+            Version::of(&self.finish(draft, &mut contents)?.persist(&self.target)?)
+        });
+        match renamed {
+            Err(error) if is_refusal(&error) => self.overwrite(old, contents),
+            renamed => renamed,
+        }
+    }
+
+    /// Writes into the file itself, with as little as possible left to fail or be killed in.
+    pub(crate) fn overwrite(&self, mut old: &File, contents: impl Contents) -> io::Result<Version> {
+        let mut new = Vec::new();
+        self.fill(&mut new, contents)?;
+        let length = new.len();
+        let old_length = old.seek(io::SeekFrom::End(0))?;
+        // It grows first, so that a full disk stops this before the old contents are touched.
+        let growth = vec![b' '; length.saturating_sub(old_length as usize)];
+        old.write_all(&growth).inspect_err(|_| _ = old.set_len(old_length))?;
+        // Spaces cover the old text's end until it is cut off.
+        new.resize(length.max(old_length as usize), b' ');
+        old.rewind()?;
+        old.write_all(&new)?;
+        old.set_len(length as u64)?;
+        old.sync_all()?;
+        Version::of(old)
     }
 
     fn open_old(&self) -> io::Result<Option<File>> {
@@ -140,22 +185,14 @@ impl OutputFile {
         Err(io::Error::new(ErrorKind::TimedOut, "another process keeps it locked"))
     }
 
-    fn draft(
-        &self,
-        model: Option<&Metadata>,
-        contents: impl FnOnce(&mut dyn Write) -> io::Result<()>,
-    ) -> io::Result<Draft> {
-        let draft = Draft::new(&self.target, model)?;
-        self.fill(draft.file(), contents)?;
-        draft.finish()?;
-        Ok(draft)
+    fn finish(&self, draft: NamedTempFile, contents: impl Contents) -> io::Result<NamedTempFile> {
+        self.fill(draft.as_file(), contents)?;
+        // A child that was forked meanwhile would keep the file locked under its new name.
+        let _ = draft.as_file().unlock();
+        draft.as_file().sync_all().map(|()| draft)
     }
 
-    fn fill(
-        &self,
-        file: &File,
-        contents: impl FnOnce(&mut dyn Write) -> io::Result<()>,
-    ) -> io::Result<()> {
+    fn fill(&self, file: impl Write, contents: impl Contents) -> io::Result<()> {
         if !self.path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("gz")) {
             return buffered(file, contents);
         }
@@ -198,16 +235,19 @@ fn open_stream(path: &Path, target: &Path) -> io::Result<Option<File>> {
         return Ok(Some(stream));
     }
     // A descriptor's owner would never see a file that took its name, and may be appending.
-    if file.is_file() && target.exists() && !path.starts_with("/dev/fd") {
+    let is_descriptor = path.starts_with("/dev/fd") || path.starts_with("/proc");
+    if file.is_file() && target.exists() && !is_descriptor {
         return Ok(None);
     }
     File::options().append(true).open(path).map(Some)
 }
 
-fn buffered(
-    out: impl Write,
-    contents: impl FnOnce(&mut dyn Write) -> io::Result<()>,
-) -> io::Result<()> {
+fn is_refusal(error: &io::Error) -> bool {
+    use ErrorKind::{CrossesDevices, PermissionDenied, ReadOnlyFilesystem, ResourceBusy};
+    matches!(error.kind(), PermissionDenied | ReadOnlyFilesystem | ResourceBusy | CrossesDevices)
+}
+
+fn buffered(out: impl Write, mut contents: impl Contents) -> io::Result<()> {
     let mut out = BufWriter::new(out);
     contents(&mut out)?;
     out.flush()

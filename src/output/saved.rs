@@ -1,5 +1,6 @@
 //! The JSON envelope that saved profiles and suites share. `docs/saved-results.md` describes it.
 
+use std::fs::File;
 use std::io::{self, BufRead, BufReader, ErrorKind, Read, Write};
 use std::path::Path;
 use std::time::SystemTime;
@@ -69,20 +70,12 @@ impl<T: Payload> Saved<T> {
 
     /// Every error names the file and the cause.
     pub(crate) fn read(path: &Path) -> io::Result<Self> {
-        let file = std::fs::File::open(path);
-        file.and_then(Self::read_from).map_err(|error| cannot_read(path, &error))
+        File::open(path).and_then(Self::read_from).map_err(|error| cannot_read(path, &error))
     }
 
     /// An error gives only the cause.
     pub(crate) fn read_from(file: impl Read) -> io::Result<Self> {
-        let mut file = BufReader::new(file);
-        // The name does not tell: release 0.1.1 wrote plain JSON under any.
-        let file: Box<dyn Read> = match file.fill_buf()?.starts_with(&GZIP_MAGIC) {
-            true => Box::new(MultiGzDecoder::new(file)),
-            false => Box::new(file),
-        };
-        let mut bytes = Vec::new();
-        file.take(LARGEST_FILE_MIB << 20).read_to_end(&mut bytes)?;
+        let bytes = unzip(file, LARGEST_FILE_MIB << 20)?;
         Self::parse(&bytes)
             .map_err(|cause| io::Error::new(ErrorKind::InvalidData, OneLine(&cause).to_string()))
     }
@@ -120,6 +113,26 @@ impl<T: Payload> Saved<T> {
             None => format!("it is not a saved {} ({error})", T::KIND),
         }
     }
+}
+
+/// The kind of result that a regular file holds. It goes by the file's start, since a trace is long.
+#[cfg(feature = "profile")]
+pub(crate) fn kind_at(path: &Path) -> Option<&'static str> {
+    let file = path.is_file().then(|| File::open(path))?;
+    let start = file.and_then(|file| unzip(file, 1024)).ok()?;
+    let start = encoding_rs::UTF_8.decode(&start).0.replace(char::is_whitespace, "");
+    ["suite", "profile"].into_iter().find(|kind| start.contains(&format!("\"kind\":\"{kind}\"")))
+}
+
+/// Up to `limit` bytes of text. The name does not tell gzip: release 0.1.1 wrote plain JSON under any.
+fn unzip(file: impl Read, limit: u64) -> io::Result<Vec<u8>> {
+    let mut file = BufReader::new(file);
+    let mut bytes = Vec::new();
+    match file.fill_buf()?.starts_with(&GZIP_MAGIC) {
+        true => MultiGzDecoder::new(file).take(limit).read_to_end(&mut bytes)?,
+        false => file.take(limit).read_to_end(&mut bytes)?,
+    };
+    Ok(bytes)
 }
 
 impl Machine {

@@ -1,6 +1,8 @@
 //! A profiler that `GPU_TIMER` switches on.
 
+mod claim;
 mod destination;
+mod held;
 mod outputs;
 mod stderr;
 mod words;

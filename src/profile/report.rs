@@ -13,7 +13,7 @@ mod table;
 use std::time::SystemTime;
 use std::{fmt, io};
 
-pub(super) use coverage::Partial;
+pub(super) use coverage::{Extent, Partial};
 pub use row::Row;
 pub use saved::SavedReport;
 
@@ -128,6 +128,10 @@ impl Report {
 
     pub(super) fn is_partial(&self) -> bool {
         self.profile.coverage.partial.is_some()
+    }
+
+    pub(super) fn extent(&self) -> Extent {
+        Extent::of(&self.profile.rows, &self.profile.coverage)
     }
 
     pub(super) fn has_timed_call(&self) -> bool {

@@ -1,5 +1,6 @@
 //! The profiler that `GPU_TIMER` installs.
 
+mod as_root;
 mod forks;
 mod replacing;
 mod runs;

@@ -63,6 +63,18 @@ fn links_and_permissions_stay() -> io::Result<()> {
 }
 
 #[test]
+fn a_file_that_is_overwritten_grows_and_shrinks() -> io::Result<()> {
+    let old = NamedTempFile::new()?;
+    let file = OutputFile::new(old.path())?;
+    for text in ["first", "a longer one", "short"] {
+        file.overwrite(old.as_file(), |out| out.write_all(text.as_bytes()))?;
+        // `reopen` fails if another file has taken the name.
+        assert_eq!(io::read_to_string(old.reopen()?)?, text);
+    }
+    Ok(())
+}
+
+#[test]
 fn one_file_is_known_under_any_name_even_before_it_exists() -> io::Result<()> {
     let folder = tempfile::tempdir()?;
     let at = |name| folder.path().join(name);
@@ -93,7 +105,8 @@ fn pipes_and_open_descriptors_are_written_in_place() -> io::Result<()> {
     let mut redirected = tempfile::NamedTempFile::new()?;
     redirected.write_all(b"table, ")?;
     write(&name(&redirected), "json")?;
-    assert_eq!(fs::read_to_string(&redirected)?, "table, json");
+    write(format!("/proc/self/fd/{}", redirected.as_raw_fd()).as_ref(), ", more")?;
+    assert_eq!(fs::read_to_string(&redirected)?, "table, json, more");
     Ok(())
 }
 

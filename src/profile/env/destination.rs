@@ -1,13 +1,18 @@
 //! What may replace a file that `json=` or `trace=` names. `docs/real-runs.md` has the rule as a table.
 
-use std::fs::{self, File};
-use std::io::{self, Seek, Write};
+use std::fs::File;
+use std::io::{self, ErrorKind, Seek, Write};
 use std::path::Path;
 
-use crate::output::file::{OutputFile, Version, is_same_file, quoted};
-use crate::profile::report::{Report, SavedReport};
+use super::claim::{Claim, tagged};
+use super::held::Held;
+use crate::output::file::{OutputFile, is_same_file, quoted};
+use crate::output::saved::kind_at;
+use crate::profile::report::{Extent, Report, SavedReport};
 
 type Format = fn(&Report, &mut dyn Write) -> io::Result<()>;
+
+const BACKUPS: [&str; 5] = ["old", "old2", "old3", "old4", "old5"];
 
 /// The named file, and those beside it that take what must not replace it.
 #[derive(Debug)]
@@ -16,35 +21,51 @@ pub(super) struct Destination {
     named: Claim,
     /// As in `a.partial.json`.
     partial: Claim,
-    /// As in `a.json.old`. A trace has none.
-    old: Option<OutputFile>,
+    /// As in `a.json.old`, the newest first. A trace has none.
+    backups: Vec<OutputFile>,
+    held: Option<Held>,
     is_baseline: bool,
 }
 
 impl Destination {
-    pub(super) fn for_trace(path: &Path) -> io::Result<Self> {
-        Self::new(path, |report, out| report.write_chrome_trace(out))
+    pub(super) fn for_trace(path: &Path, is_periodic: bool) -> io::Result<Self> {
+        let new = Self::new(path, "trace", |report, out| report.write_chrome_trace(out))?;
+        let is_written_once = new.is_replaced() && !is_periodic;
+        Ok(Self {
+            held: is_written_once.then(|| Held::new(new.named.file.path())).flatten(),
+            ..new
+        })
     }
 
     pub(super) fn for_json(path: &Path, baseline: Option<&Path>) -> io::Result<Self> {
-        let new = Self::new(path, |report, out| report.write_json(out))?;
-        let names_baseline =
-            |path: &Path| baseline.is_some_and(|baseline| is_same_file(path, baseline));
-        let old = new.named.file.beside(|name| format!("{name}.old"));
-        let is_baseline = names_baseline(path);
-        if is_baseline {
-            old.check()?;
+        let mut new = Self::new(path, "profile", |report, out| report.write_json(out))?;
+        let file = &new.named.file;
+        let is_baseline =
+            |file: &OutputFile| baseline.is_some_and(|it| is_same_file(it, file.path()));
+        new.is_baseline = is_baseline(file);
+        // A file that was written beside this one may have become the baseline.
+        new.backups = BACKUPS.map(|end| file.beside(|name| format!("{name}.{end}"))).into();
+        new.backups.retain(|backup| !is_baseline(backup) && !is_same_file(backup.path(), path));
+        if is_baseline(&new.partial.file) {
+            new.partial = Claim::new(tagged(file, "partial2"));
+        }
+        if new.is_baseline {
+            new.backups.first().map_or(Ok(()), OutputFile::check)?;
             new.partial.file.check()?;
         }
-        let old =
-            Some(old).filter(|old| !names_baseline(old.path()) && !is_same_file(old.path(), path));
-        Ok(Self { old, is_baseline, ..new })
+        Ok(new)
     }
 
-    fn new(path: &Path, format: Format) -> io::Result<Self> {
+    fn new(path: &Path, kind: &str, format: Format) -> io::Result<Self> {
         let file = OutputFile::new(path)?;
-        let partial = Claim::new(file.beside(|name| tagged(name, "partial")));
-        Ok(Self { format, named: Claim::new(file), partial, old: None, is_baseline: false })
+        if let Some(saved) = kind_at(path).filter(|saved| *saved != kind && file.is_replaced()) {
+            let path = quoted(path);
+            let message = format!("{path} is a saved {saved}; give the {kind} a file of its own");
+            return Err(io::Error::new(ErrorKind::InvalidInput, message));
+        }
+        let partial = Claim::new(tagged(&file, "partial"));
+        let named = Claim::new(file);
+        Ok(Self { format, named, partial, backups: Vec::new(), held: None, is_baseline: false })
     }
 
     /// Whether it is also the baseline, and no run has saved one yet.
@@ -70,103 +91,53 @@ impl Destination {
         if report.is_partial() && (self.is_baseline || would_lose_rows) {
             let beside = quoted(self.partial.file.path());
             let remark = format!("a partial profile goes to {beside}, and not to {named}");
-            return Ok(self.partial.write(contents, None)?.or(Some(remark)));
+            return Ok(self.partial.write(contents, |_| Ok(()))?.or(Some(remark)));
         }
-        let old = self.old.as_ref().filter(|old| self.keeps_earlier_run(report, old));
-        let remark = self.named.write(contents, old)?;
+        let earlier = self.earlier_run_to_keep(report);
+        let mut kept = None;
+        let written = self.named.write(contents, |file| {
+            kept = earlier.map(|extent| back_up(file, extent, &self.backups)).transpose()?;
+            Ok(())
+        });
+        let moved = written.or_else(|error| {
+            let held = self.held.as_ref().and_then(|held| held.after(&error)).ok_or(error)?;
+            self.named.file.overwrite(held, contents).map(|_| None)
+        })?;
         self.partial.remove_own();
-        Ok(remark)
+        Ok(moved.or(kept.map(|path| format!("the earlier profile is kept as {path}"))))
     }
 
     /// A program that returns early cannot be told from one that succeeds, so a baseline is always
-    /// kept. Any other profile is kept if it is whole and the new one is not.
-    fn keeps_earlier_run(&self, report: &Report, old: &OutputFile) -> bool {
-        let is_whole = |path| SavedReport::read(path).is_ok_and(|saved| !saved.is_partial());
-        let would_lose_whole =
-            || report.is_partial() && is_whole(self.named.file.path()) && old.check().is_ok();
-        self.named.is_of_earlier_run() && (self.is_baseline || would_lose_whole())
-    }
-}
-
-/// A file that this process writes for as long as no other does.
-#[derive(Debug)]
-struct Claim {
-    file: OutputFile,
-    /// As this process found it, or last left it.
-    seen: Option<Version>,
-    is_written: bool,
-}
-
-impl Claim {
-    fn new(file: OutputFile) -> Self {
-        Self { seen: Version::at(file.path()), file, is_written: false }
-    }
-
-    fn is_of_earlier_run(&self) -> bool {
-        !self.is_written && self.seen.is_some_and(|seen| !seen.is_empty())
-    }
-
-    /// Replaces the file, after copying it to `old`. If another process has written it, this one's
-    /// result gets a name of its own instead. Gives a remark in either case.
-    fn write(
-        &mut self,
-        contents: impl Fn(&mut dyn Write) -> io::Result<()>,
-        old: Option<&OutputFile>,
-    ) -> io::Result<Option<String>> {
-        let mut is_taken = false;
-        let mut remark = None;
-        let left = self.file.update(|earlier, out| {
-            let Some(earlier) = earlier else { return contents(out) };
-            is_taken = Some(Version::of(earlier)?) != self.seen;
-            if is_taken {
-                return Err(io::ErrorKind::Other.into());
-            }
-            contents(out)?;
-            if let Some(old) = old {
-                old.write(|out| copy(earlier, out))?;
-                remark = Some(format!("the earlier profile is kept as {}", quoted(old.path())));
-            }
-            Ok(())
-        });
-        if is_taken {
-            return self.write_apart(contents).map(Some);
-        }
-        self.seen = left?;
-        self.is_written = true;
-        Ok(remark)
-    }
-
-    fn write_apart(
-        &self,
-        contents: impl Fn(&mut dyn Write) -> io::Result<()>,
-    ) -> io::Result<String> {
-        let own = self.file.beside(|name| tagged(name, &std::process::id().to_string()));
-        let cause = format!(
-            "another process has written {} (put `{{pid}}` in the path to give each its own)",
-            quoted(self.file.path())
-        );
-        match own.write(contents) {
-            Ok(()) => Ok(format!("{cause}, so this one writes {}", quoted(own.path()))),
-            Err(error) => Err(io::Error::new(error.kind(), format!("{cause}; {error}"))),
-        }
-    }
-
-    fn remove_own(&mut self) {
-        if std::mem::take(&mut self.is_written) && Version::at(self.file.path()) == self.seen {
-            let _ = fs::remove_file(self.file.path());
+    /// kept. Any other profile is kept if it has more than the new one.
+    fn earlier_run_to_keep(&self, report: &Report) -> Option<Extent> {
+        let backup = self.backups.first().filter(|_| self.named.is_of_earlier_run())?;
+        let earlier = extent_of(&self.named.file);
+        match self.is_baseline {
+            true => earlier.or(Some(report.extent())),
+            false => earlier.filter(|it| it.exceeds(report.extent()) && backup.check().is_ok()),
         }
     }
 }
 
-fn copy(mut file: &File, out: &mut dyn Write) -> io::Result<()> {
-    file.rewind()?;
-    io::copy(&mut file, out).map(drop)
+/// Copies a profile to the first backup. One there that has more moves on to the next, or stays
+/// in the last, so that early returns in a row do not push out a whole run. Gives the names.
+fn back_up(mut file: &File, extent: Extent, backups: &[OutputFile]) -> io::Result<String> {
+    let (backup, older) = backups.split_first().ok_or(ErrorKind::NotFound)?;
+    let mut names = quoted(backup.path());
+    if let Some(fuller) = extent_of(backup).filter(|it| it.exceeds(extent)) {
+        if older.is_empty() {
+            return Ok(names);
+        }
+        names += ", and a fuller one as ";
+        names += &back_up(&File::open(backup.path())?, fuller, older)?;
+    }
+    backup.write(|out| {
+        file.rewind()?;
+        io::copy(&mut file, out).map(drop)
+    })?;
+    Ok(names)
 }
 
-/// Puts the tag before the name's extension, which other tools go by: `t.tag.json.gz`.
-fn tagged(name: &str, tag: &str) -> String {
-    let unzipped = name.strip_suffix(".gz").unwrap_or(name);
-    let dot = unzipped.rfind('.').filter(|dot| *dot > 0);
-    let (stem, extension) = name.split_at(dot.unwrap_or(unzipped.len()));
-    format!("{stem}.{tag}{extension}")
+fn extent_of(file: &OutputFile) -> Option<Extent> {
+    SavedReport::read(file.path()).ok().map(|saved| saved.extent())
 }

@@ -22,7 +22,7 @@ pub(super) struct Outputs {
 }
 
 impl Outputs {
-    /// Changes no file. Relative paths begin at `folder`, which may be empty.
+    /// Relative paths begin at `folder`, which may be empty.
     pub(super) fn open(words: &Words, folder: &Path) -> io::Result<Self> {
         let expand =
             |path: &String| folder.join(path.replace(PID, &std::process::id().to_string()));
@@ -35,7 +35,8 @@ impl Outputs {
         }
         let json =
             json.map(|path| Destination::for_json(&path, baseline.as_deref())).transpose()?;
-        let trace = trace.as_deref().map(Destination::for_trace).transpose()?;
+        let trace =
+            trace.map(|path| Destination::for_trace(&path, words.every.is_some())).transpose()?;
         let is_first_run = json.as_ref().is_some_and(Destination::is_first_baseline);
         let baseline = baseline.filter(|_| !is_first_run).map(SavedReport::read).transpose()?;
         Ok(Self { prints: words.report, baseline, json, trace, told: Vec::new() })

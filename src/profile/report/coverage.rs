@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::Row;
 use crate::profile::model::{Limit, Note, Reason};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -24,6 +25,26 @@ pub(in crate::profile) enum Partial {
     Fault,
     Panic,
     Running,
+}
+
+/// How far a run got. One that returns early looks whole, but has fewer rows.
+#[derive(Clone, Copy)]
+pub(in crate::profile) struct Extent {
+    rows: usize,
+    is_whole: bool,
+}
+
+impl Extent {
+    pub(super) fn of(rows: &[Row], coverage: &Coverage) -> Self {
+        fn count(rows: &[Row]) -> usize {
+            rows.iter().map(|row| 1 + count(row.children())).sum()
+        }
+        Self { rows: count(rows), is_whole: coverage.partial.is_none() }
+    }
+
+    pub(in crate::profile) fn exceeds(self, other: Self) -> bool {
+        self.rows > other.rows || self.is_whole && !other.is_whole
+    }
 }
 
 impl Default for Coverage {

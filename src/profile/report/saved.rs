@@ -7,7 +7,7 @@ use std::{fmt, io};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Coverage, Profile, Row};
+use super::{Coverage, Extent, Profile, Row};
 use crate::output::card::Card;
 use crate::output::file::cannot_read;
 use crate::output::saved::{Machine, Payload, Saved};
@@ -68,8 +68,8 @@ impl SavedReport {
         &self.profile.notes
     }
 
-    pub(in crate::profile) fn is_partial(&self) -> bool {
-        self.profile.coverage.partial.is_some()
+    pub(in crate::profile) fn extent(&self) -> Extent {
+        Extent::of(&self.profile.rows, &self.profile.coverage)
     }
 }
 

@@ -1,7 +1,7 @@
 //! No run loses what an earlier one saved.
 
 use std::io::Read;
-use std::os::unix::fs::{MetadataExt, PermissionsExt, chown, symlink};
+use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
 
 use super::*;
 
@@ -13,13 +13,16 @@ on_stand_in!(files:
     a_periodic_write_saves_beside_the_baseline_until_the_end,
     a_run_that_is_stuck_in_its_first_scope_saves_beside_an_earlier_file,
     a_partial_profile_keeps_the_last_whole_one,
+    early_returns_in_a_row_keep_the_whole_profile,
+    no_file_that_is_written_beside_another_is_the_baseline,
+    a_saved_result_is_not_replaced_by_another_kind,
     a_trace_is_whole_until_a_new_one_replaces_it,
     processes_that_share_a_path_lose_nothing_and_are_told,
     a_name_in_gz_gets_gzip,
 );
 
 /// Runs `body` under this value of `GPU_TIMER`, and gives what was printed.
-fn run(folder: &Folder, value: &str, body: impl FnOnce()) -> AnyResult<String> {
+pub(super) fn run(folder: &Folder, value: &str, body: impl FnOnce()) -> AnyResult<String> {
     standard_error(folder, || {
         let guard = init(value).unwrap();
         let _ = catch_unwind(AssertUnwindSafe(|| {
@@ -34,11 +37,11 @@ fn work_and_panic(label: &str) {
     std::panic::resume_unwind(Box::new(()));
 }
 
-fn first_label(path: &str) -> AnyResult<String> {
+pub(super) fn first_label(path: &str) -> AnyResult<String> {
     Ok(SavedReport::read(path)?.rows()[0].label().into())
 }
 
-fn files() -> AnyResult<Vec<String>> {
+pub(super) fn files() -> AnyResult<Vec<String>> {
     let names = fs::read_dir(".")?.flatten().flat_map(|entry| entry.file_name().into_string());
     let mut names: Vec<_> = names.filter(|name| name != "stderr").collect();
     names.sort();
@@ -183,10 +186,64 @@ fn a_partial_profile_keeps_the_last_whole_one() -> AnyResult {
         run(&folder, "json=p.json", || work_and_panic(label))?;
         assert_eq!([first_label("p.json")?, first_label("p.json.old")?], [label, "whole"]);
     }
-    // Nor does it replace the baseline by that way.
-    run(&folder, "json=p.json", || work("later"))?;
-    run(&folder, "json=p.json,baseline=p.json.old", || work_and_panic("third panic"))?;
-    assert_eq!(first_label("p.json.old")?, "whole");
+    Ok(())
+}
+
+fn early_returns_in_a_row_keep_the_whole_profile() -> AnyResult {
+    let folder = Folder::enter()?;
+    let rows = |path: &String| SavedReport::read(path).unwrap().rows().len();
+    for (value, kept) in
+        [("json=p.json", &[1, 3, 6][..]), ("json=p.json,baseline=p.json", &[1, 1, 3, 6])]
+    {
+        for stages in [6, 3, 3, 1, 1, 1] {
+            run(&folder, value, || (0..stages).for_each(|stage| work(&stage.to_string())))?;
+        }
+        assert_eq!(Vec::from_iter(files()?.iter().map(rows)), kept, "{value}");
+        files()?.iter().try_for_each(fs::remove_file)?;
+    }
+    // There are only so many backups, and the fullest is never the one to go.
+    for stages in (1..10).rev() {
+        run(&folder, "json=p.json", || (0..stages).for_each(|stage| work(&stage.to_string())))?;
+    }
+    assert_eq!(Vec::from_iter(files()?.iter().map(rows)), [1, 2, 3, 4, 5, 9]);
+    Ok(())
+}
+
+fn no_file_that_is_written_beside_another_is_the_baseline() -> AnyResult {
+    let folder = Folder::enter()?;
+    let rig = Rig::new();
+    for baseline in ["p.json.old", "p.partial.json"] {
+        run(&folder, "json=p.json", || work("whole"))?;
+        run(&folder, &format!("json={baseline}"), || work("baseline"))?;
+        let guard = init(format!("json=p.json,baseline={baseline}"))?;
+        let doomed = AssertUnwindSafe(|| {
+            let _profile = guard;
+            drop(Scope::enter(&rig.stream, "stuck"));
+            match baseline {
+                "p.json.old" => work_and_panic("finished"),
+                _ => std::panic::resume_unwind(Box::new(())),
+            }
+        });
+        rig.held(|| drop(catch_unwind(doomed)));
+        assert_eq!(first_label(baseline)?, "baseline");
+    }
+    Ok(())
+}
+
+fn a_saved_result_is_not_replaced_by_another_kind() -> AnyResult {
+    let folder = Folder::enter()?;
+    fs::write("suite.json", include_str!("../bench/suite/format-1.json"))?;
+    run(&folder, "json=p.json.gz", || work("baseline"))?;
+    for (value, kind) in [
+        ("json=suite.json", "suite"),
+        ("trace=suite.json", "suite"),
+        ("trace=p.json.gz", "profile"),
+    ] {
+        assert_says(init(value).unwrap_err(), &format!("is a saved {kind}"));
+    }
+    for _ in 0..2 {
+        run(&folder, "trace=t.json", || work(r#""kind": "profile""#))?;
+    }
     Ok(())
 }
 
@@ -207,9 +264,9 @@ fn a_trace_is_whole_until_a_new_one_replaces_it() -> AnyResult {
 fn processes_that_share_a_path_lose_nothing_and_are_told() -> AnyResult {
     let folder = Folder::enter()?;
     let value = "json=p.json,trace=t.json";
-    let own = |name| format!("{name}.{}.json", std::process::id());
-    // First the files are new, and then they are left from that round.
-    for label in ["one", "two"] {
+    // First the files are new. Then this process's id is taken too, as in another container.
+    for (label, more) in [("one", ""), ("two", "-2")] {
+        let own = |name| format!("{name}.{}{more}.json", std::process::id());
         let told = run(&folder, value, || {
             work(label);
             wait_for(fork(|| {
@@ -242,63 +299,4 @@ fn a_name_in_gz_gets_gzip() -> AnyResult {
         assert_says(serde_json::from_str::<Value>(&text)?, label);
     }
     Ok(())
-}
-
-const NOBODY: u32 = 65_534;
-
-#[test]
-#[ignore = "needs root"]
-fn as_root_a_file_keeps_its_owner() {
-    process::in_child(module_path!(), "as_root_a_file_keeps_its_owner", false, || {
-        let folder = Folder::enter()?;
-        let owner = |path| fs::metadata(path).map(|file| [file.uid(), file.gid()]);
-        run(&folder, "json=p.json", || work("first"))?;
-        chown("p.json", Some(NOBODY), Some(NOBODY))?;
-        run(&folder, "json=p.json,baseline=p.json", || work("by root"))?;
-        assert_eq!([owner("p.json")?, owner("p.json.old")?], [[NOBODY; 2]; 2]);
-
-        // Another user may write root's file, but can make none in its folder.
-        chown("p.json", Some(0), Some(0))?;
-        fs::set_permissions("p.json", PermissionsExt::from_mode(0o666))?;
-        fs::remove_file("p.json.old")?;
-        // SAFETY: it takes no pointer.
-        assert_eq!(unsafe { libc::seteuid(NOBODY) }, 0);
-        let refused = init("json=p.json,baseline=p.json").map(drop);
-        let written = init("json=p.json").map(|_profile| work("by nobody"));
-        // SAFETY: as above.
-        unsafe { libc::seteuid(0) };
-        written?;
-        assert_says(refused.unwrap_err(), "p.json.old`: Permission denied");
-        assert_eq!(first_label("p.json")?, "by nobody");
-        assert_eq!(owner("p.json")?, [0; 2]);
-        Ok(())
-    });
-}
-
-#[test]
-#[ignore = "needs root"]
-fn as_root_a_bind_mounted_file_is_written() {
-    process::in_child(module_path!(), "as_root_a_bind_mounted_file_is_written", false, || {
-        let _folder = Folder::enter()?;
-        fs::write("outside", "x".repeat(100_000))?;
-        fs::write("inside", "")?;
-        let container = fork(|| {
-            let mount = |from: &std::ffi::CStr, to: &std::ffi::CStr, flags| {
-                let null = std::ptr::null();
-                // SAFETY: both strings end in a zero, and these kinds of mount take no others.
-                unsafe { libc::mount(from.as_ptr(), to.as_ptr(), null, flags, null.cast()) }
-            };
-            // SAFETY: it takes no pointer. The mounts below are then this process's alone.
-            assert_eq!(unsafe { libc::unshare(libc::CLONE_NEWNS) }, 0);
-            assert_eq!(mount(c"none", c"/", libc::MS_REC | libc::MS_PRIVATE), 0);
-            assert_eq!(mount(c"outside", c"inside", libc::MS_BIND), 0);
-            let guard = init("json=inside").unwrap();
-            work("mounted");
-            guard.finish().unwrap();
-        });
-        assert_eq!(wait_for(container), 0);
-        assert_eq!(first_label("outside")?, "mounted");
-        assert_eq!(files()?, ["inside", "outside"]);
-        Ok(())
-    });
 }
