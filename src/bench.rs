@@ -12,6 +12,7 @@
 //!
 //! The [manual](crate::manual::bench) says more.
 
+mod balance;
 mod case;
 mod comparison;
 mod estimate;
@@ -56,6 +57,9 @@ pub struct Bench(Settings);
 
 impl Bench {
     /// A benchmark with a cold L2 cache and a budget of one second.
+    ///
+    /// The cache's flush is [balanced](crate::manual::bench#the-balanced-flush), so work that writes
+    /// pays for its writes as it would in a program.
     pub fn new(on: impl AsTimeline) -> Self {
         Self(Settings::new(Timeline::new(on)))
     }
@@ -65,8 +69,8 @@ impl Bench {
         Self(Settings { flush: None, ..self.0 })
     }
 
-    /// Empties the L2 cache by writing over a buffer, as nvbench and Triton do, and not by reading
-    /// one. Use it to compare with them: the work then pays to write the buffer's lines back.
+    /// Empties the L2 cache by writing over a whole buffer, as nvbench and Triton do. Use it to
+    /// compare with them: even work that only reads then pays to write the buffer's lines back.
     pub fn flush_by_writing(self) -> Self {
         Self(Settings { flush: Some(FlushBy::Writing), ..self.0 })
     }
@@ -84,8 +88,8 @@ impl Bench {
     }
 
     /// The wall time after which a run stops, however well the median is known. It begins after
-    /// the first call, and again if the run has to do without the gate. A run takes at least one
-    /// sample, and a comparison nine of each case.
+    /// the first call and the balancing of the flush, and again if the run has to do without the
+    /// gate. A run takes at least one sample, and a comparison nine of each case.
     pub fn budget(self, budget: Duration) -> Self {
         Self(Settings { budget, ..self.0 })
     }

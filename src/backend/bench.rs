@@ -54,10 +54,16 @@ pub(crate) trait CycleCounter {
 }
 
 /// How the L2 cache is emptied.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum FlushBy {
-    Reading,
+    /// Writing this share of a buffer, evenly spread, and reading the rest.
+    Mixing { written: f64 },
+    /// A memset, as other benchmarks do it.
     Writing,
+}
+
+impl FlushBy {
+    pub(crate) const READING: Self = Self::Mixing { written: 0.0 };
 }
 
 /// How many cycles of the core clock went by in how long.

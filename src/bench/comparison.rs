@@ -12,12 +12,12 @@ use super::settings::Settings;
 use super::size::RATE_HEADINGS;
 use super::warning::Warning;
 use crate::output::duration::display;
-use crate::output::rate::percent;
+use crate::output::rate::{percent, whole_percent};
 use crate::output::table::Table;
 use crate::output::text::OneLine;
 
-/// A gap smaller than this is not called a difference, however sure it is.
-const SMALLEST_GAP: f64 = 0.005;
+/// A ratio nearer to 1 than this is not called a difference, however sure it is.
+const SMALLEST_DIFFERENCE: f64 = 0.005;
 
 /// What [`Bench::compare`](super::Bench::compare) found. It prints as a table, and no method waits.
 #[derive(Clone, Debug)]
@@ -29,7 +29,8 @@ pub struct Comparison {
     gate_blocker: Option<usize>,
 }
 
-/// One case's corrected time over the first case's. It prints with its verdict.
+/// One case's time over the first case's, as a program that repeats them would see it: each is the
+/// corrected time and the device's gap before the next call. It prints with its verdict.
 #[derive(Clone, Copy, Debug)]
 pub struct Ratio(Median);
 
@@ -66,11 +67,13 @@ impl Comparison {
             let label = self.labels[index].clone();
             let noise = measured.noise().map(percent);
             let first = [Some(label), median.or(Some("too short".into())), noise];
-            first.into_iter().chain(measured.rates()).chain([ratio]).collect()
+            let written =
+                measured.flush_written.filter(|written| *written > 0.0).map(whole_percent);
+            first.into_iter().chain(measured.rates()).chain([written, ratio]).collect()
         };
         let headings = ["case", "median", "noise"].into_iter().chain(RATE_HEADINGS);
         Table::without_empty_columns(
-            headings.chain(["time against the first"]),
+            headings.chain(["flush written", "time against the first"]),
             self.measurements.iter().enumerate().map(cells).collect(),
         )
     }
@@ -81,7 +84,7 @@ impl Comparison {
         &self,
         case: usize,
         applies: fn(&Warning) -> bool,
-        figure: fn(&Measurement) -> Option<Duration>,
+        figure: impl Fn(&Measurement) -> Option<Duration>,
     ) -> Option<f64> {
         let [first, this] = [0, case].map(|index| &self.measurements[index]);
         let is_warned = first.warnings().iter().chain(this.warnings()).any(applies);
@@ -92,9 +95,11 @@ impl Comparison {
 impl Ratio {
     /// The median of each round's own ratio, which a drift in the clocks leaves as it is.
     fn new(readings: &Readings, case: usize) -> Self {
+        // Several launches have the gaps between them in their reading, and one launch has none.
+        let gap = readings.gap.unwrap_or(0.0);
         let above = |floor: f64| {
-            let ratio =
-                |(this, first): (&f64, &f64)| (this - floor).max(1.0) / (first - floor).max(1.0);
+            let period = |raw: f64| (raw - floor + gap).max(1.0);
+            let ratio = |(this, first): (&f64, &f64)| period(*this) / period(*first);
             let rounds = readings.cases[case].nanos.iter().zip(&readings.cases[0].nanos);
             Median::of(&rounds.map(ratio).collect::<Vec<_>>(), Median::Z_99)
         };
@@ -117,9 +122,9 @@ impl Ratio {
         self.0.interval.map(|[low, high]| low..=high)
     }
 
-    /// Whether the interval excludes 1 and the gap is over 0.5%.
+    /// Whether the interval excludes 1 and the difference is over 0.5%.
     pub fn is_different(&self) -> bool {
-        self.0.excludes(1.0) && (self.0.value - 1.0).abs() > SMALLEST_GAP
+        self.0.excludes(1.0) && (self.0.value - 1.0).abs() > SMALLEST_DIFFERENCE
     }
 }
 
@@ -140,7 +145,12 @@ impl fmt::Display for Ratio {
 
 impl fmt::Display for Comparison {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}\n{}", self.table(), self.measurements[0].method())?;
+        write!(f, "{}\n{}", self.table(), self.measurements[0].method(None))?;
+        let gap = self.measurements[0].gap;
+        gap.map_or(Ok(()), |gap| {
+            write!(f, "\nratios count a gap of {} after each call", display(gap))
+        })?;
+        let period = |time: Option<Duration>| Some(time? + gap.unwrap_or_default());
         for (case, (label, measured)) in self.labels.iter().zip(&self.measurements).enumerate() {
             let label = OneLine(label);
             for warning in measured.warnings() {
@@ -156,12 +166,12 @@ impl fmt::Display for Comparison {
                 }?;
             }
             let is_skewed = |warning: &Warning| matches!(warning, Warning::Skewed { .. });
-            if let Some(ratio) = self.other_ratio(case, is_skewed, Measurement::mean) {
+            if let Some(ratio) = self.other_ratio(case, is_skewed, |m| period(m.mean())) {
                 write!(f, "\n{label}: by the mean, it takes {ratio:.3}x the first's time")?;
             }
             let is_host_bound = |warning: &Warning| matches!(warning, Warning::HostBound { .. });
             if let Some(ratio) =
-                self.other_ratio(case, is_host_bound, |m| m.median().max(m.host_time()))
+                self.other_ratio(case, is_host_bound, |m| period(m.median()).max(m.host_time()))
             {
                 write!(f, "\n{label}: at the host's pace, it takes {ratio:.3}x the first's time")?;
             }

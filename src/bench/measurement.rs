@@ -13,7 +13,7 @@ use super::size::Size;
 use super::warning::{Evidence, Warning};
 use crate::backend::bench::FlushBy;
 use crate::output::duration::display;
-use crate::output::rate::{Unit, percent};
+use crate::output::rate::{Unit, percent, whole_percent};
 use crate::output::summary::{Summary, from_nanos, quantile};
 
 /// What one closure took. It prints as one line, and no method waits.
@@ -29,11 +29,16 @@ pub struct Measurement {
     corrected: Median,
     /// The interquartile range.
     spread: f64,
-    size: Size,
+    pub(super) size: Size,
     peak_bytes_per_second: Option<u64>,
     host: Option<Duration>,
     sm_clock_mhz: Option<u32>,
-    conditions: String,
+    /// All balances of the flush are the same conditions.
+    pub(super) conditions: String,
+    /// The share of a balanced flush that was written.
+    pub(super) flush_written: Option<f64>,
+    /// What the device spends between one call and the next.
+    pub(super) gap: Option<Duration>,
     warnings: Vec<Warning>,
     stop: Stop,
 }
@@ -48,7 +53,7 @@ impl Measurement {
         let cache = match settings.flush {
             _ if card.is_none() => "host",
             Some(_) if !readings.has_flush => "L2 not flushed",
-            Some(FlushBy::Reading) => "cold L2",
+            Some(FlushBy::Mixing { .. }) => "cold L2",
             Some(FlushBy::Writing) => "cold L2 by writing",
             None => "warm L2",
         };
@@ -63,6 +68,8 @@ impl Measurement {
             host: card.map(|_| from_nanos(case.host())),
             sm_clock_mhz: case.cycles.mhz(),
             conditions: format!("{cache}{}", if settings.heat.is_zero() { "" } else { ", heated" }),
+            flush_written: readings.flush_written.get(index).copied(),
+            gap: readings.gap.map(from_nanos),
             warnings: Vec::new(),
             stop: readings.stop,
         };
@@ -94,18 +101,10 @@ impl Measurement {
         self.size.rates(self.correct(self.raw.median), self.peak_bytes_per_second)
     }
 
-    #[cfg(feature = "suite")]
-    pub(super) fn size(&self) -> Size {
-        self.size
-    }
-
-    #[cfg(feature = "suite")]
-    pub(super) fn conditions(&self) -> &str {
-        &self.conditions
-    }
-
-    /// What all the cases of a run have in common.
-    pub(super) fn method(&self) -> String {
+    /// What all the cases of a run have in common, and the flush's balance if that is given.
+    pub(super) fn method(&self, written: Option<f64>) -> String {
+        let balance = written.map(|written| format!(", flush {} written", whole_percent(written)));
+        let balance = balance.unwrap_or_default();
         let floor = display(self.floor());
         let count = self.samples.len();
         let plural = if count == 1 { "" } else { "s" };
@@ -114,7 +113,7 @@ impl Measurement {
             Stop::Budget => " until the budget ran out",
             Stop::Samples => "",
         };
-        format!("floor {floor}; {}, {count} sample{plural}{until}", self.conditions)
+        format!("floor {floor}; {}{balance}, {count} sample{plural}{until}", self.conditions)
     }
 
     /// The corrected median, which is the figure to quote.
@@ -231,7 +230,7 @@ impl fmt::Display for Measurement {
         write!(f, "raw {}, ", display(self.raw()))?;
         self.host.into_iter().try_for_each(|host| write!(f, "host {}, ", display(host)))?;
         self.sm_clock_mhz.into_iter().try_for_each(|mhz| write!(f, "SM {mhz} MHz, "))?;
-        write!(f, "{})", self.method())?;
+        write!(f, "{})", self.method(self.flush_written))?;
         self.warnings.iter().try_for_each(|warning| write!(f, "; {warning}"))
     }
 }

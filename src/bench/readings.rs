@@ -28,6 +28,10 @@ pub(super) struct Readings {
     pub load: Load,
     /// The median reading of the two marks alone, if a case read less than the floor.
     pub bare_marks: Option<f64>,
+    /// What the device spends between one launch and the next. `None` if there is no kernel to tell.
+    pub gap: Option<f64>,
+    /// For each case, the share of a balanced flush that was written. Empty for any other flush.
+    pub flush_written: Vec<f64>,
     /// Whether the back end has a gate, and whether the samples were taken behind it.
     pub has_gate: bool,
     pub gated: bool,

@@ -1,14 +1,16 @@
-//! The loop: warming up, taking turns, giving up on the gate, and stopping.
+//! The loop: balancing, warming up, taking turns, giving up on the gate, and stopping.
 
 use std::time::{Duration, Instant};
 
+use super::balance::{Balance, Probes};
 use super::case::{Case, RunError};
 use super::estimate::Median;
 use super::heat::Heater;
 use super::load::Load;
 use super::readings::{Readings, Series, Stop};
-use super::sampler::{Sample, Sampler, Timeout};
+use super::sampler::{Gated, Sample, Sampler, Timeout};
 use super::settings::{MOST_SAMPLES, Settings};
+use crate::backend::bench::FlushBy;
 use crate::error::Error;
 use crate::mute::Muted;
 
@@ -24,6 +26,9 @@ const PLENTY: usize = 500;
 /// Gating ends once this many gates, and over one in a hundred, have timed out. A busy host can
 /// miss a deadline now and then.
 const MOST_TIMEOUTS: usize = 3;
+/// The gap between launches is measured over this many, and so many times.
+const GAPS: u32 = 8;
+const GAP_SAMPLES: usize = 9;
 
 /// A run in progress.
 struct Run<'a, 'c, E> {
@@ -32,6 +37,8 @@ struct Run<'a, 'c, E> {
     cases: &'a mut [Case<'c, E>],
     /// The floor's, and then each case's.
     series: Vec<Series>,
+    /// One for each case, if the flush is balanced.
+    balances: Vec<Balance>,
     heater: Heater,
     load: Load,
     /// How many gates timed out inside their own launch.
@@ -52,7 +59,9 @@ pub(super) fn collect<E>(
 ) -> Result<Readings, RunError<E>> {
     // A scope in the closure would put its own events into the reading.
     let _muted = Muted::new();
+    let is_balanced = settings.flush == Some(FlushBy::READING) && sampler.parts.flush.is_some();
     let mut run = Run {
+        balances: cases.iter().filter(|_| is_balanced).map(|_| Balance::new()).collect(),
         settings,
         sampler,
         series: vec![Series::default(); 1 + cases.len()],
@@ -99,7 +108,7 @@ impl<E> Run<'_, '_, E> {
     /// Takes rounds until there is a reason to stop, or until it gives up on the gate.
     fn attempt(&mut self) -> Result<Option<Stop>, RunError<E>> {
         let settings = self.settings;
-        let began = Instant::now();
+        let mut began = Instant::now();
         let warm_up = WARM_UP.min(settings.budget / 5);
         let fewest = if self.cases.len() > 1 { FEWEST_TO_COMPARE } else { 1 };
         let mut turn = 0;
@@ -108,6 +117,10 @@ impl<E> Run<'_, '_, E> {
         loop {
             self.load.probe_if_due(&self.sampler)?;
             let round = self.round(turn)?;
+            if matches!(round, Round::Whole(_)) && !self.balances.iter().all(Balance::is_found) {
+                began = Instant::now();
+                continue;
+            }
             let elapsed = began.elapsed();
             let spent = elapsed >= settings.budget && settings.samples.is_none();
             match round {
@@ -154,21 +167,50 @@ impl<E> Run<'_, '_, E> {
         let mut samples = vec![floor; 1 + count];
         // Each case takes its turn at going first, so that the order favours none.
         for index in (0..count).map(|offset| (turn + offset) % count) {
-            let case = &mut self.cases[index];
-            self.heater.keep_hot(&self.sampler, index, case)?;
-            if self.settings.flush.is_none() && count > 1 {
-                // The cache holds another case's data.
-                self.sampler.ungated(case, self.settings.flush)?;
-            }
-            match self.sampler.sample(case, self.settings.flush)? {
+            match self.take_turn(index)? {
                 Ok(sample) => samples[1 + index] = sample,
-                Err(timeout) => {
-                    self.sampler.extend_deadline(case, self.settings.flush)?;
-                    return Ok(Round::TimedOut(1 + index, timeout));
-                }
+                Err(timeout) => return Ok(Round::TimedOut(1 + index, timeout)),
             }
         }
         Ok(Round::Whole(samples))
+    }
+
+    fn take_turn(&mut self, index: usize) -> Result<Gated, RunError<E>> {
+        let has_rivals = self.cases.len() > 1;
+        let case = &mut self.cases[index];
+        let balance = self.balances.get_mut(index);
+        let balanced = balance.as_ref().map(|balance| FlushBy::Mixing { written: balance.written });
+        let flush = balanced.or(self.settings.flush);
+        self.heater.keep_hot(&self.sampler, index, case)?;
+        if has_rivals && flush.is_none() {
+            // The cache holds another case's data.
+            self.sampler.ungated(case, flush)?;
+        } else if has_rivals && balance.is_some() {
+            // Some of another case's dirty lines would outlast a single flush.
+            self.sampler.flush(Some(FlushBy::READING))?;
+        }
+        let sample = self.sampler.sample(case, flush)?;
+        match (sample, balance) {
+            (Err(_), _) => self.sampler.extend_deadline(case, flush)?,
+            (Ok(sample), Some(balance)) if !balance.is_found() => {
+                let after_work = self.sampler.probe(None)?;
+                let after_flush = self.sampler.probe(flush)?;
+                balance.add(Probes { work: sample.nanos, after_work, after_flush });
+            }
+            (Ok(_), _) => {}
+        }
+        Ok(sample)
+    }
+
+    /// The median reading of so many empty kernels in a row, if the back end has one.
+    fn empty_kernels(&self, count: u32, samples: usize) -> Result<Option<f64>, Error> {
+        let mut series = Series::default();
+        if self.sampler.parts.empty_kernel.is_some() {
+            for _ in 0..samples {
+                series.extend(self.sampler.empty_kernels(count, self.settings.flush)?.ok());
+            }
+        }
+        Ok((!series.nanos.is_empty()).then(|| series.median()))
     }
 
     fn timeouts(&self) -> usize {
@@ -179,20 +221,19 @@ impl<E> Run<'_, '_, E> {
         let launches_block = self.blocked_launches > 0 && self.blocked_launches == self.timeouts();
         let floor = self.series.remove(0);
         // The bare marks are only needed to explain a reading that is below the floor.
-        let mut bare_marks = Series::default();
         let is_below = self.series.iter().any(|case| case.median() < floor.median());
-        if is_below && self.sampler.parts.empty_kernel.is_some() {
-            for _ in 0..floor.nanos.len().min(FEWEST_PRECISE) {
-                bare_marks.extend(self.sampler.bare_marks(self.settings.flush)?.ok());
-            }
-        }
+        let samples = if is_below { floor.nanos.len().min(FEWEST_PRECISE) } else { 0 };
+        let bare_marks = self.empty_kernels(0, samples)?;
+        let chain = self.empty_kernels(1 + GAPS, GAP_SAMPLES)?;
         let flush = self.sampler.parts.flush.as_ref();
         Ok(Readings {
             has_persisting_lines: flush.map_or(Ok(false), |flush| flush.has_persisting_lines())?,
             has_flush: flush.is_some(),
             has_gate: self.sampler.parts.gate.is_some(),
             card: self.sampler.card.clone(),
-            bare_marks: (!bare_marks.nanos.is_empty()).then(|| bare_marks.median()),
+            bare_marks,
+            gap: chain.map(|chain| (chain - floor.median()).max(0.0) / f64::from(GAPS)),
+            flush_written: self.balances.iter().map(|balance| balance.written).collect(),
             gated: self.sampler.is_gated(),
             cases: self.series,
             load: self.load,

@@ -116,12 +116,19 @@ impl<'a> Sampler<'a> {
         self.empty_kernels(1, flush)
     }
 
-    /// A sample of the two marks with nothing between them.
-    pub(super) fn bare_marks(&self, flush: Option<FlushBy>) -> Result<Gated> {
-        self.empty_kernels(0, flush)
+    /// Times a flush by reading, which takes longer the dirtier the cache is. A reading that the
+    /// host got into is only one more slow one.
+    pub(super) fn probe(&self, flush: Option<FlushBy>) -> Result<f64> {
+        let (sample, _) = self
+            .read(flush, self.deadline, |end| self.flush(Some(FlushBy::READING)).map(|()| end()))?;
+        Ok(sample.nanos)
     }
 
-    fn empty_kernels(&self, count: u32, flush: Option<FlushBy>) -> Result<Gated> {
+    pub(super) fn flush(&self, by: Option<FlushBy>) -> Result<()> {
+        self.parts.flush.as_ref().zip(by).map_or(Ok(()), |(flush, by)| flush.queue(by))
+    }
+
+    pub(super) fn empty_kernels(&self, count: u32, flush: Option<FlushBy>) -> Result<Gated> {
         self.read(flush, self.deadline, |end| {
             if let Some(kernel) = &self.parts.empty_kernel {
                 (0..count).try_for_each(|_| kernel.launch())?;
@@ -155,9 +162,7 @@ impl<'a> Sampler<'a> {
         deadline: Option<Duration>,
         work: impl FnOnce(&mut dyn FnMut()) -> Result<(), E>,
     ) -> Result<(Sample, Option<Timeout>), E> {
-        if let Some((flush, by)) = self.parts.flush.as_ref().zip(flush) {
-            flush.queue(by)?;
-        }
+        self.flush(flush)?;
         let gate = self.parts.gate.as_deref().zip(deadline);
         let timed_out = || gate.is_some_and(|(gate, _)| gate.timed_out());
         let mut guard = gate.map(|(gate, _)| GateGuard(gate));

@@ -12,7 +12,7 @@ pub(super) const MOST_SAMPLES: u64 = 1_000_000;
 #[derive(Clone, Debug)]
 pub(super) struct Settings {
     pub timeline: Timeline,
-    /// `None` if warm.
+    /// `None` if warm. Each case finds its own share for a mixed flush, starting from this one.
     pub flush: Option<FlushBy>,
     pub heat: Duration,
     pub budget: Duration,
@@ -26,7 +26,7 @@ impl Settings {
     pub(super) fn new(timeline: Timeline) -> Self {
         Self {
             timeline,
-            flush: Some(FlushBy::Reading),
+            flush: Some(FlushBy::READING),
             heat: Duration::ZERO,
             budget: Duration::from_secs(1),
             samples: None,

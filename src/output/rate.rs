@@ -32,3 +32,8 @@ impl fmt::Display for Rate {
 pub(crate) fn percent(fraction: f64) -> String {
     format!("{:.1}%", fraction * 100.0)
 }
+
+/// A fraction as a percentage, rounded up so that only none is 0%.
+pub(crate) fn whole_percent(fraction: f64) -> String {
+    format!("{}%", (fraction * 100.0).ceil())
+}

@@ -11,6 +11,8 @@ const RATED_MHZ: u64 = 2_000;
 const POLL: u64 = 1_000;
 /// A spinning kernel of this length or more draws enough power to throttle the card.
 const HEAVY: u64 = 500_000;
+/// How long a cache that is all dirty takes to write back.
+const WRITE_BACK: f64 = 6_000.0;
 
 #[derive(Default)]
 pub struct Card {
@@ -35,12 +37,18 @@ pub struct Card {
     has_no_limit: bool,
     is_integrated: bool,
     flushes_read: i64,
+    /// The share of L2 that is dirty. Whatever evicts it pays to write it back.
+    dirty: f64,
 }
 
 impl Driver {
     /// How much longer than usual a launch at `start` takes.
     pub fn slowdown(&self, start: u64) -> u64 {
         start.saturating_sub(self.card.slowdown_from) * self.card.slowdown / 1_000_000
+    }
+
+    pub fn write_back(&self) -> u64 {
+        (self.card.dirty * WRITE_BACK) as u64
     }
 
     fn gate_limit(&self, nanos: u64, polls: u64) -> u64 {
@@ -53,7 +61,7 @@ impl Driver {
                 self.end_of_hold([flag, ticket, self.gate_limit(nanos, polls)], start, now)
             }
             ("gpu_timer_occupy", &[nanos]) => start + nanos + self.card.crowding,
-            ("gpu_timer_read", _) => start + 8_000,
+            ("gpu_timer_flush", _) => start + 8_000 + self.write_back(),
             _ => start,
         }
     }
@@ -74,10 +82,13 @@ impl Driver {
                 }
             }
             ("gpu_timer_occupy", _) => self.clock.skip(self.card.other_process),
-            ("gpu_timer_read", &[buffer]) => {
+            ("gpu_timer_flush", &[buffer, written]) => {
                 self.word(buffer)?;
                 self.card.flushes_read += 1;
+                self.card.dirty = written as f64 / 2f64.powi(32);
             }
+            // It fills the cache with x and y, and writes y.
+            ("saxpy", _) => self.card.dirty = 0.5,
             ("spin", &[nanos @ HEAVY..=u64::MAX]) => {
                 self.card.lost_cycles += nanos * self.card.throttled_below / 1_000;
             }

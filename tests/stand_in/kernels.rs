@@ -41,7 +41,7 @@ impl Driver {
         let start = start + OVERHEAD + self.slowdown(start);
         match (launch.name.as_str(), &launch.arguments[..]) {
             ("spin" | "trap_after", &[nanos]) => start + nanos,
-            ("saxpy", &[_, _, count]) => start + count / 200,
+            ("saxpy", &[_, _, count]) => start + count / 200 + self.write_back(),
             ("hold", &[flag, ticket, limit]) => self.end_of_hold([flag, ticket, limit], start, now),
             _ => self.end_of_bench_kernel(launch, start, now),
         }

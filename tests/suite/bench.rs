@@ -1,5 +1,6 @@
 //! The benchmark.
 
+mod flush;
 mod hangs;
 #[cfg(feature = "suite")]
 mod suite;
@@ -22,13 +23,13 @@ on_both!(
     a_varying_kernel_uses_up_the_budget_and_is_called_noisy,
 );
 on_stand_in!(exact:
-    the_cache_is_flushed_before_each_sample_unless_warm,
     a_result_prints_as_one_line,
     an_integrated_gpu_has_no_peak,
     a_comparison_shows_each_cases_own_throughput,
     a_drifting_floor_is_reported,
     readings_that_split_between_two_steps_do_not_use_up_the_budget,
     a_sure_but_tiny_gap_is_no_difference,
+    a_ratio_is_that_of_a_stream_of_calls,
     cases_take_turns_and_warm_their_own_data,
     the_host_times_the_closure_and_not_its_drop,
 );
@@ -127,7 +128,7 @@ fn a_longer_kernel_is_found_and_an_equal_one_is_not() -> AnyResult {
     for (case, (_, micros)) in cases.into_iter().enumerate() {
         let ratio = compared.ratio(case).unwrap();
         assert_true(&compared.measurements()[case], us(micros));
-        assert!((ratio.value() - micros as f64 / 100.0).abs() < 0.005, "{compared}");
+        assert!((ratio.value() - (micros + 1) as f64 / 101.0).abs() < 0.01, "{compared}");
         assert!(ratio.interval().unwrap().contains(&ratio.value()));
         assert_eq!(ratio.is_different(), micros != 100);
     }
@@ -156,27 +157,6 @@ fn a_varying_kernel_uses_up_the_budget_and_is_called_noisy() -> AnyResult {
     Ok(())
 }
 
-fn the_cache_is_flushed_before_each_sample_unless_warm() -> AnyResult {
-    let rig = steady_rig();
-    let flushes = |bench: Bench, bytes| {
-        let run = || {
-            let work = || {
-                assert_eq!(stand_in::live(c"bytes set"), bytes);
-                rig.gpu.spin(&rig.stream, ms(30))
-            };
-            bench.samples(10).run(work).unwrap();
-        };
-        let written = stand_in::calls(run).iter().filter(|c| **c == "cuMemsetD8Async").count();
-        (stand_in::control(c"flushes read", 0, 0), written)
-    };
-    // The first call and ten samples, each with its floor. The buffer is written once as it is
-    // made, and the stand-in's cache is 4 MiB.
-    assert_eq!(flushes(Bench::new(&rig.stream), 8 << 20), (22, 1));
-    assert_eq!(flushes(Bench::new(&rig.stream).flush_by_writing(), 8 << 20), (0, 23));
-    assert_eq!(flushes(Bench::new(&rig.stream).warm(), 0), (0, 0));
-    Ok(())
-}
-
 fn a_result_prints_as_one_line() -> AnyResult {
     let rig = steady_rig();
     let bench = Bench::new(&rig.stream).samples(30).bytes(8_000_000).flops(15_000_000).items(2_500);
@@ -185,7 +165,7 @@ fn a_result_prints_as_one_line() -> AnyResult {
         measured.to_string(),
         "5.00 µs ± 0.00 µs, 1.60 TB/s, 80.0% of peak, 3.00 TFLOP/s, 500.00 Mitem/s (min 5.00 µs, \
          mean 5.00 µs, p95 5.00 µs, noise 0.0%; raw 7.00 µs, host 1.00 µs, SM 2000 MHz, \
-         floor 2.00 µs; cold L2, 30 samples)"
+         floor 2.00 µs; cold L2, flush 0% written, 30 samples)"
     );
     assert_eq!((measured.stop_reason(), measured.items_per_second()), (Stop::Samples, Some(5e8)));
     assert_eq!(measured.flops_per_second(), Some(3e12));
@@ -209,8 +189,9 @@ fn a_comparison_shows_each_cases_own_throughput() -> AnyResult {
         compared.to_string(),
         "case   median  noise      bytes/s  of peak           time against the first\n\
          f32   8.00 µs   0.0%    1.00 TB/s    50.0%                                -\n\
-         f16   5.00 µs   0.0%  800.00 GB/s    40.0%  faster: 0.625x (0.625 to 0.625)\n\
-         floor 2.00 µs; cold L2, 9 samples"
+         f16   5.00 µs   0.0%  800.00 GB/s    40.0%  faster: 0.667x (0.667 to 0.667)\n\
+         floor 2.00 µs; cold L2, 9 samples\n\
+         ratios count a gap of 1.00 µs after each call"
     );
     let cases = [spin_case(&rig, "", us(8)).items(16), spin_case(&rig, "", us(8)).flops(8_000)];
     let compared = Bench::new(&rig.stream).compare(cases)?;
@@ -255,6 +236,17 @@ fn a_sure_but_tiny_gap_is_no_difference() -> AnyResult {
     assert!(Bench::new(&rig.stream).compare(long)?.ratio(1).unwrap().is_different());
     let unsure = Bench::new(&rig.stream).samples(8).compare(cases())?.ratio(2).unwrap();
     assert_eq!(unsure.to_string(), "no difference found: 1.006x (too few samples)");
+    Ok(())
+}
+
+fn a_ratio_is_that_of_a_stream_of_calls() -> AnyResult {
+    let rig = &steady_rig();
+    let launches = |count| move || (0..count).try_for_each(|_| rig.gpu.spin(&rig.stream, us(2)));
+    let cases = [Case::new("fused", launches(1)), Case::new("three", launches(3))];
+    let compared = Bench::new(&rig.stream).compare(cases)?;
+    let medians = compared.measurements().iter().map(Measurement::median);
+    assert_eq!(Vec::from_iter(medians), [Some(us(2)), Some(us(8))]);
+    assert_eq!(compared.ratio(1).unwrap().value(), 3.0);
     Ok(())
 }
 

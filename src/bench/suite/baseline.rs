@@ -24,6 +24,8 @@ pub(super) enum Finding {
     New,
     /// The case failed in the baseline.
     NoTime,
+    /// The work writes, and the baseline's flush did not make it pay for that.
+    OldFlush,
     /// It passes the threshold, but did not in every measurement, or could not be measured again.
     Unconfirmed(Change),
     Judged(Change, Verdict),
@@ -48,6 +50,9 @@ impl Baseline {
     pub(super) fn finding(&self, name: &Name, now: &Timing) -> Finding {
         let Some(case) = self.case(name) else { return Finding::New };
         let Some(before) = &case.timing else { return Finding::NoTime };
+        if before.left_writes_unpaid() && now.written().is_some() {
+            return Finding::OldFlush;
+        }
         let mut change = Change::between(before.nanos(), now.nanos());
         let verdict = change.verdict(self.threshold);
         // A time that is too short to tell from the floor makes no percentage.

@@ -14,9 +14,12 @@ use crate::output::change::Verdict;
 use crate::output::document::Document;
 use crate::output::duration::display;
 use crate::output::plot::{Chart, Line};
-use crate::output::rate::Unit;
+use crate::output::rate::{Unit, whole_percent};
 use crate::output::summary::from_nanos;
 use crate::output::table::Table;
+
+const OLD_FLUSH: &str = "not judged: this work writes, and gpu-timer 0.1.1, which saved its \
+    baseline, left the last writes out of its time. Save the baseline again.";
 
 pub(super) struct Report<'a> {
     pub card: Option<&'a Card>,
@@ -55,11 +58,20 @@ impl Report<'_> {
             let differences = baseline.saved.machine.differences(self.card);
             out.list(differences.iter().map(|difference| format!("warning: {difference}")));
         }
+        let gap = self.gap();
+        let mut has_contest = false;
         for (group, rows) in self.groups() {
             let mut footnotes = Footnotes::default();
+            let contests = group_by(rows, |row| row.name.inputs());
+            let contests: Vec<_> = contests.into_iter().map(|(_, rivals)| rivals).collect();
+            has_contest |= contests.iter().any(|rivals| best(rivals).is_some());
             out.heading(group);
-            out.table(&self.table(&rows, &mut footnotes));
+            out.table(&self.table(&contests, gap.unwrap_or(0), &mut footnotes));
             out.list(footnotes.lines.into_iter());
+        }
+        if let Some(gap) = gap.filter(|_| has_contest) {
+            let gap = display(Duration::from_nanos(gap));
+            out.paragraph(&format!("Ratios to the best count a gap of {gap} after each call"));
         }
         self.summarize(&mut out);
         out
@@ -73,13 +85,21 @@ impl Report<'_> {
         self.card?.peak_bytes_per_second
     }
 
-    /// Cases with the same inputs stand together, since they compete.
-    fn table(&self, rows: &[&Row<'_>], footnotes: &mut Footnotes) -> Table {
-        let axes = group_by(rows.iter().flat_map(|row| &row.name.axes), |axis| &*axis.name);
+    /// What the device spends between calls. It is the same for every case, so their median is used.
+    fn gap(&self) -> Option<u64> {
+        let mut gaps = Vec::from_iter(self.rows.iter().filter_map(|row| row.timing()?.gap_ns));
+        gaps.sort_unstable();
+        gaps.get(gaps.len() / 2).copied()
+    }
+
+    /// A contest is of the cases that have the same inputs, which stand together.
+    fn table(&self, contests: &[Vec<&Row<'_>>], gap: u64, footnotes: &mut Footnotes) -> Table {
+        let axes =
+            group_by(contests.iter().flatten().flat_map(|row| &row.name.axes), |axis| &*axis.name);
         let axes: Vec<_> = axes.into_iter().map(|(name, _)| name).collect();
         let mut lines = Vec::new();
-        for (_, rivals) in group_by(rows.iter().copied(), |row| row.name.inputs()) {
-            let best = best(&rivals);
+        for rivals in contests {
+            let best = best(rivals);
             for row in rivals {
                 let mut cells = Vec::from_iter(axes.iter().map(|axis| row.name.value(axis)));
                 let rates =
@@ -87,15 +107,20 @@ impl Report<'_> {
                 let marks = self.notes(row).into_iter().map(|note| footnotes.mark(note));
                 cells.push(Some(time(&row.outcome)));
                 cells.extend(row.timing().map(rates).unwrap_or_default());
-                cells.push(against_best(row, best));
+                cells.push(row.timing().and_then(Timing::written).map(whole_percent));
+                cells.push(against_best(row, best, gap));
                 cells.push(self.time_in_baseline(row));
                 cells.push(row.finding.and_then(change));
                 cells.push(marks.reduce(|marks, mark| marks + &mark));
                 lines.push(cells);
             }
         }
-        let headings =
-            [&axes[..], &["time"], &RATE_HEADINGS, &["vs best", "baseline", "change", "notes"]];
+        let headings = [
+            &axes[..],
+            &["time"],
+            &RATE_HEADINGS,
+            &["flush written", "vs best", "baseline", "change", "notes"],
+        ];
         Table::without_empty_columns(headings.concat(), lines).labels(axes.len())
     }
 
@@ -122,6 +147,9 @@ impl Report<'_> {
             let doubts = before.warnings.iter().filter(|warning| !now.warnings.contains(warning));
             notes.extend(doubts.map(|warning| format!("in the baseline: {warning}")));
         }
+        if matches!(row.finding, Some(Finding::OldFlush)) {
+            notes.push(OLD_FLUSH.into());
+        }
         if row.is_unconfirmed() {
             notes.push("the change did not show three times running, so it does not count".into());
         }
@@ -136,6 +164,7 @@ impl Report<'_> {
         let kinds = [
             ("new", names(&|row| matches!(row.finding, Some(Finding::New)))),
             ("without a baseline time", names(&|row| matches!(row.finding, Some(Finding::NoTime)))),
+            ("not judged", names(&|row| matches!(row.finding, Some(Finding::OldFlush)))),
             ("gone", self.gone.iter().collect()),
             ("unconfirmed", names(&|row| row.is_unconfirmed())),
             ("faster", names(&|row| row.verdict() == Some(Verdict::Faster))),
@@ -223,10 +252,11 @@ fn best(rivals: &[&Row<'_>]) -> Option<u64> {
     times.iter().copied().min().filter(|_| times.len() > 1)
 }
 
-fn against_best(row: &Row<'_>, best: Option<u64>) -> Option<String> {
+fn against_best(row: &Row<'_>, best: Option<u64>, gap: u64) -> Option<String> {
     let own = row.timing()?.median_ns?;
     let best = best?;
-    Some(if own == best { "best".into() } else { format!("{:.2}x", own as f64 / best as f64) })
+    let ratio = (own + gap) as f64 / (best + gap) as f64;
+    Some(if own == best { "best".into() } else { format!("{ratio:.2}x") })
 }
 
 /// The notes under one table. Rows with the same note share its number.

@@ -51,10 +51,14 @@ pub(super) struct Timing {
     p95_ns: Option<u64>,
     raw_ns: u64,
     floor_ns: u64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub gap_ns: Option<u64>,
     host_ns: Option<u64>,
     sm_clock_mhz: Option<u32>,
     samples: u64,
     pub conditions: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    flush_written: Option<f64>,
     bytes: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     flops: Option<u64>,
@@ -116,13 +120,15 @@ impl Timing {
             p95_ns: measured.p95().map(nanos),
             raw_ns: nanos(measured.raw()),
             floor_ns: nanos(measured.floor()),
+            gap_ns: measured.gap.map(nanos),
             host_ns: measured.host_time().map(nanos),
             sm_clock_mhz: measured.sm_clock_mhz(),
             samples: measured.raw_samples().len() as u64,
-            conditions: measured.conditions().into(),
-            bytes: measured.size().bytes,
-            flops: measured.size().flops,
-            items: measured.size().items,
+            conditions: measured.conditions.clone(),
+            flush_written: measured.flush_written,
+            bytes: measured.size.bytes,
+            flops: measured.size.flops,
+            items: measured.size.items,
             warnings: measured.warnings().iter().map(ToString::to_string).collect(),
         }
     }
@@ -130,6 +136,16 @@ impl Timing {
     /// The time to compare. Work that was too short to tell has one too, so that it can regress.
     pub(super) fn nanos(&self) -> f64 {
         self.median_ns.unwrap_or(self.raw_ns.saturating_sub(self.floor_ns)) as f64
+    }
+
+    /// Whether it was cold with no balance, as in release 0.1.1, whose flush only read.
+    pub(super) fn left_writes_unpaid(&self) -> bool {
+        self.flush_written.is_none() && self.conditions.split(',').next() == Some("cold L2")
+    }
+
+    /// The balance of the flush, if the work needed any.
+    pub(super) fn written(&self) -> Option<f64> {
+        self.flush_written.filter(|written| *written > 0.0)
     }
 
     pub(super) fn median_nanos(&self) -> Option<f64> {

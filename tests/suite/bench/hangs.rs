@@ -98,7 +98,7 @@ fn work_that_waits_or_fills_the_queue_is_measured_ungated() -> AnyResult {
 fn one_missed_deadline_costs_one_sample() -> AnyResult {
     let rig = steady_rig();
     let mut calls = 0;
-    let measured = Bench::new(&rig.stream).samples(30).run(|| {
+    let measured = Bench::new(&rig.stream).warm().samples(30).run(|| {
         calls += 1;
         pause(ms(if calls == 25 { 200 } else { 2 }));
         rig.gpu.spin(&rig.stream, us(10))

@@ -97,10 +97,10 @@ fn each_group_is_a_table_with_the_best_of_each_input_marked() -> AnyResult {
 sum
 
 MB  block      time      bytes/s  of peak  vs best
-8   64     10.00 µs  800.00 GB/s    40.0%    1.25x
+8   64     10.00 µs  800.00 GB/s    40.0%    1.22x
 8   256     8.00 µs    1.00 TB/s    50.0%     best
 64  64     40.00 µs    1.60 TB/s    80.0%     best
-64  256    50.00 µs    1.28 TB/s    64.0%    1.25x
+64  256    50.00 µs    1.28 TB/s    64.0%    1.24x
 
 other
 
@@ -109,6 +109,8 @@ a     too short    [1]
 b     too short    [1]
 
 [1] less than an empty kernel: is the work on the benchmark's stream?
+
+Ratios to the best count a gap of 1.00 µs after each call
 
 Cases: 6 measured
 ";
@@ -119,7 +121,7 @@ Cases: 6 measured
 
 | MB  | block |     time |     bytes/s | of peak | vs best |
 | :-- | :--   |      --: |         --: |     --: |     --: |
-| 8   | 64    | 10.00 µs | 800.00 GB/s |   40.0% |   1.25x |
+| 8   | 64    | 10.00 µs | 800.00 GB/s |   40.0% |   1.22x |
 | 8   | 256   |  8.00 µs |   1.00 TB/s |   50.0% |    best |
 ";
     assert_says(markdown, expected);

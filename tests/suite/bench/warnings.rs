@@ -50,17 +50,17 @@ fn plain_work_gets_no_warning_and_has_a_clock() -> AnyResult {
 fn a_host_that_cannot_keep_up_is_the_limit() -> AnyResult {
     let rig = steady_rig();
     let slow_host = Case::new("slow host", || {
-        pause(ms(2));
+        pause(us(3100));
         rig.gpu.spin(&rig.stream, us(500))
     });
     let steady = Case::new("steady", || rig.gpu.spin(&rig.stream, ms(1)));
     let compared = Bench::new(&rig.stream).compare([steady, slow_host])?;
     let [steady, slow_host] = compared.measurements() else { panic!() };
     let [Warning::HostBound { host, .. }] = slow_host.warnings() else { panic!("{compared}") };
-    assert!((ms(2)..ms(3)).contains(host) && slow_host.host_time() == Some(*host));
+    assert!((ms(3)..ms(4)).contains(host) && slow_host.host_time() == Some(*host));
     assert_eq!(steady.warnings(), []);
     assert_says(&compared, "faster: 0.50");
-    assert_says(&compared, "\nslow host: at the host's pace, it takes 2.");
+    assert_says(&compared, "\nslow host: at the host's pace, it takes 3.");
     Ok(())
 }
 
@@ -248,7 +248,7 @@ fn heating_runs_the_work_back_to_back_before_the_budget() -> AnyResult {
         rig.gpu.spin(&rig.stream, us(if calls > 4000 { 120 } else { 100 }))
     })?;
     assert_true(&measured, us(120));
-    assert_says(&measured, "cold L2, heated, 20 samples until precise");
+    assert_says(&measured, "cold L2, heated, flush 0% written, 20 samples until precise");
     let busy = us(100) * 4000 + us(120) * (calls - 4000);
     assert!(began.elapsed() < ms(800) && busy > began.elapsed().mul_f64(0.95));
     Ok(())

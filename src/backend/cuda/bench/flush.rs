@@ -29,7 +29,7 @@ const BLOCK_BYTES: u32 = 16 * THREADS;
 pub(super) struct Flush<'a> {
     on: Rc<Launcher<'a>>,
     buffer: Rc<Memory>,
-    kernel: Kernel<1>,
+    kernel: Kernel<2>,
     grid: [u32; 2],
 }
 
@@ -38,7 +38,7 @@ impl<'a> Flush<'a> {
         let cache = on.attribute(CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE)?;
         // Twice the size, because a cache does not evict strictly by age.
         let blocks = 2 * cache.div_ceil(BLOCK_BYTES).max(1);
-        let kernel = on.kernel(c"gpu_timer_read")?;
+        let kernel = on.kernel(c"gpu_timer_flush")?;
         let buffer = on.allocate(blocks as usize * BLOCK_BYTES as usize)?;
         let new = Self { on: on.clone(), buffer, kernel, grid: [blocks, THREADS] };
         // compute-sanitizer would report a read of memory that was never written.
@@ -85,10 +85,11 @@ impl bench::Flush for Flush<'_> {
     fn queue(&self, by: FlushBy) -> Result<()> {
         match by {
             FlushBy::Writing => self.clear(),
-            // SAFETY: the grid covers exactly the buffer.
-            FlushBy::Reading => unsafe {
-                self.on.launch(&self.kernel, self.grid, [self.buffer.address])
-            },
+            FlushBy::Mixing { written } => {
+                let arguments = [self.buffer.address, (written * 2f64.powi(32)) as u64];
+                // SAFETY: the grid covers exactly the buffer.
+                unsafe { self.on.launch(&self.kernel, self.grid, arguments) }
+            }
         }
     }
 

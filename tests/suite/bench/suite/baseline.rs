@@ -14,6 +14,8 @@ on_stand_in!(exact:
     a_change_must_pass_both_parts_of_the_threshold,
     a_change_must_hold_when_measured_again,
     a_baseline_that_had_a_warning_says_so,
+    work_that_writes_is_not_judged_against_release_0_1_1,
+    work_is_judged_whatever_its_balance,
     a_change_that_a_fault_leaves_unconfirmed_keeps_its_time_and_says_so,
 );
 
@@ -112,7 +114,11 @@ fn what_is_saved_has_every_field_of_format_1() -> AnyResult {
     suite.case("scan", |_| Err("out of memory".into()));
     assert_eq!(run(suite, &["--save", file.path().to_str().unwrap()]).0, 1);
     let saved: Value = serde_json::from_reader(std::fs::File::open(&file)?)?;
-    let fixed: Value = serde_json::from_str(FORMAT_1)?;
+    let mut fixed: Value = serde_json::from_str(FORMAT_1)?;
+    for case in 0..4 {
+        fixed["result"]["cases"][case]["timing"]["gap_ns"] = 1000.into();
+        fixed["result"]["cases"][case]["timing"]["flush_written"] = 0.0.into();
+    }
     for field in ["/format_version", "/kind", "/result", "/machine/card/memory_bus_bits"] {
         assert_eq!(saved.pointer(field).unwrap(), fixed.pointer(field).unwrap());
     }
@@ -143,9 +149,9 @@ fn a_baseline_shows_changes_and_the_cases_that_came_and_went() -> AnyResult {
         "the driver differs: 570.86.10 (CUDA 12.8) in the baseline, ",
         "
 block  MB      time      bytes/s  of peak  vs best  baseline         change  notes
-64     8   10.00 µs  800.00 GB/s    40.0%    1.11x  10.00 µs          +0.0%      -
+64     8   10.00 µs  800.00 GB/s    40.0%    1.10x  10.00 µs          +0.0%      -
 256    8    9.00 µs  888.89 GB/s    44.4%     best   8.00 µs  SLOWER +12.5%      -
-128    64  30.00 µs    2.13 TB/s   106.7%    1.50x       new              -      -
+128    64  30.00 µs    2.13 TB/s   106.7%    1.48x       new              -      -
 64     64  20.00 µs    3.20 TB/s   160.0%     best  40.00 µs  faster -50.0%    [1]
 
 [1] the conditions differ: cold L2 in the baseline, warm L2 now
@@ -162,5 +168,38 @@ block  MB      time      bytes/s  of peak  vs best  baseline         change  not
     // A case that a filter leaves out is not gone.
     let (code, text) = run(suite(), &["--baseline", file.path().to_str().unwrap(), "block=64"]);
     assert!(code == 0 && !text.contains("gone"), "{text}");
+    Ok(())
+}
+
+/// The first two cases of [`FORMAT_1`], of which the first now writes.
+fn with_a_writer(rig: &Rig) -> Suite<'_> {
+    let mut suite = Suite::new(&rig.stream);
+    let writes = |bench: Bench| Ok(bench.bytes(8_000_000).run(flush::saxpy(rig))?);
+    suite.case("sum", writes).input("MB", 8).choice("block", 64);
+    suite.case("sum", spin(rig, us(8), 8_000_000)).input("MB", 8).choice("block", 256);
+    suite
+}
+
+fn work_that_writes_is_not_judged_against_release_0_1_1() -> AnyResult {
+    let rig = steady_rig();
+    let _folder = enter_new_folder()?;
+    std::fs::write("m.json", FORMAT_1.replace("NVIDIA H100 80GB HBM3", "stand-in"))?;
+    // A save of other cases does not make the old ones new.
+    run(changing(&rig, &[1_000]), &["--save", "m.json"]);
+    let (code, text) = run(with_a_writer(&rig), &["--baseline", "m.json"]);
+    assert_says(&text, "49%    2.66x  10.00 µs       -    [1]\n");
+    assert_says(&text, "Save the baseline again");
+    assert!(code == 0 && text.contains("2 measured, 1 unchanged, 1 not judged"), "{text}");
+    let (code, text) = run(with_a_writer(&rig), &["--baseline", "m.json", "block=64"]);
+    assert!(code == 1 && text.contains("No case could be judged"), "{text}");
+    Ok(())
+}
+
+fn work_is_judged_whatever_its_balance() -> AnyResult {
+    let rig = steady_rig();
+    let _folder = enter_new_folder()?;
+    run(sweep(&rig), &["--save", "m.json"]);
+    let (code, text) = run(with_a_writer(&rig), &["--baseline", "m.json"]);
+    assert!(code == 1 && text.contains("SLOWER") && !text.contains("differ"), "{text}");
     Ok(())
 }

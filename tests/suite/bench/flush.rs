@@ -1,0 +1,106 @@
+//! Emptying the cache, and paying for writes.
+
+use cudarc::driver::DriverError;
+
+use super::*;
+
+on_stand_in!(exact:
+    the_cache_is_flushed_before_each_sample_unless_warm,
+    work_that_writes_pays_as_it_does_back_to_back,
+    a_short_budget_or_a_slow_host_does_not_cut_the_balancing_short,
+    each_case_has_a_balance_of_its_own,
+);
+
+/// On the stand-in it takes 20 µs, and 3 µs more to write back what the call before it wrote.
+pub fn saxpy(rig: &Rig) -> impl FnMut() -> Result<(), DriverError> {
+    let x = rig.stream.alloc_zeros(4_000_000).unwrap();
+    let mut y = rig.stream.alloc_zeros(4_000_000).unwrap();
+    move || rig.gpu.saxpy(&rig.stream, &x, &mut y)
+}
+
+fn the_cache_is_flushed_before_each_sample_unless_warm() -> AnyResult {
+    let rig = steady_rig();
+    let flushes = |bench: Bench, bytes| {
+        let run = || {
+            let work = || {
+                assert_eq!(stand_in::live(c"bytes set"), bytes);
+                rig.gpu.spin(&rig.stream, ms(30))
+            };
+            bench.samples(10).run(work).unwrap();
+        };
+        let written = stand_in::calls(run).iter().filter(|c| **c == "cuMemsetD8Async").count();
+        (stand_in::control(c"flushes read", 0, 0), written)
+    };
+    // The first call and ten samples, each with its floor, and nine samples of the gap. Balancing
+    // such long work takes three more. The buffer is written once as it is made, and the stand-in's
+    // cache is 4 MiB.
+    assert_eq!(flushes(Bench::new(&rig.stream), 8 << 20), (34, 1));
+    assert_eq!(flushes(Bench::new(&rig.stream).flush_by_writing(), 8 << 20), (0, 32));
+    assert_eq!(flushes(Bench::new(&rig.stream).warm(), 0), (0, 0));
+    Ok(())
+}
+
+fn work_that_writes_pays_as_it_does_back_to_back() -> AnyResult {
+    let rig = steady_rig();
+    assert_eq!(Bench::new(&rig.stream).warm().run(saxpy(&rig))?.median(), Some(us(23)));
+    let measured = Bench::new(&rig.stream).run(saxpy(&rig))?;
+    assert_true(&measured, us(23));
+    assert_eq!(measured.min(), measured.p95());
+    assert_says(measured, "; cold L2, flush 49% written, ");
+    Ok(())
+}
+
+fn a_short_budget_or_a_slow_host_does_not_cut_the_balancing_short() -> AnyResult {
+    let rig = steady_rig();
+    for bench in [Bench::new(&rig.stream).budget(us(1)), Bench::new(&rig.stream).samples(1)] {
+        assert_true(&bench.run(saxpy(&rig))?, us(23));
+    }
+    let mut launch = saxpy(&rig);
+    let mut calls = 0;
+    let measured = Bench::new(&rig.stream).samples(3).run(|| {
+        calls += 1;
+        pause(ms(40));
+        launch()
+    })?;
+    assert_true(&measured, us(23));
+    assert!(calls < 30, "{calls}");
+    Ok(())
+}
+
+fn each_case_has_a_balance_of_its_own() -> AnyResult {
+    let rig = steady_rig();
+    let cases = [
+        Case::new("reads", || rig.gpu.spin(&rig.stream, us(22))),
+        Case::new("writes", saxpy(&rig)),
+    ];
+    let compared = Bench::new(&rig.stream).compare(cases)?;
+    assert_says(&compared, "flush written");
+    assert_says(&compared, "  -                                -\nwrites");
+    assert_says(&compared, "49%  slower: 1.0");
+    Ok(())
+}
+
+mod on_a_card {
+    use super::*;
+
+    on_gpu!("needs a real cache": a_copy_reads_as_it_does_on_buffers_that_rotate);
+
+    fn a_copy_reads_as_it_does_on_buffers_that_rotate() -> AnyResult {
+        const BYTES: usize = 16 << 20;
+        let rig = Rig::new();
+        let from = rig.stream.alloc_zeros::<u8>(64 * BYTES)?;
+        let mut to = rig.stream.alloc_zeros::<u8>(64 * BYTES)?;
+        let mut measure = |bench: Bench, buffers: usize| {
+            let mut starts = (0..buffers).map(|turn| turn * BYTES).cycle();
+            bench.run(|| {
+                let own = starts.next().map(|start| start..start + BYTES).unwrap();
+                rig.stream.memcpy_dtod(&from.slice(own.clone()), &mut to.slice_mut(own))
+            })
+        };
+        let truth = measure(Bench::new(&rig.stream).warm(), 64)?;
+        let default = measure(Bench::new(&rig.stream), 1)?;
+        let ratio = default.median().unwrap().div_duration_f64(truth.median().unwrap());
+        assert!((0.93..1.07).contains(&ratio), "{default}\n{truth}");
+        Ok(())
+    }
+}
