@@ -48,23 +48,23 @@
 //
 // # Locks
 //
-// | Lock                        | Guards                           | Taken under it               |
-// |-----------------------------|----------------------------------|------------------------------|
-// | `Collector::recorders`      | The list of recorders            | A recorder, the registry     |
-// | `Recorder::state`           | One thread's frames and batch    | The labels, the inbox        |
-// | `Registry::known`           | Contexts and streams             | A queue                      |
-// | `Queue::state`              | One stream's closed scopes       | Its pool and clock, the inbox |
-// | `KnownContext::loading`     | Loading the stamps, which waits  | Their clock, the inbox       |
-// | `Stamps::sites`             | One context's captured scopes    | The inbox                    |
-// | `Kernels::attribution`      | Launches and calls in progress   | The log, labels, totals, inbox |
-// | `Collector::totals`         | All that a report shows          | The inbox                    |
-// | `Clock::chain`              | Anchors                          | Its map, the inbox           |
-// | `Pool::free`, `Log`, `Labels::tree`, `ClockMap`, `Shared::inbox`, `registry::ALL` | What they name | Nothing |
+// | Lock                    | Guards                         | May be taken under it                |
+// |-------------------------|--------------------------------|--------------------------------------|
+// | `KnownContext::loading` | Loading the stamps             | Their clock; the log and attribution |
+// | `Collector::recorders`  | The list of recorders          | A recorder, `Registry::known`        |
+// | `Recorder::state`       | One thread's frames and batch  | The labels, the inbox                |
+// | `Registry::known`       | Contexts and streams           | A queue                              |
+// | `Queue::state`          | One stream's closed scopes     | Its pool, its clock, the inbox       |
+// | `Stamps::sites`         | One context's captured scopes  | The inbox                            |
+// | `Kernels::attribution`  | Launches and calls in progress | The log, labels, totals and inbox    |
+// | `Collector::totals`     | All that a report shows        | The inbox                            |
+// | `Clock::chain`          | Anchors                        | Its map, the inbox                   |
 //
-// Only `loading` is held across a launch, a wait or the making of an event, and neither a read nor
-// CUPTI's callback takes it. None is held across a record or a label's `Display`. The back end's
-// own locks call none of these. A child made by `fork` starts a new collector, and takes none of
-// its parent's locks.
+// Nothing is taken under the other six: `Pool::free`, `Log`, `Labels::tree`, `ClockMap`,
+// `Shared::inbox` and `registry::ALL`. Only `loading` is held across a launch, a record, a wait or
+// the making of an event, and neither a read nor CUPTI's callback takes it. None is held across a
+// label's `Display`. Of the back end's locks, only CUPTI's session is ever held around these, as it
+// starts or stops. A child made by `fork` starts a new collector, and takes no lock of its parent's.
 
 mod builder;
 mod collect;
@@ -157,7 +157,8 @@ impl Profiler {
     /// Everything since the last reset. **Waits**, asleep, for the scopes that have closed. Any
     /// thread may call it.
     ///
-    /// It also waits for the replays that have been launched, of graphs with scopes in them.
+    /// It also waits for the replays that have been launched, of graphs with scopes in them. The
+    /// [manual](crate::manual::profiler#graphs) has the exceptions.
     ///
     /// In kernel mode it polls for the records of every launch so far, and gives up once none has
     /// come for 5 s. [`Report::pending`] counts the rest.

@@ -8,13 +8,13 @@ use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use crate::error::{Error, Result};
+use crate::error::Error;
 use crate::output::card::Card;
 
 /// A back end's source of records. The listener hears from it until this drops.
 pub(crate) trait Tracer: Send + Sync {
-    /// Every device, by its number in records.
-    fn cards(&self) -> Result<Vec<Card>>;
+    /// By their numbers in records. A device that the program never uses may fail to tell.
+    fn cards(&self) -> Vec<Option<Card>>;
     /// Has the batches that are complete delivered before it returns, and looks for a fault. Does
     /// not wait for the device.
     fn flush(&self);

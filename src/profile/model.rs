@@ -22,4 +22,4 @@ pub(crate) use losses::{Losses, Miss};
 pub(super) use note::{InFlightScopes, MOST_NAMED, Note, UnfinishedScope};
 pub(crate) use settings::{Sampling, Settings};
 pub(crate) use shared::Shared;
-pub(crate) use tracks::{DeviceTrack, Renamed, TraceEntry, UNTRACED};
+pub(crate) use tracks::{DeviceTrack, Renamed, TraceEntry};

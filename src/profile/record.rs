@@ -13,13 +13,13 @@ pub(crate) use position::{Adopted, Position};
 pub(crate) use scope::OpenScope;
 
 use super::model::{Batch, Label, LabelIndex, Nesting, Renamed, Shared};
-use super::source::{KnownStream, Launcher, Method, Sources};
+use super::source::{KnownStream, Launcher, Sources};
 use crate::backend::fork;
 use crate::backend::kernels::Origin;
 use crate::backend::profile::StreamId;
 use crate::output::trace::Track;
 use crate::sync::{lock, try_lock};
-use frames::{Frames, Stack};
+use frames::{Frames, Stack, TimedOn};
 
 /// What a profiler keeps for one thread.
 pub(crate) struct Recorder {
@@ -85,14 +85,14 @@ impl Recorder {
         self.lock().labels = LabelIndex::default();
     }
 
-    /// The label and the start of the innermost scope on each stream, outside any capture.
-    pub(super) fn open_on_streams(&self) -> HashMap<StreamId, (Arc<Label>, i64)> {
+    /// The label and the start of the innermost scope on each stream, by the stream's number.
+    pub(super) fn open_on_streams(&self) -> HashMap<u64, (Arc<Label>, i64)> {
         let mut innermost = HashMap::new();
-        for frame in self.lock().frames.iter(Stack::Plain) {
-            if let (Some(Method::Events(id)), Nesting::Under(label)) =
-                (frame.method, &frame.nesting)
+        for (_, frame) in self.lock().frames.iter(Stack::Plain) {
+            if let (TimedOn::Stream(stream), Nesting::Under(label)) =
+                (frame.timed_on, &frame.nesting)
             {
-                innermost.entry(id).or_insert_with(|| (label.clone(), frame.start));
+                innermost.entry(stream).or_insert_with(|| (label.clone(), frame.start));
             }
         }
         innermost
@@ -109,8 +109,7 @@ impl Recorder {
     /// capture did. The others are around the capture, and not in its replays.
     pub(super) fn origin(&self, capture: u64) -> Origin {
         let state = self.lock();
-        let innermost =
-            state.frames.top(Stack::Plain).and_then(|top| top.launches.captured.as_ref());
+        let innermost = state.frames.top(Stack::Plain).and_then(|top| top.captured.as_ref());
         let around = std::iter::successors(innermost, |scope| scope.outer.as_ref());
         let inside: Vec<_> = around.filter(|scope| scope.capture >= capture).collect();
         inside.into_iter().rev().cloned().collect()

@@ -13,7 +13,7 @@ use std::sync::Arc;
 pub(crate) use kernels::{Call, Kernels, Launcher};
 pub(crate) use registry::{KnownStream, Registry};
 
-use super::model::{Kind, Label, Miss, Shared};
+use super::model::{Batch, Kind, Label, Limit, Miss, Settings, Shared};
 use crate::backend::StreamRef;
 use crate::backend::profile::{Capture, StreamId};
 use crate::error::Error;
@@ -29,19 +29,28 @@ trait Source {
     fn open(&self, on: impl AsTimeline) -> Result<Self::Token, Miss>;
     /// Takes the scope over. Its sample is posted once the device has finished it.
     fn close(&self, token: Self::Token, scope: Closed<'_>) -> Result<(), Miss>;
-    /// Posts the samples that are ready.
-    fn drain(&self, how: Drain);
+    /// Waits, asleep, for the scopes that had closed by the host time `until`.
+    fn wait(&self, until: i64);
+    /// Posts up to [`DRAIN_BATCHES`] of samples that are ready. True if more may be.
+    fn drain(&self, how: Drain) -> bool;
 }
 
-/// How hard a source looks for samples.
+/// Few enough that the inbox stays small, if the collector merges between drains.
+const DRAIN_BATCHES: usize = 16;
+
+/// How hard a source looks for samples. Neither waits.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Drain {
-    /// Only a little, by the cheapest polls, and not at all if another thread is there.
+    /// For a scope: by the cheapest polls, and not at all if another thread is there.
     Quick,
-    /// For all that has finished. It is sure to notice a fault.
-    Finished,
-    /// It waits, asleep, for the scopes that had closed by this host time.
-    Wait { until: i64 },
+    /// For a reader: it is sure to notice a fault.
+    Thorough,
+}
+
+/// How many thorough drains take all that was ready before the first. More may keep coming.
+pub(crate) fn most_drains(settings: &Settings) -> usize {
+    let held = settings.limit(Limit::RingSlots).max(settings.limit(Limit::Pending));
+    held / (DRAIN_BATCHES * Batch::SIZE) + 2
 }
 
 /// Unique in the process: a recorder's number, and the scope's among that recorder's.
@@ -66,7 +75,6 @@ pub(crate) struct Closed<'a> {
 }
 
 /// What times a scope.
-#[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Method {
     /// The host's clock, which the recorder reads anyway.
     Host,
@@ -78,6 +86,12 @@ pub(crate) enum Method {
 }
 
 impl Method {
+    /// Those that need a [`KnownStream`].
+    #[inline]
+    pub(crate) fn stream(&self) -> Option<&StreamId> {
+        if let Self::Events(id) | Self::Stamps(id) = self { Some(id) } else { None }
+    }
+
     #[inline]
     pub(crate) fn kind(&self) -> Kind {
         match self {
@@ -91,6 +105,8 @@ impl Method {
 
 /// An open scope's [`Source::Token`], with its source.
 pub(crate) enum Token {
+    /// With its timeline's name.
+    Host(Option<Arc<str>>),
     Events(Arc<KnownStream>, events::Token),
     Stamps(Box<(Arc<KnownStream>, stamps::Token)>),
     Kernels(kernels::Token),
@@ -133,41 +149,42 @@ impl Sources {
         }
     }
 
-    /// Begins to time a scope by events. `start` moves past any set-up, which is no part of it.
+    /// Begins to time a scope. `start` moves past any set-up, which is no part of it.
     #[inline(always)]
-    pub(crate) fn open_events(
+    pub(crate) fn open(
         &self,
-        stream: Arc<KnownStream>,
+        method: &Method,
+        stream: Option<Arc<KnownStream>>,
         on: impl AsTimeline,
         start: &mut i64,
-    ) -> Result<Token, Miss> {
+        token: &mut Option<Token>,
+    ) -> Result<(), Miss> {
+        let Some(stream) = stream else {
+            match &self.kernels {
+                Some(kernels) => *token = Some(Token::Kernels(kernels.open(on)?)),
+                None => *token = Some(Token::Host(on.timeline_ref().name.cloned())),
+            }
+            return Ok(());
+        };
         stream.context.device.seen_through(on.timeline_ref().stream);
+        if let Method::Stamps(_) = method {
+            let stamps = stream.context.load_stamps()?.ok_or(Error::Capturing)?.open(on)?;
+            *token = Some(Token::Stamps(Box::new((stream, stamps))));
+            return Ok(());
+        }
         if !stream.queue.is_ready(*start) {
-            stream.queue.make_ready(|| self.drain(Drain::Quick))?;
+            stream.queue.make_ready(|| _ = self.drain(Drain::Quick))?;
             *start = self.shared.now();
         }
-        stream.queue.open(on).map(|token| Token::Events(stream, token))
-    }
-
-    #[cold]
-    pub(crate) fn open_stamps(
-        &self,
-        stream: Arc<KnownStream>,
-        on: impl AsTimeline,
-    ) -> Result<Token, Miss> {
-        stream.context.device.seen_through(on.timeline_ref().stream);
-        let token = stream.context.load_stamps()?.ok_or(Error::Capturing)?.open(on)?;
-        Ok(Token::Stamps(Box::new((stream, token))))
-    }
-
-    #[inline(always)]
-    pub(crate) fn open_kernels(&self, on: impl AsTimeline) -> Result<Token, Miss> {
-        self.kernels.as_ref().ok_or(Error::DifferentClocks)?.open(on).map(Token::Kernels)
+        let events = stream.queue.open(on)?;
+        *token = Some(Token::Events(stream, events));
+        Ok(())
     }
 
     #[inline(always)]
     pub(crate) fn close(&self, token: Token, scope: Closed<'_>) -> Result<(), Miss> {
         match token {
+            Token::Host(_) => Ok(()),
             Token::Events(stream, token) => stream.queue.close(token, scope),
             Token::Stamps(boxed) => {
                 let (stream, token) = *boxed;
@@ -189,8 +206,13 @@ impl Sources {
             .cloned())
     }
 
-    pub(crate) fn drain(&self, how: Drain) {
-        self.kernels.iter().for_each(|kernels| kernels.drain(how));
-        self.registry.drain(how);
+    pub(crate) fn wait(&self) {
+        let until = self.shared.now();
+        self.kernels.iter().for_each(|kernels| kernels.wait(until));
+        self.registry.wait(until);
+    }
+
+    pub(crate) fn drain(&self, how: Drain) -> bool {
+        self.kernels.as_ref().is_some_and(|kernels| kernels.drain(how)) | self.registry.drain(how)
     }
 }

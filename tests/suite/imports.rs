@@ -19,9 +19,15 @@ fn no_module_of_the_profiler_imports_one_above_it() {
     for (depth, layer) in LAYERS.into_iter().enumerate() {
         for file in files(&profile.join(layer)) {
             let text = std::fs::read_to_string(&file).unwrap();
-            for above in &LAYERS[..depth] {
-                let paths = ["profile", "super"].map(|from| format!("{from}::{above}::"));
-                assert!(!paths.iter().any(|path| text.contains(path)), "{file:?} imports {above}");
+            let code = text.lines().filter(|line| !line.trim_start().starts_with("//"));
+            for line in code {
+                // A path through the root's re-exports, or a list of paths, could hide its layer.
+                for path in line.split("crate::profile::").skip(1) {
+                    let is_below = LAYERS[depth..].iter().any(|layer| path.starts_with(layer));
+                    assert!(is_below || layer == "env", "{file:?}: {line}");
+                }
+                let is_above = |above: &&str| line.contains(&format!("super::{above}::"));
+                assert!(!LAYERS[..depth].iter().any(is_above), "{file:?}: {line}");
             }
         }
     }

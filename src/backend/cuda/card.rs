@@ -9,7 +9,7 @@ use super::driver::call;
 use crate::error::Result;
 use crate::output::card::Card;
 
-/// Of a device that the program has used, so there is a driver.
+/// There must be a driver.
 #[cfg(feature = "cupti")]
 pub(crate) fn of_ordinal(ordinal: usize) -> Result<Card> {
     let mut device = 0;

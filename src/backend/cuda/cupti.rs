@@ -14,7 +14,7 @@ use std::ptr::null_mut;
 use std::sync::{Arc, Mutex};
 
 use cudarc::driver::sys::CUresult::CUDA_ERROR_CONTEXT_IS_DESTROYED;
-use cudarc::driver::{CudaStream, DriverError};
+use cudarc::driver::{CudaContext, CudaStream, DriverError};
 
 use super::card;
 use super::driver::call;
@@ -46,6 +46,7 @@ impl Subscription {
             *session = Some(start(cupti)?);
         }
         listeners::add(&listener);
+        drop(session);
         graphs::announce_captures();
         listener.delivered(buffers::delivered());
         Ok(Self { cupti, listener })
@@ -53,11 +54,9 @@ impl Subscription {
 }
 
 impl Tracer for Subscription {
-    fn cards(&self) -> Result<Vec<Card>> {
-        let mut count = 0;
-        // SAFETY: the pointer is to a local.
-        unsafe { call!(cuDeviceGetCount(&mut count)) }?;
-        (0..count as usize).map(card::of_ordinal).collect()
+    fn cards(&self) -> Vec<Option<Card>> {
+        let count = CudaContext::device_count().unwrap_or(0);
+        (0..count as usize).map(|ordinal| card::of_ordinal(ordinal).ok()).collect()
     }
 
     fn flush(&self) {

@@ -119,12 +119,13 @@ impl Replays {
                 continue;
             }
             let may_record = !capture.may_be_conditional_body()?;
-            let Some(event) = spare_events.pop() else { continue };
             let lives = Arc::new(AtomicBool::new(true));
+            self.leases.fetch_add(1, Ordering::Relaxed);
+            // Before the graph is listed, so that no stamp goes into one that has no lease.
+            capture.keep(Lease { leases: self.leases.clone(), graph_lives: lives.clone() })?;
+            let Some(event) = spare_events.pop() else { continue };
             let graph = Graph { lives: lives.clone(), event, node: None, last_stamps: Vec::new() };
             let graph = by_capture.entry(capture.id).or_insert(graph);
-            self.leases.fetch_add(1, Ordering::Relaxed);
-            capture.keep(Lease { leases: self.leases.clone(), graph_lives: lives.clone() })?;
             graph.node = may_record.then(|| capture.add_record(&graph.event)).transpose()?;
             return Ok(lives);
         }
@@ -153,6 +154,9 @@ impl Replays {
     }
 
     /// Waits, asleep, for the replays launched so far. False if some graph has no event.
+    ///
+    /// The executable graphs that are made from one capture share its event, which tells only of
+    /// the one that was launched last.
     pub(super) fn wait(&self) -> Result<bool> {
         let event_of = |graph: &Graph| graph.node.map(|_| graph.event.raw);
         let events: Vec<_> =

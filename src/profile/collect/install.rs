@@ -38,12 +38,14 @@ pub(super) fn latest() -> Option<Arc<Instance>> {
 }
 
 /// This thread's recorder in the installed profiler, if there is one.
-#[inline]
+#[inline(always)]
 pub(crate) fn current_recorder() -> Option<Arc<Recorder>> {
     let generation = GENERATION.load(Ordering::Acquire);
-    if generation.is_multiple_of(ONE_CHANGE) || is_muted() {
-        return None;
-    }
+    if generation.is_multiple_of(ONE_CHANGE) || is_muted() { None } else { recorder_in(generation) }
+}
+
+#[inline]
+fn recorder_in(generation: u64) -> Option<Arc<Recorder>> {
     let cached = LOCAL.try_with(|local| {
         let local = local.borrow();
         if local.generation == generation { local.recorder.upgrade() } else { None }
@@ -76,7 +78,7 @@ pub(crate) fn current_position() -> Position {
 
 #[inline]
 pub(crate) fn enter_position(position: &Position) -> Option<Adopted> {
-    current_recorder().map(|recorder| position.adopt(recorder))
+    current_recorder().map(|recorder| position.enter(recorder))
 }
 
 /// Keeps a profiler [installed](crate::profile::Profiler::install). Scopes that are open when it

@@ -15,7 +15,7 @@ pub(super) fn subscribe(collector: &Arc<Collector>) -> Result<Option<Arc<dyn Tra
     let Some(kernels) = collector.sources.kernels.clone() else { return Ok(None) };
     let listener = Subscriber { kernels: kernels.clone(), collector: collector.clone() };
     let tracer = backend::subscribe(Arc::new(listener))?;
-    kernels.connect(&tracer)?;
+    kernels.connect(&tracer);
     Ok(Some(tracer))
 }
 

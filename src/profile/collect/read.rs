@@ -1,13 +1,11 @@
 //! Bringing the totals up to date, and making a report of them.
 
-use std::sync::atomic::Ordering::Relaxed;
-
 use super::Collector;
 use super::totals::Totals;
 use super::unfinished::unfinished;
 use crate::profile::model::{Kind, Note};
 use crate::profile::report::{Findings, Report};
-use crate::profile::source::{Drain, Sources};
+use crate::profile::source::{Drain, Sources, most_drains};
 
 #[derive(Clone, Copy, PartialEq)]
 pub(in crate::profile) enum Read {
@@ -30,7 +28,6 @@ pub(super) fn report(collector: &Collector, read: Read) -> Report {
     // Paused across the snapshot, so that no record comes between the two.
     let mut paused = kernels.as_ref().map(|kernels| kernels.pause());
     let kernel_mode = paused.as_mut().map(|attribution| attribution.summary());
-    let mut pending = shared.pending.load(Relaxed);
     let mut snapshot = if resets {
         paused.iter_mut().for_each(|attribution| attribution.reset());
         take_totals(collector).snapshot()
@@ -44,7 +41,7 @@ pub(super) fn report(collector: &Collector, read: Read) -> Report {
     }
 
     if let Some(summary) = &kernel_mode {
-        pending += summary.pending;
+        snapshot.pending += summary.pending;
         let [operations, busy, total] = summary.unscoped;
         let unscoped = snapshot.rows.iter_mut().filter(|row| row.kind() == Kind::Unscoped);
         unscoped.for_each(|row| row.set_one_call(operations, busy, total));
@@ -53,7 +50,7 @@ pub(super) fn report(collector: &Collector, read: Read) -> Report {
     let mut notes = vec![
         Note::Skipped { calls: settings.sampling.skip, only_skipped },
         Note::Sampled { one_in: settings.sampling.one_in },
-        Note::Pending(pending),
+        Note::Pending(snapshot.pending),
         Note::Unfinished(unfinished),
     ];
     notes.extend((waits && registry.may_miss_replays()).then_some(Note::ReplaysMayBeMissing));
@@ -72,10 +69,18 @@ pub(super) fn report(collector: &Collector, read: Read) -> Report {
 /// Has every source and recorder post what this read is to show.
 fn catch_up(collector: &Collector, read: Read) {
     let sources = &collector.sources;
-    if read == Read::Finished {
-        sources.drain(Drain::Finished);
-    } else {
-        sources.drain(Drain::Wait { until: sources.shared.now() });
+    let waits = read != Read::Finished;
+    if waits {
+        sources.wait();
+    }
+    for _ in 0..most_drains(&sources.shared.settings) {
+        if !sources.drain(Drain::Thorough) {
+            break;
+        }
+        drop(collector.merged_totals());
+    }
+    sources.registry.finish_clocks(waits);
+    if waits {
         sources.registry.release_abandoned();
     }
     if read == Read::Last {

@@ -34,6 +34,7 @@ impl Span {
 
 impl Drop for Span {
     fn drop(&mut self) {
+        // A profiler that is no longer installed has few scopes left, and its reader collects those.
         if self.0.close(false) {
             install::latest().inspect(|profiler| profiler.collector().collect());
         }

@@ -16,6 +16,8 @@ pub(super) struct Totals {
     rows: HashMap<u64, (Arc<Label>, Statistics)>,
     trace: Trace,
     losses: Losses,
+    /// As of the last merge.
+    pending: usize,
     /// Empty between merges, and kept for its memory.
     batch: Batch,
 }
@@ -25,17 +27,24 @@ pub(super) struct Snapshot {
     pub kernels: Vec<Row>,
     pub trace: Pages,
     pub losses: Losses,
+    pub pending: usize,
 }
 
 impl Totals {
     pub(super) fn new(settings: &Settings) -> Self {
         let trace = Trace::new(settings);
-        Self { rows: HashMap::new(), trace, losses: Losses::default(), batch: Batch::default() }
+        Self {
+            rows: HashMap::new(),
+            trace,
+            losses: Losses::default(),
+            pending: 0,
+            batch: Batch::default(),
+        }
     }
 
     /// Takes in all that has been posted.
     pub(super) fn merge(&mut self, shared: &Shared) {
-        shared.take_posted(&mut self.batch);
+        self.pending = shared.take_posted(&mut self.batch);
         self.losses.append(&mut self.batch.losses);
         for (label, sample) in self.batch.samples.drain(..) {
             if let Some((_, statistics)) = self.rows.get_mut(&label.id) {
@@ -49,16 +58,25 @@ impl Totals {
             self.rows.entry(label.id).or_insert((label, Statistics::default())).1.record(sample);
         }
         for entry in self.batch.entries.drain(..) {
-            self.trace.push(entry).unwrap_or_else(|reason| self.losses.count(reason, 1));
+            match self.trace.has_room() {
+                true => self.trace.push(entry),
+                false => self.losses.untraced += 1,
+            }
         }
+        self.batch.shrink();
         if shared.is_tracing() && !self.trace.has_room() {
             shared.set_tracing(false);
         }
     }
 
     pub(super) fn snapshot(&self) -> Snapshot {
-        let losses = self.losses.clone();
-        Snapshot { rows: self.rows(), kernels: self.kernels(), trace: self.trace.pages(), losses }
+        Snapshot {
+            rows: self.rows(),
+            kernels: self.kernels(),
+            trace: self.trace.pages(),
+            losses: self.losses.clone(),
+            pending: self.pending,
+        }
     }
 
     /// The outermost rows, in the order first seen.

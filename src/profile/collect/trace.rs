@@ -48,15 +48,11 @@ impl Trace {
     }
 
     #[inline]
-    pub(super) fn push(&mut self, entry: TraceEntry) -> Result<(), Reason> {
-        if !self.has_room() {
-            return Err(Reason::Over(Limit::TraceEvents));
-        }
+    pub(super) fn push(&mut self, entry: TraceEntry) {
         self.last.push(entry);
         if self.last.len() == PAGE {
             self.turn_page();
         }
-        Ok(())
     }
 
     #[cold]
@@ -99,7 +95,7 @@ impl Pages {
         let entries = self.pages.iter().flat_map(|page| page.iter()).skip(self.excess);
         let slices: Vec<_> = entries.clone().filter_map(to_slice).collect();
         losses.count(Reason::Unplaced, (entries.count() - slices.len()) as u64);
-        losses.count(Reason::Over(Limit::TraceEvents), (self.dropped + self.excess) as u64);
+        losses.untraced += (self.dropped + self.excess) as u64;
         slices
     }
 }

@@ -15,10 +15,13 @@ pub(super) fn unfinished(collector: &Collector, waits: bool) -> Vec<UnfinishedSc
     recorders.retain(|thread, _| !(waits && *thread == thread_number()));
     let open: Vec<_> = recorders.values().map(|recorder| recorder.open_on_streams()).collect();
     let mut scopes = Vec::new();
-    for (id, stream) in collector.sources.registry.streams() {
+    for stream in collector.sources.registry.streams().into_values() {
         let closed = stream.queue.oldest_pending();
         let is_open = closed.is_none();
-        let open = open.iter().filter_map(|thread| thread.get(&id)).min_by_key(|(_, start)| start);
+        let open = open
+            .iter()
+            .filter_map(|thread| thread.get(&stream.queue.number))
+            .min_by_key(|(_, start)| start);
         if let Some((label, start)) = closed.as_ref().or(open) {
             scopes.push((*start, stream.queue.name(), label.path(), is_open));
         }

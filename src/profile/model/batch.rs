@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Label, Losses, Reason, TraceEntry};
+use super::{Label, Losses, TraceEntry};
 
 /// One timed call, from any source. Times are in nanoseconds.
 #[derive(Clone, Copy, Default)]
@@ -30,6 +30,7 @@ pub(crate) struct Launches {
 pub(crate) struct Batch {
     /// Each holds its label, which a reset would otherwise forget.
     pub samples: Vec<(Arc<Label>, Sample)>,
+    /// A sample that has none is counted in the losses.
     pub entries: Vec<TraceEntry>,
     pub losses: Losses,
 }
@@ -38,25 +39,21 @@ impl Batch {
     /// About how many samples are handled under one hold of a lock.
     pub(crate) const SIZE: usize = 256;
 
-    /// Adds a sample, with its entry in the trace or the reason that it has none.
-    #[inline(always)]
-    pub(crate) fn add(
-        &mut self,
-        label: Arc<Label>,
-        sample: Sample,
-        entry: Result<TraceEntry, Reason>,
-    ) {
-        self.samples.push((label, sample));
-        match entry {
-            Ok(entry) => self.entries.push(entry),
-            Err(reason) => self.losses.count(reason, 1),
-        }
+    /// Gives back the memory that a backlog took.
+    pub(crate) fn shrink(&mut self) {
+        self.samples.shrink_to(32 * Self::SIZE);
+        self.entries.shrink_to(32 * Self::SIZE);
     }
 
-    /// Empties `other`, which keeps its memory.
+    /// Empties `other`, which is left with memory to fill again.
     pub(crate) fn append(&mut self, other: &mut Self) {
-        self.samples.append(&mut other.samples);
-        self.entries.append(&mut other.entries);
+        if self.samples.is_empty() && self.entries.is_empty() && other.samples.len() >= Self::SIZE {
+            std::mem::swap(&mut self.samples, &mut other.samples);
+            std::mem::swap(&mut self.entries, &mut other.entries);
+        } else {
+            self.samples.append(&mut other.samples);
+            self.entries.append(&mut other.entries);
+        }
         self.losses.append(&mut other.losses);
     }
 }

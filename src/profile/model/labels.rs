@@ -25,15 +25,28 @@ pub(crate) struct Label {
 }
 
 /// What a scope is to those opened inside it.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub(crate) enum Nesting {
     /// There is no scope, so they are outermost.
+    #[default]
     Outermost,
     Under(Arc<Label>),
     /// Sampling or skipping leaves its call out.
     NotSampled,
-    /// A limit left no room for its label, so there is none for theirs.
-    Over(Limit),
+    // A limit left no room for its label, so there is none for theirs.
+    TooDeep,
+    TooManyLabels,
+}
+
+impl Nesting {
+    /// The limit that leaves the scope out, if one does.
+    pub(crate) fn limit(&self) -> Option<Limit> {
+        match self {
+            Self::TooDeep => Some(Limit::Depth),
+            Self::TooManyLabels => Some(Limit::Labels),
+            _ => None,
+        }
+    }
 }
 
 type Key<'a> = (u64, Kind, &'a str);
@@ -131,12 +144,12 @@ impl Labels {
         let parent = match inside {
             Nesting::Outermost => None,
             Nesting::Under(parent) if parent.depth < self.deepest => Some(parent),
-            Nesting::Under(_) => return Nesting::Over(Limit::Depth),
+            Nesting::Under(_) => return Nesting::TooDeep,
             left_out => return left_out.clone(),
         };
         let cached = cache.get(key(parent, kind, text));
         let Some(label) = cached.or_else(|| self.look_up(cache, parent, kind, text)) else {
-            return Nesting::Over(Limit::Labels);
+            return Nesting::TooManyLabels;
         };
         let is_chosen = || label.is_sampled(label.calls.fetch_add(1, Relaxed), self.sampling);
         match parent.is_some() || !is_a_call || self.sampling == Sampling::ALL || is_chosen() {

@@ -31,6 +31,8 @@ pub(crate) struct Losses {
     counts: Vec<(Reason, u64)>,
     /// The first failure: those after it mostly repeat it.
     fault: Option<Error>,
+    /// Samples that the trace had no room for.
+    pub untraced: u64,
     /// Scopes that closed while one opened after them was still open.
     pub out_of_order: u64,
     /// One for each stream and label, and one more than is named, to show that there were more.
@@ -90,6 +92,7 @@ impl Losses {
     pub(crate) fn append(&mut self, other: &mut Self) {
         other.counts.drain(..).for_each(|(reason, scopes)| self.count(reason, scopes));
         other.fault.take().into_iter().for_each(|error| self.fail(error));
+        self.untraced += std::mem::take(&mut other.untraced);
         self.out_of_order += std::mem::take(&mut other.out_of_order);
         for scope in other.in_flight.drain(..) {
             self.in_flight.extend(self.would_name(scope.stream, scope.label).then_some(scope));
@@ -98,10 +101,12 @@ impl Losses {
 
     pub(in crate::profile) fn into_notes(mut self, settings: &Settings) -> Vec<Note> {
         let mut notes = vec![Note::OutOfOrder(self.out_of_order)];
+        if settings.has_trace() {
+            self.count(Reason::Over(Limit::TraceEvents), self.untraced);
+        }
         self.counts.sort();
         for (reason, count) in self.counts {
             let limit = match reason {
-                Reason::Over(Limit::TraceEvents) if !settings.has_trace() => continue,
                 Reason::Over(limit) => Some(settings.limit(limit)),
                 _ => None,
             };

@@ -28,7 +28,7 @@ pub(crate) struct Shared {
     /// How many samples those hold.
     posted: AtomicUsize,
     /// Scopes on streams that have closed and are not yet posted.
-    pub pending: AtomicUsize,
+    pending: AtomicUsize,
 }
 
 impl Shared {
@@ -75,11 +75,22 @@ impl Shared {
         self.pending.load(Relaxed) < self.settings.limit(Limit::Pending)
     }
 
+    #[inline]
+    pub(crate) fn add_pending(&self) {
+        self.pending.fetch_add(1, Relaxed);
+    }
+
     /// Hands a batch's contents to the collector. It never waits for a reader.
     pub(crate) fn post(&self, batch: &mut Batch) {
+        self.post_finished(batch, 0);
+    }
+
+    /// [`post`](Self::post), for a batch that accounts for so many pending scopes.
+    pub(crate) fn post_finished(&self, batch: &mut Batch, were_pending: usize) {
         let mut inbox = lock(&self.inbox);
         inbox.append(batch);
         self.posted.store(inbox.samples.len(), Relaxed);
+        self.pending.fetch_sub(were_pending, Relaxed);
     }
 
     /// The value, or else `None` with the failure posted.
@@ -87,11 +98,13 @@ impl Shared {
         result.map_err(|error| lock(&self.inbox).losses.fail(error)).ok()
     }
 
-    /// Trades all that has been posted for an empty batch, so that both keep their memory.
-    pub(crate) fn take_posted(&self, empty: &mut Batch) {
+    /// Trades all that has been posted for an empty batch, so that both keep their memory. Gives how
+    /// many scopes are pending at that moment.
+    pub(crate) fn take_posted(&self, empty: &mut Batch) -> usize {
         let mut inbox = lock(&self.inbox);
         std::mem::swap(&mut *inbox, empty);
         self.posted.store(0, Relaxed);
+        self.pending.load(Relaxed)
     }
 
     pub(crate) fn posted(&self) -> usize {

@@ -2,11 +2,8 @@
 
 use std::sync::Arc;
 
-use super::{ClockMap, Limit, Reason};
+use super::ClockMap;
 use crate::output::trace::{Detail, Track};
-
-/// In place of the entry of a scope that began or ended while the trace had no room.
-pub(crate) const UNTRACED: Result<TraceEntry, Reason> = Err(Reason::Over(Limit::TraceEvents));
 
 /// A call's start and end on each of its tracks, by that track's clock.
 #[derive(Clone)]

@@ -2,30 +2,29 @@
 
 use std::sync::Arc;
 
-use slab::Slab;
-
 use crate::backend::kernels::CapturedScope;
 use crate::profile::model::Nesting;
-use crate::profile::source::{Call, Method};
+use crate::profile::source::Call;
 
 /// Finds a frame for as long as it is open.
 pub(super) type Key = usize;
 
 /// Captured scopes nest only among themselves: a replay does not run inside the scope that was open
 /// around its capture. So a thread has two stacks.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub(super) enum Stack {
+    #[default]
     Plain,
     Captured,
 }
 
 /// An open scope, or a stand-in for the scope that an entered `Parent` names.
+#[derive(Default)]
 pub(super) struct Frame {
     /// Among its recorder's frames.
     pub number: u64,
     pub nesting: Nesting,
-    /// `None` if it is not timed.
-    pub method: Option<Method>,
+    pub timed_on: TimedOn,
     /// By the host's clock, if it is timed.
     pub start: i64,
     pub is_stand_in: bool,
@@ -34,129 +33,133 @@ pub(super) struct Frame {
     /// The closed scopes that are part of its time, and on the host how long they took.
     pub children: u32,
     pub children_nanos: u64,
-    pub launches: Launches,
-}
-
-/// Where the launches inside a frame go, in kernel mode.
-#[derive(Clone, Default)]
-pub(super) struct Launches {
-    pub owner: Owner,
-    /// Where they are captured: the innermost scope that began during a capture.
+    /// In kernel mode, whose launches those inside it are.
+    pub call: FrameCall,
+    /// In kernel mode, the innermost scope that began during a capture.
     pub captured: Option<Arc<CapturedScope>>,
-}
-
-/// A frame gets its call only at its first launch, so a scope with none allocates nothing.
-#[derive(Clone, Default)]
-pub(super) enum Owner {
-    /// Its call will be inside that of the frame below.
-    #[default]
-    Below,
-    /// Its call will be inside a `Parent`'s.
-    Inside(Option<Arc<Call>>),
-    /// Its own call. A scope that kernel mode does not time has its parent's.
-    Known(Option<Arc<Call>>),
-}
-
-/// Two linked lists, so that a frame in the middle goes in constant time.
-#[derive(Default)]
-pub(super) struct Frames {
-    links: Slab<Link>,
-    tops: [Option<Key>; 2],
-    opened: u64,
-}
-
-struct Link {
-    frame: Frame,
     stack: Stack,
     below: Option<Key>,
     above: Option<Key>,
 }
 
+/// Only a child that is timed in the same place is part of its parent's time.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(super) enum TimedOn {
+    #[default]
+    Nothing,
+    Host,
+    /// Events or stamps on the stream with this number, which is 0 until the stream is looked up.
+    Stream(u64),
+    Kernels,
+}
+
+/// A frame gets its call only at its first launch, so a scope with none allocates nothing.
+#[derive(Default)]
+pub(super) enum FrameCall {
+    /// It has none yet. It will be inside that of the frame below.
+    #[default]
+    InsideBelow,
+    /// It has none yet. It will be inside a `Parent`'s.
+    Inside(Option<Arc<Call>>),
+    Own(Arc<Call>),
+    /// Kernel mode does not time it, so its launches go to this call around it.
+    Outer(Option<Arc<Call>>),
+}
+
+/// Two linked lists, so that a frame in the middle goes in constant time.
+#[derive(Default)]
+pub(super) struct Frames {
+    /// Each is written in its place, since moving frames about costs a scope a tenth of its time.
+    slots: Vec<Frame>,
+    free: Vec<Key>,
+    tops: [Option<Key>; 2],
+    opened: u64,
+}
+
 impl Frames {
     #[inline]
     pub(super) fn top(&self, stack: Stack) -> Option<&Frame> {
-        self.tops[stack as usize].map(|key| &self.links[key].frame)
+        self.tops[stack as usize].map(|key| &self.slots[key])
     }
 
     #[inline]
     pub(super) fn get_mut(&mut self, key: Key) -> &mut Frame {
-        &mut self.links[key].frame
+        &mut self.slots[key]
     }
 
     /// The innermost first.
-    pub(super) fn iter(&self, stack: Stack) -> impl Iterator<Item = &Frame> {
-        self.downwards(self.tops[stack as usize]).map(|key| &self.links[key].frame)
-    }
-
-    #[inline]
-    fn downwards(&self, from: Option<Key>) -> impl Iterator<Item = Key> {
-        std::iter::successors(from, |key| self.links[*key].below)
+    pub(super) fn iter(&self, stack: Stack) -> impl Iterator<Item = (Key, &Frame)> {
+        let keys = std::iter::successors(self.tops[stack as usize], |key| self.slots[*key].below);
+        keys.map(|key| (key, &self.slots[key]))
     }
 
     /// Opens a frame that is not timed.
     #[inline(always)]
     pub(super) fn push(&mut self, stack: Stack, nesting: Nesting) -> Key {
-        let below = self.tops[stack as usize];
-        let mut launches = Launches::default();
-        let mut is_detached = false;
-        match self.top(stack) {
-            // A scope may outlive the guard, and must not then fall to the frames below.
-            Some(top) if top.is_stand_in => {
-                launches = top.launches.clone();
-                is_detached = top.is_detached;
-            }
-            Some(top) => launches.captured.clone_from(&top.launches.captured),
-            None => {}
-        }
+        let key = self.free.pop().unwrap_or_else(|| self.grow());
+        let below = self.tops[stack as usize].replace(key);
         self.opened += 1;
-        let frame = Frame {
-            number: self.opened,
-            nesting,
-            method: None,
-            start: 0,
-            is_stand_in: false,
-            is_detached,
-            children: 0,
-            children_nanos: 0,
-            launches,
-        };
-        let key = self.links.insert(Link { frame, stack, below, above: None });
-        if let Some(below) = below {
-            self.links[below].above = Some(key);
+        let frame = &mut self.slots[key];
+        frame.number = self.opened;
+        frame.nesting = nesting;
+        frame.stack = stack;
+        frame.below = below;
+        if let Some(Ok([parent, frame])) =
+            below.map(|below| self.slots.get_disjoint_mut([below, key]))
+        {
+            parent.above = Some(key);
+            frame.captured.clone_from(&parent.captured);
+            // A scope may outlive the guard, and must not then fall to the frames below.
+            if let (true, FrameCall::Outer(call)) = (parent.is_stand_in, &parent.call) {
+                frame.call = FrameCall::Inside(call.clone());
+                frame.is_detached = parent.is_detached;
+            }
         }
-        self.tops[stack as usize] = Some(key);
         key
     }
 
+    #[cold]
+    fn grow(&mut self) -> Key {
+        self.slots.push(Frame::default());
+        self.free.reserve(self.slots.len());
+        self.slots.len() - 1
+    }
+
     #[inline(always)]
-    pub(super) fn remove(&mut self, key: Key) -> Frame {
-        let Link { frame, stack, below, above } = self.links.remove(key);
+    pub(super) fn remove(&mut self, key: Key) {
+        let Frame { stack, below, above, .. } = self.slots[key];
         if let Some(below) = below {
-            self.links[below].above = above;
+            self.slots[below].above = above;
         }
         match above {
-            Some(above) => self.links[above].below = below,
+            Some(above) => self.slots[above].below = below,
             None => self.tops[stack as usize] = below,
         }
-        frame
+        self.slots[key] = Frame::default();
+        self.free.push(key);
+    }
+
+    /// The number of the frame that this one was opened above.
+    pub(super) fn number_below(&self, key: Key) -> Option<u64> {
+        self.slots[key].below.map(|below| self.slots[below].number)
     }
 
     /// Whether a frame that was opened inside this one is still open.
     #[inline]
     pub(super) fn is_buried(&self, key: Key) -> bool {
-        self.links[key].above.is_some()
+        self.slots[key].above.is_some()
     }
 
     /// The nearest enclosing frame that is timed in the same place, and so has this one's time in
     /// its own. The limit on depth bounds the search.
     #[inline(always)]
     pub(super) fn enclosing(&mut self, key: Key) -> Option<&mut Frame> {
-        let method = self.links[key].frame.method.as_ref();
-        let mut link = &self.links[key];
-        while !link.frame.is_detached {
-            let below = link.below?;
-            link = &self.links[below];
-            if link.frame.method.as_ref() == method {
+        let mut frame = &self.slots[key];
+        let timed_on = frame.timed_on;
+        while !frame.is_detached {
+            let below = frame.below?;
+            frame = &self.slots[below];
+            if frame.timed_on == timed_on {
                 return Some(self.get_mut(below));
             }
         }
@@ -165,26 +168,33 @@ impl Frames {
 
     /// The call that a launch would be part of now, or `None` in no scope.
     pub(super) fn innermost_call(&mut self) -> Option<Arc<Call>> {
+        // Down to the first frame that knows of a call, and then up, making the missing ones.
         let mut lowest = None;
         let mut call = None;
-        for key in self.downwards(self.tops[Stack::Plain as usize]) {
-            let owner = &self.links[key].frame.launches.owner;
-            if !matches!(owner, Owner::Known(_)) {
-                lowest = Some(key);
+        for (key, frame) in self.iter(Stack::Plain) {
+            match &frame.call {
+                FrameCall::InsideBelow => {
+                    lowest = Some(key);
+                    continue;
+                }
+                FrameCall::Inside(outer) => {
+                    lowest = Some(key);
+                    call.clone_from(outer);
+                }
+                FrameCall::Own(own) => call = Some(own.clone()),
+                FrameCall::Outer(outer) => call.clone_from(outer),
             }
-            if let Owner::Known(outer) | Owner::Inside(outer) = owner {
-                call.clone_from(outer);
-                break;
-            }
+            break;
         }
-        while let Some(Link { frame, above, .. }) = lowest.map(|key| &mut self.links[key]) {
-            if let (Some(Method::Kernels(_)), Nesting::Under(label)) =
-                (frame.method, &frame.nesting)
-            {
-                call = Some(Call::new(label.clone(), call));
-            }
-            frame.launches.owner = Owner::Known(call.clone());
-            lowest = *above;
+        while let Some(frame) = lowest.map(|key| &mut self.slots[key]) {
+            frame.call = match (frame.timed_on, &frame.nesting) {
+                (TimedOn::Kernels, Nesting::Under(label)) => {
+                    let own = Call::new(label.clone(), call.take());
+                    FrameCall::Own(call.insert(own).clone())
+                }
+                _ => FrameCall::Outer(call.clone()),
+            };
+            lowest = frame.above;
         }
         call
     }

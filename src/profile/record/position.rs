@@ -3,9 +3,10 @@
 use std::sync::Arc;
 
 use super::Recorder;
-use super::frames::{Frames, Key, Launches, Owner, Stack};
+use super::frames::{FrameCall, Frames, Key, Stack};
+use crate::backend::kernels::CapturedScope;
 use crate::profile::model::Nesting;
-use crate::profile::source::ScopeId;
+use crate::profile::source::{Call, ScopeId};
 
 /// What a `Parent` holds. The default is in no scope.
 #[derive(Clone, Default)]
@@ -15,7 +16,9 @@ struct Innermost {
     profiler: u64,
     /// The top of each [`Stack`].
     frames: [Option<(ScopeId, Nesting)>; 2],
-    launches: Launches,
+    /// In kernel mode.
+    call: Option<Arc<Call>>,
+    captured: Option<Arc<CapturedScope>>,
 }
 
 /// A position as one recorder sees it. That of another profiler is in no scope.
@@ -31,11 +34,9 @@ impl Position {
         let frames = [Stack::Plain, Stack::Captured].map(|stack| {
             open.top(stack).map(|top| ((recorder.number, top.number), top.nesting.clone()))
         });
-        let launches = Launches {
-            owner: Owner::Inside(open.innermost_call()),
-            captured: open.top(Stack::Plain).and_then(|top| top.launches.captured.clone()),
-        };
-        Self(Some(Arc::new(Innermost { profiler: recorder.shared().id, frames, launches })))
+        let call = open.innermost_call();
+        let captured = open.top(Stack::Plain).and_then(|top| top.captured.clone());
+        Self(Some(Arc::new(Innermost { profiler: recorder.shared().id, frames, call, captured })))
     }
 
     #[inline]
@@ -45,12 +46,15 @@ impl Position {
     }
 
     /// Opens frames that stand in for this position.
-    pub(in crate::profile) fn adopt(&self, recorder: Arc<Recorder>) -> Adopted {
+    pub(in crate::profile) fn enter(&self, recorder: Arc<Recorder>) -> Adopted {
         let adoption = self.seen_by(&recorder);
         let mut state = recorder.lock();
         let frames = [Stack::Plain, Stack::Captured].map(|stack| {
-            let key = adoption.push(&mut state.frames, stack, adoption.nesting(stack).clone());
-            state.frames.get_mut(key).is_stand_in = true;
+            let key = state.frames.push(stack, adoption.nesting(stack).clone());
+            adoption.adopt(&mut state.frames, key, stack);
+            let frame = state.frames.get_mut(key);
+            frame.is_stand_in = true;
+            frame.call = FrameCall::Outer(adoption.call());
             key
         });
         drop(state);
@@ -69,22 +73,22 @@ impl<'a> Adoption<'a> {
         self.parent(stack).map_or(&Nesting::Outermost, |(_, nesting)| nesting)
     }
 
-    /// [`Frames::push`], for a frame whose parent is here.
+    fn call(self) -> Option<Arc<Call>> {
+        self.innermost?.call.clone()
+    }
+
+    /// Makes this the parent of a frame that has just been pushed.
     #[inline]
-    pub(super) fn push(self, frames: &mut Frames, stack: Stack, nesting: Nesting) -> Key {
-        let below = frames.top(stack).map(|top| (self.recorder, top.number));
-        let key = frames.push(stack, nesting);
+    pub(super) fn adopt(self, frames: &mut Frames, key: Key, stack: Stack) {
+        let below = frames.number_below(key).map(|number| (self.recorder, number));
         let frame = frames.get_mut(key);
         frame.is_detached = self.parent(stack).map(|(id, _)| *id) != below;
-        frame.launches = match self.innermost {
-            Some(innermost) => innermost.launches.clone(),
-            None => Launches { owner: Owner::Inside(None), captured: None },
-        };
-        key
+        frame.call = FrameCall::Inside(self.call());
+        frame.captured = self.innermost.and_then(|innermost| innermost.captured.clone());
     }
 }
 
-/// Closes the frames of [`Position::adopt`] as it drops.
+/// Closes the frames of [`Position::enter`] as it drops.
 pub(crate) struct Adopted {
     frames: [Key; 2],
     recorder: Arc<Recorder>,
@@ -96,6 +100,6 @@ impl Drop for Adopted {
             return std::mem::forget(self.recorder.clone());
         }
         let open = &mut self.recorder.lock().frames;
-        self.frames.iter().for_each(|key| drop(open.remove(*key)));
+        self.frames.iter().for_each(|key| open.remove(*key));
     }
 }

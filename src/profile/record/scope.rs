@@ -3,15 +3,14 @@
 use std::fmt;
 use std::sync::{Arc, Weak};
 
-use super::frames::{Key, Owner, Stack};
+use super::frames::{FrameCall, Key, Stack, TimedOn};
 use super::position::Position;
 use super::{Recorder, State, is_unsampled};
 use crate::backend::StreamRef;
 use crate::backend::kernels::CapturedScope;
 use crate::backend::profile::StreamId;
 use crate::profile::model::{
-    Batch, LabelText, Launches, Limit, Miss, Nesting, Reason, Sample, Sampling, TraceEntry,
-    UNTRACED,
+    Batch, Label, LabelText, Launches, Limit, Miss, Nesting, Reason, Sample, Sampling, TraceEntry,
 };
 use crate::profile::source::{Closed, Kernels, KnownStream, Method, Token};
 use crate::timeline::AsTimeline;
@@ -20,15 +19,10 @@ use crate::timeline::AsTimeline;
 pub(crate) struct OpenScope {
     recorder: Arc<Recorder>,
     frame: Option<Key>,
-    /// By the host's clock, if it is timed.
+    /// `None` if it is not timed.
+    token: Option<Token>,
+    /// By the host's clock. It is later than its frame's by any set-up, which is no part of it.
     start: i64,
-    timing: Option<Timing>,
-}
-
-enum Timing {
-    /// With its timeline's name.
-    Host(Option<Arc<str>>),
-    Source(Token),
 }
 
 impl OpenScope {
@@ -39,7 +33,7 @@ impl OpenScope {
         on: impl AsTimeline,
         label: fmt::Arguments<'_>,
     ) -> Self {
-        let mut scope = Self { recorder, frame: None, start: 0, timing: None };
+        let mut scope = Self { recorder, frame: None, token: None, start: 0 };
         if let Err(miss) = scope.begin(parent, on, label) {
             scope.give_up(miss);
         }
@@ -54,26 +48,17 @@ impl OpenScope {
         label: fmt::Arguments<'_>,
     ) -> Result<(), Miss> {
         let recorder = &*self.recorder;
-        let sources = &*recorder.sources;
         let stream = on.timeline_ref().stream;
-        let method = sources.method(stream)?;
-        let Admitted { key, start, known } = recorder.admit(method, parent, label);
+        let method = recorder.sources.method(stream)?;
+        let Admitted { key, start, mut known } = recorder.admit(&method, parent, label);
         self.frame = Some(key);
         let Some(start) = start else { return Ok(()) };
         self.start = start;
-        self.timing = Some(match method {
-            Method::Host => Timing::Host(on.timeline_ref().name.cloned()),
-            Method::Kernels(_) => Timing::Source(sources.open_kernels(on)?),
-            Method::Events(id) => {
-                let known = known.map_or_else(|| recorder.meet(id, stream, &mut self.start), Ok)?;
-                Timing::Source(sources.open_events(known, on, &mut self.start)?)
-            }
-            Method::Stamps(id) => {
-                let known = known.map_or_else(|| recorder.meet(id, stream, &mut self.start), Ok)?;
-                Timing::Source(sources.open_stamps(known, on)?)
-            }
-        });
-        Ok(())
+        if let (Some(id), None) = (method.stream(), &known) {
+            known = Some(recorder.meet(id, stream, key)?);
+            self.start = recorder.shared().now();
+        }
+        recorder.sources.open(&method, known, on, &mut self.start, &mut self.token)
     }
 
     /// Counts a scope that cannot be timed. Its frame stays, as its children's parent.
@@ -81,7 +66,7 @@ impl OpenScope {
     fn give_up(&self, miss: Miss) {
         let state = &mut *self.recorder.lock();
         state.batch.losses.miss(miss);
-        self.frame.inspect(|key| state.frames.get_mut(*key).method = None);
+        self.frame.inspect(|key| state.frames.get_mut(*key).timed_on = TimedOn::Nothing);
     }
 
     /// Ends the scope, with no reading if it `is_abandoned`. Gives whether it is time to collect.
@@ -89,16 +74,16 @@ impl OpenScope {
     pub(in crate::profile) fn close(&mut self, is_abandoned: bool) -> bool {
         let recorder = &*self.recorder;
         if recorder.is_inherited() {
-            std::mem::forget((self.recorder.clone(), self.timing.take()));
+            std::mem::forget((self.recorder.clone(), self.token.take()));
             return false;
         }
         let Some(key) = self.frame.take() else { return false };
-        let Some(timing) = self.timing.take() else {
+        if self.token.is_none() {
             recorder.lock().frames.remove(key);
             return false;
-        };
+        }
         let end = recorder.shared().now();
-        recorder.close(key, timing, [self.start, end], is_abandoned);
+        recorder.close(key, &mut self.token, [self.start, end], is_abandoned);
         recorder.shared().is_collection_due(end)
     }
 }
@@ -107,7 +92,7 @@ struct Admitted {
     key: Key,
     /// `None` if sampling or a limit leaves the scope out.
     start: Option<i64>,
-    /// Its stream, if this thread has met it.
+    /// Its stream, if it needs one and this thread has met it.
     known: Option<Arc<KnownStream>>,
 }
 
@@ -115,7 +100,7 @@ impl Recorder {
     /// Finds a scope's place in the tree, and opens a frame for it.
     fn admit(
         &self,
-        method: Method,
+        method: &Method,
         parent: Option<&Position>,
         label: fmt::Arguments<'_>,
     ) -> Admitted {
@@ -140,56 +125,49 @@ impl Recorder {
             Some(parent) => parent.nesting(stack),
             None => frames.top(stack).map_or(&Nesting::Outermost, |top| &top.nesting),
         };
-        let nesting =
-            shared.labels.admit(labels, inside, (method.kind(), text.as_str()), !is_captured);
-        let key = match parent {
-            Some(parent) => parent.push(frames, stack, nesting),
-            None => frames.push(stack, nesting),
-        };
+        let label = (method.kind(), text.as_str());
+        let nesting = shared.labels.admit(labels, inside, label, !is_captured);
+        let key = frames.push(stack, nesting);
+        parent.inspect(|parent| parent.adopt(frames, key, stack));
         let frame = frames.get_mut(key);
         // Even a scope that is not sampled, since the graph's replays may be.
         if capture > 0 && matches!(method, Method::Kernels(_)) {
             let deepest = shared.settings.limit(Limit::Depth);
-            CapturedScope::nest(&mut frame.launches.captured, capture, text.as_str(), deepest);
+            CapturedScope::nest(&mut frame.captured, capture, text.as_str(), deepest);
         }
-        match frame.nesting {
-            Nesting::Under(_) if text.is_cut() => batch.losses.miss(Limit::LabelLength),
-            Nesting::Under(_) => {}
-            Nesting::Over(limit) => {
-                batch.losses.miss(limit);
-                return untimed(key);
-            }
-            Nesting::NotSampled | Nesting::Outermost => return untimed(key),
+        if !matches!(frame.nesting, Nesting::Under(_)) {
+            frame.nesting.limit().inspect(|limit| batch.losses.miss(*limit));
+            return untimed(key);
         }
-        frame.method = Some(method);
-        frame.start = shared.now();
-        let known = match method {
-            Method::Events(id) | Method::Stamps(id) => streams.get(&id).and_then(Weak::upgrade),
-            Method::Host | Method::Kernels(_) => None,
+        if text.is_cut() {
+            batch.losses.miss(Limit::LabelLength);
+        }
+        let known = method.stream().and_then(|id| streams.get(id)).and_then(Weak::upgrade);
+        frame.timed_on = match method {
+            Method::Host => TimedOn::Host,
+            Method::Kernels(_) => TimedOn::Kernels,
+            _ => TimedOn::Stream(known.as_ref().map_or(0, |stream| stream.queue.number)),
         };
+        frame.start = shared.now();
         Admitted { key, start: Some(frame.start), known }
     }
 
-    /// Asks the registry for a stream. `start` moves past that, which is no part of the scope.
+    /// Asks the registry for the stream of the frame with this key.
     #[cold]
-    fn meet(
-        &self,
-        id: StreamId,
-        on: StreamRef<'_>,
-        start: &mut i64,
-    ) -> Result<Arc<KnownStream>, Miss> {
-        let stream = self.sources.registry.stream(id, on)?;
-        let streams = &mut self.lock().streams;
+    fn meet(&self, id: &StreamId, on: StreamRef<'_>, key: Key) -> Result<Arc<KnownStream>, Miss> {
+        let stream = self.sources.registry.stream(*id, on)?;
+        let State { streams, frames, .. } = &mut *self.lock();
         if streams.len() == streams.capacity() {
             streams.retain(|_, stream| stream.strong_count() > 0);
         }
-        streams.insert(id, Arc::downgrade(&stream));
-        *start = self.shared().now();
+        streams.insert(*id, Arc::downgrade(&stream));
+        frames.get_mut(key).timed_on = TimedOn::Stream(stream.queue.number);
         Ok(stream)
     }
 
     /// Takes out the frame of a scope that was timed, and makes its sample or has its source do so.
-    fn close(&self, key: Key, timing: Timing, host: [i64; 2], is_abandoned: bool) {
+    #[inline(always)]
+    fn close(&self, key: Key, token: &mut Option<Token>, host: [i64; 2], is_abandoned: bool) {
         let host_nanos = (host[1] - host[0]) as u64;
         let mut state = self.lock();
         let State { frames, batch, .. } = &mut *state;
@@ -204,53 +182,62 @@ impl Recorder {
                 inside = Some((self.number, outer.number));
             }
         }
-        let frame = frames.remove(key);
-        let Nesting::Under(label) = frame.nesting else { return };
-        let call = if let Owner::Known(call) = frame.launches.owner { call } else { None };
+        let frame = frames.get_mut(key);
+        let id = (self.number, frame.number);
+        let children = frame.children;
+        let self_nanos = host_nanos.saturating_sub(frame.children_nanos);
+        let call = if let FrameCall::Own(call) = &frame.call { Some(call.clone()) } else { None };
+        let nesting = std::mem::take(&mut frame.nesting);
+        frames.remove(key);
+        let Nesting::Under(label) = nesting else { return };
 
-        let (sample, name) = match timing {
-            Timing::Host(name) => {
-                let self_nanos = host_nanos.saturating_sub(frame.children_nanos);
-                (Sample { nanos: host_nanos, self_nanos, host_nanos, launches: None }, name)
+        match token {
+            Some(Token::Host(name)) if !is_abandoned => {
+                let sample = Sample { nanos: host_nanos, self_nanos, host_nanos, launches: None };
+                self.add_sample(&mut state, label, sample, name.as_ref(), host);
             }
             // It launched nothing.
-            Timing::Source(Token::Kernels(token)) if call.is_none() && !token.is_captured => (
-                Sample { host_nanos, launches: Some(Launches::default()), ..Sample::default() },
-                None,
-            ),
-            Timing::Source(token) => {
+            Some(Token::Kernels(token))
+                if !is_abandoned && call.is_none() && !token.is_captured =>
+            {
+                let launches = Some(Launches::default());
+                let sample = Sample { host_nanos, launches, ..Sample::default() };
+                self.add_sample(&mut state, label, sample, None, host);
+            }
+            _ => {
                 drop(state);
-                let id = (self.number, frame.number);
-                let children = frame.children;
                 let track = &self.track;
                 let scope = Closed { id, label, host, is_abandoned, inside, children, call, track };
-                if let Err(miss) = self.sources.close(token, scope) {
+                if let Some(Err(miss)) = token.take().map(|token| self.sources.close(token, scope))
+                {
                     self.lock().batch.losses.miss(miss);
                 }
-                return;
             }
-        };
-        if is_abandoned {
-            return;
         }
-        let State { renamed, batch, .. } = &mut *state;
-        let entry = match self.shared().is_tracing() {
-            true => {
-                let track = match name {
-                    Some(name) => renamed.get(&name, || self.track.renamed(name.to_string())),
-                    None => self.track.clone(),
-                };
-                let label = label.text.clone();
-                Ok(TraceEntry {
-                    label,
-                    nanos: sample.nanos,
-                    host: Some((track, host)),
-                    device: None,
-                })
-            }
-            false => UNTRACED,
-        };
-        batch.add(label, sample, entry);
+    }
+
+    /// For a scope that is drawn only on its thread, under its timeline's `name`.
+    #[inline(always)]
+    fn add_sample(
+        &self,
+        State { renamed, batch, .. }: &mut State,
+        label: Arc<Label>,
+        sample: Sample,
+        name: Option<&Arc<str>>,
+        host: [i64; 2],
+    ) {
+        if self.shared().is_tracing() {
+            let track = match name {
+                Some(name) => renamed.get(name, || self.track.renamed(name.to_string())),
+                None => self.track.clone(),
+            };
+            let label = label.text.clone();
+            let host = Some((track, host));
+            batch.entries.push(TraceEntry { label, nanos: sample.nanos, host, device: None });
+        } else {
+            batch.losses.untraced += 1;
+        }
+        batch.samples.push((label, sample));
         if batch.samples.len() >= Batch::SIZE {
             self.shared().post(batch);
         }

@@ -5,19 +5,18 @@ mod pool;
 
 use std::collections::VecDeque;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Instant;
 
 use hashbrown::HashMap;
 pub(super) use pool::Pool;
 
-use super::clock::Anchor;
-use super::{Closed, Drain, ScopeId, Source};
+use super::{Closed, DRAIN_BATCHES, Drain, ScopeId, Source};
 use crate::backend::nap;
 use crate::error::Error;
 use crate::output::trace::Track;
 use crate::profile::model::{
-    Batch, DeviceTrack, Label, Limit, Miss, Reason, Renamed, Sample, Shared, TraceEntry, UNTRACED,
+    Batch, DeviceTrack, Label, Limit, Miss, Reason, Renamed, Sample, Shared, TraceEntry,
 };
 use crate::sync::{lock, try_lock};
 use crate::timeline::{AsTimeline, Timeline};
@@ -34,22 +33,13 @@ const LONG: i64 = 1_000_000_000;
 
 pub(crate) struct Token {
     pair: Pair,
-    /// `None` if the trace had no room as the scope began.
-    drawn: Option<Drawn>,
     timeline: Timeline,
-}
-
-/// What places a scope in the trace.
-struct Drawn {
-    track: Arc<DeviceTrack>,
-    /// What each end is placed from. With none for the end, the scope's length places it.
-    anchors: [Option<Arc<Anchor>>; 2],
 }
 
 struct Pending {
     pair: Pair,
-    /// With its thread's track.
-    drawn: Option<(Drawn, Arc<Track>)>,
+    /// Its thread's track, if it is to be drawn.
+    thread: Option<Arc<Track>>,
     id: ScopeId,
     label: Arc<Label>,
     host: [i64; 2],
@@ -60,7 +50,7 @@ struct Pending {
 /// The source for one stream.
 pub(crate) struct Queue {
     /// From 1, in the order first seen.
-    number: u64,
+    pub number: u64,
     track: Arc<DeviceTrack>,
     state: Mutex<State>,
     has_backlog: AtomicBool,
@@ -87,39 +77,39 @@ impl Source for Queue {
     fn open(&self, on: impl AsTimeline) -> Result<Token, Miss> {
         let timeline = Timeline::new(on);
         let renamed = timeline.name().map(|name| self.renamed(name));
-        let drawn = self.shared.is_tracing().then(|| Drawn {
-            track: renamed.unwrap_or_else(|| self.track.clone()),
-            anchors: [self.pool.clock.anchor(), None],
-        });
         let stream = timeline.as_ref().stream;
         let mut pair = self.pool.take(stream)?;
-        if let Err(error) = stream.record_uncaptured(&mut pair[0]) {
+        if self.shared.is_tracing() {
+            pair.track = renamed.or_else(|| Some(self.track.clone()));
+            pair.anchors[0] = self.pool.clock.anchor();
+        }
+        if let Err(error) = stream.record_uncaptured(&mut pair.ends[0]) {
             self.pool.give_back([pair]);
             return Err(error.into());
         }
-        Ok(Token { pair, drawn, timeline })
+        Ok(Token { pair, timeline })
     }
 
     #[inline(always)]
     fn close(&self, token: Token, scope: Closed<'_>) -> Result<(), Miss> {
-        let Token { mut pair, mut drawn, timeline } = token;
+        let Token { mut pair, timeline } = token;
         if scope.is_abandoned {
             return self.give_up(pair, &scope, None);
         }
-        if let Err(error) = timeline.as_ref().stream.record(&mut pair[1]) {
+        if let Err(error) = timeline.as_ref().stream.record(&mut pair.ends[1]) {
             return self.give_up(pair, &scope, Some(error));
         }
         let Closed { id, label, host, inside, children, track, .. } = scope;
-        if let Some(drawn) = drawn.as_mut().filter(|_| host[1] - host[0] > LONG) {
+        let thread = pair.track.as_ref().map(|_| track.clone());
+        if thread.is_some() && host[1] - host[0] > LONG {
             self.pool.clock.renew_or_grow();
-            drawn.anchors[1] = self.pool.clock.anchor();
+            pair.anchors[1] = self.pool.clock.anchor();
         }
-        let drawn = drawn.map(|drawn| (drawn, track.clone()));
         let has_children = children > 0;
 
         let state = &mut *lock(&self.state);
-        self.shared.pending.fetch_add(1, Relaxed);
-        state.pending.push_back(Pending { pair, drawn, id, label, host, inside, has_children });
+        self.shared.add_pending();
+        state.pending.push_back(Pending { pair, thread, id, label, host, inside, has_children });
         self.has_backlog.store(state.pending.len() >= RESERVE, Relaxed);
         state.since_poll += 1;
         if state.since_poll >= POLL_EVERY {
@@ -128,23 +118,21 @@ impl Source for Queue {
         Ok(())
     }
 
-    fn drain(&self, how: Drain) {
-        let until = match how {
-            Drain::Quick => {
-                return try_lock(&self.state)
-                    .map_or((), |mut state| _ = self.poll(&mut state, how));
-            }
-            Drain::Finished => self.shared.now(),
-            Drain::Wait { until } => until,
-        };
+    fn wait(&self, until: i64) {
         let began = Instant::now();
         while self.oldest(|scope| scope.host[1] <= until) == Some(true) {
-            let finished = self.poll(&mut lock(&self.state), how);
-            match (finished, how) {
-                (0, Drain::Finished) => return,
-                (0, _) => nap(began.elapsed()),
-                _ => {}
+            let finished = self.poll(&mut lock(&self.state), Drain::Thorough);
+            if finished == 0 {
+                nap(began.elapsed());
             }
+        }
+    }
+
+    fn drain(&self, how: Drain) -> bool {
+        let is_full = |mut state: MutexGuard<'_, State>| self.poll(&mut state, how) == Batch::SIZE;
+        match how {
+            Drain::Quick => try_lock(&self.state).is_some_and(is_full),
+            Drain::Thorough => (0..DRAIN_BATCHES).all(|_| is_full(lock(&self.state))),
         }
     }
 }
@@ -237,7 +225,7 @@ impl Queue {
     fn poll(&self, state: &mut State, how: Drain) -> usize {
         state.since_poll = 0;
         while state.used.len() < Batch::SIZE
-            && let Some([begin, end]) = state.pending.front().map(|next| &*next.pair)
+            && let Some([begin, end]) = state.pending.front().map(|next| &next.pair.ends)
         {
             let reading = if how == Drain::Quick { end.poll(begin) } else { end.try_since(begin) };
             let Some(reading) = reading.transpose() else { break };
@@ -248,34 +236,40 @@ impl Queue {
         if finished > 0 {
             self.pool.give_back(state.used.drain(..));
             self.has_backlog.store(state.pending.len() >= RESERVE, Relaxed);
-            self.shared.post(&mut state.batch);
-            self.shared.pending.fetch_sub(finished, Relaxed);
+            self.shared.post_finished(&mut state.batch, finished);
         }
         finished
     }
 
     #[inline]
     fn finish(&self, state: &mut State, scope: Pending, reading: Result<u64, Error>) {
-        let Pending { pair, drawn, id, label, host, inside, has_children } = scope;
+        let Pending { mut pair, thread, id, label, host, inside, has_children } = scope;
         let covered = if has_children { state.covered.remove(&id).unwrap_or(0) } else { 0 };
         match reading {
             Ok(nanos) => {
                 if let Some(outer) = inside {
                     *state.covered.entry(outer).or_default() += nanos;
                 }
-                let entry = drawn.map_or(UNTRACED, |(drawn, thread)| {
-                    let time = self.locate(&pair, &drawn, nanos).ok_or(Reason::Unplaced)?;
-                    let device = Some((drawn.track, time));
-                    let label = label.text.clone();
-                    Ok(TraceEntry { label, nanos, host: Some((thread, host)), device })
-                });
+                if let Some((thread, track)) = thread.zip(pair.track.take()) {
+                    match self.locate(&pair, nanos) {
+                        Some(time) => state.batch.entries.push(TraceEntry {
+                            label: label.text.clone(),
+                            nanos,
+                            host: Some((thread, host)),
+                            device: Some((track, time)),
+                        }),
+                        None => state.batch.losses.count(Reason::Unplaced, 1),
+                    }
+                } else {
+                    state.batch.losses.untraced += 1;
+                }
                 let sample = Sample {
                     nanos,
                     self_nanos: nanos.saturating_sub(covered),
                     host_nanos: (host[1] - host[0]) as u64,
                     launches: None,
                 };
-                state.batch.add(label, sample, entry);
+                state.batch.samples.push((label, sample));
             }
             Err(error) => {
                 state.batch.losses.miss(error);
@@ -287,8 +281,9 @@ impl Queue {
 
     /// Where a finished pair, `nanos` long, lies on the device's clock, if that can be told.
     #[inline]
-    fn locate(&self, pair: &Pair, drawn: &Drawn, nanos: u64) -> Option<[i64; 2]> {
-        let locate = |end: usize| self.pool.clock.locate(&pair[end], drawn.anchors[end].as_ref()?);
+    fn locate(&self, pair: &Pair, nanos: u64) -> Option<[i64; 2]> {
+        let locate =
+            |end: usize| self.pool.clock.locate(&pair.ends[end], pair.anchors[end].as_ref()?);
         let start = locate(0)?;
         Some([start, locate(1).unwrap_or(start + nanos as i64)])
     }

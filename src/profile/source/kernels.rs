@@ -20,7 +20,7 @@ use super::{Closed, Drain, Source};
 use crate::backend::kernels::{LaunchId, Operation, Origins, Receipt, Tracer};
 use crate::backend::profile::Capture;
 use crate::backend::{host, nap};
-use crate::error::{Error, Result};
+use crate::error::Error;
 use crate::output::card::Card;
 use crate::output::trace::Track;
 use crate::profile::model::{Limit, Miss, Shared};
@@ -60,7 +60,8 @@ pub(crate) struct Kernels {
     /// Since the last read that waited.
     has_faulted: AtomicBool,
     /// It is the profiler that keeps the subscription, since ending one may wait.
-    tracer: OnceLock<(Weak<dyn Tracer>, Vec<Card>)>,
+    tracer: OnceLock<Weak<dyn Tracer>>,
+    cards: OnceLock<Vec<Option<Card>>>,
     shared: Arc<Shared>,
 }
 
@@ -89,19 +90,23 @@ impl Source for Kernels {
         Ok(())
     }
 
-    /// A wait is for the records of every launch made so far, as long as they keep coming.
-    fn drain(&self, how: Drain) {
-        // The back end brings records by itself, so a scope has nothing to do.
-        let Some(tracer) = (how != Drain::Quick).then(|| self.tracer()).flatten() else { return };
+    /// The back end brings records by itself, so a scope has nothing to do.
+    fn drain(&self, how: Drain) -> bool {
+        if how == Drain::Thorough {
+            self.tracer().inspect(|tracer| tracer.flush());
+        }
+        false
+    }
+
+    /// It is for the records of every launch made so far, as long as they keep coming.
+    fn wait(&self, _: i64) {
+        let Some(tracer) = self.tracer() else { return };
         let logged = self.attribution().logged();
         let began = Instant::now();
         let mut progressed = began;
         let mut left = usize::MAX;
         loop {
             tracer.flush();
-            if how == Drain::Finished {
-                return;
-            }
             // The work that a fault cut off would hold its batch back for good.
             if self.has_faulted.swap(false, Relaxed) {
                 tracer.force_flush();
@@ -128,24 +133,24 @@ impl Kernels {
             is_behind: false.into(),
             has_faulted: false.into(),
             tracer: OnceLock::new(),
+            cards: OnceLock::new(),
             shared,
         }
     }
 
-    pub(crate) fn connect(&self, tracer: &Arc<dyn Tracer>) -> Result<()> {
-        let cards = tracer.cards()?;
-        self.tracer.get_or_init(|| (Arc::downgrade(tracer), cards));
-        Ok(())
+    pub(crate) fn connect(&self, tracer: &Arc<dyn Tracer>) {
+        self.tracer.get_or_init(|| Arc::downgrade(tracer));
+        self.cards.get_or_init(|| tracer.cards());
     }
 
     fn tracer(&self) -> Option<Arc<dyn Tracer>> {
-        self.tracer.get()?.0.upgrade()
+        self.tracer.get()?.upgrade()
     }
 
     /// Of the device that ran the first operation.
     pub(crate) fn card(&self) -> Option<Card> {
         let device = lock(&self.attribution).first_device?;
-        self.tracer.get()?.1.get(device as usize).cloned()
+        self.cards.get()?.get(device as usize)?.clone()
     }
 
     /// While a capture is open in the process: how many have ever begun. Else 0.

@@ -62,6 +62,11 @@ impl KnownContext {
         Ok(self.stamps())
     }
 
+    fn finish_clocks(&self, may_wait: bool) {
+        self.pool.clock.finish(may_wait);
+        self.stamps().inspect(|stamps| stamps.clock.finish(may_wait));
+    }
+
     pub(super) fn stamps(&self) -> Option<&Stamps> {
         self.stamps.get()?.as_ref()
     }
@@ -160,24 +165,33 @@ impl Registry {
         self.contexts().iter().any(|context| context.stamps().is_some_and(Stamps::may_miss_replays))
     }
 
-    pub(super) fn drain(&self, how: Drain) {
-        if how != Drain::Quick {
-            return self.contexts().iter().for_each(|context| self.catch_up(context, how));
-        }
-        // A scope does this, so it copies no list.
-        lock(&self.known).streams.values().for_each(|stream| stream.queue.drain(how));
-        for index in 0.. {
-            let Some(context) = lock(&self.known).contexts.get(index).cloned() else { break };
-            context.stamps().inspect(|stamps| stamps.drain(how));
-        }
+    pub(super) fn wait(&self, until: i64) {
+        self.contexts().iter().for_each(|context| self.wait_for(context, until));
     }
 
-    fn catch_up(&self, context: &KnownContext, how: Drain) {
+    fn wait_for(&self, context: &KnownContext, until: i64) {
         let mut busy = self.streams();
         busy.retain(|id, stream| id.clock == context.id && !stream.queue.is_empty());
-        busy.into_values().for_each(|stream| stream.queue.drain(how));
-        context.stamps().inspect(|stamps| stamps.drain(how));
-        context.pool.clock.finish(how != Drain::Finished);
+        busy.into_values().for_each(|stream| stream.queue.wait(until));
+        context.stamps().inspect(|stamps| stamps.wait(until));
+    }
+
+    pub(super) fn drain(&self, how: Drain) -> bool {
+        let drain = |has_more, stream: &Arc<KnownStream>| stream.queue.drain(how) | has_more;
+        // A scope allocates nothing, and a reader holds the list only briefly.
+        let mut has_more = match how {
+            Drain::Quick => lock(&self.known).streams.values().fold(false, drain),
+            Drain::Thorough => self.streams().values().fold(false, drain),
+        };
+        for index in 0.. {
+            let Some(context) = lock(&self.known).contexts.get(index).cloned() else { break };
+            has_more |= context.stamps().is_some_and(|stamps| stamps.drain(how));
+        }
+        has_more
+    }
+
+    pub(crate) fn finish_clocks(&self, may_wait: bool) {
+        self.contexts().iter().for_each(|context| context.finish_clocks(may_wait));
     }
 
     /// Forgets the chosen streams, unless a scope is open or pending there. Gives whether all went.
@@ -200,8 +214,12 @@ impl Registry {
     pub(crate) fn release_abandoned(&self) {
         for context in self.contexts().into_iter().filter(|context| context.device.is_abandoned()) {
             let id = context.id;
-            context.stamps().inspect(|stamps| stamps.wait_for_graphs_to_end());
-            self.catch_up(&context, Drain::Wait { until: self.shared.now() });
+            self.wait_for(&context, self.shared.now());
+            if let Some(stamps) = context.stamps() {
+                stamps.wait_for_graphs_to_end();
+                stamps.drain_all();
+            }
+            context.finish_clocks(true);
             self.forget_idle_streams(|stream| stream.clock == id);
             drop(context);
             // A graph may live on through a handle that the profiler has not seen.

@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use super::clock::Clock;
-use super::{Closed, Drain, Source};
+use super::{Closed, DRAIN_BATCHES, Drain, Source, most_drains};
 use crate::backend::nap;
 use crate::backend::profile::{Device, StampRing, Stamped};
 use crate::error::Result;
@@ -18,8 +18,6 @@ use crate::sync::{lock, try_lock};
 use crate::timeline::{AsTimeline, Timeline};
 use sites::Sites;
 
-/// The most batches that a scope takes from the ring.
-const QUICK_BATCHES: usize = 16;
 /// How long the driver may take to tell that a graph has been destroyed.
 const GRAPH_END: Duration = Duration::from_secs(1);
 
@@ -34,7 +32,7 @@ pub(super) struct Stamps {
     /// As of the last wait.
     may_miss_replays: AtomicBool,
     has_waited_for_graphs: AtomicBool,
-    clock: Clock,
+    pub clock: Clock,
     ring: Arc<dyn StampRing>,
     shared: Arc<Shared>,
 }
@@ -46,7 +44,7 @@ impl Source for Stamps {
         let limit = self.shared.settings.limit(Limit::GraphScopes);
         let take_cell = || lock(&self.sites).take_cell(limit);
         let cell = take_cell().or_else(|| {
-            self.drain(Drain::Finished);
+            self.drain_all();
             take_cell()
         });
         let timeline = Timeline::new(on);
@@ -69,30 +67,29 @@ impl Source for Stamps {
         Ok(())
     }
 
-    fn drain(&self, how: Drain) {
-        if how == Drain::Quick {
-            let Some(mut sites) = try_lock(&self.sites) else { return };
-            let batches = (0..QUICK_BATCHES).map(|_| sites.read(&*self.ring, &self.shared));
-            let has_read_any = batches.take_while(|records| *records > 0).count() > 0;
-            drop(sites);
-            if has_read_any && self.shared.is_tracing() {
-                self.clock.renew();
-            }
-            return;
-        }
-        let may_wait = how != Drain::Finished;
-        if may_wait && let Some(waited_for_all) = self.shared.check(self.ring.wait()) {
+    fn wait(&self, _: i64) {
+        if let Some(waited_for_all) = self.shared.check(self.ring.wait()) {
             self.may_miss_replays.store(!waited_for_all, Relaxed);
         }
-        let ended = lock(&self.sites).of_ended_graphs();
-        // Once a whole ring of records has been taken, none from before this point is left.
-        for _ in 0..self.shared.settings.limit(Limit::RingSlots).div_ceil(Batch::SIZE) {
-            if lock(&self.sites).read(&*self.ring, &self.shared) < Batch::SIZE {
-                break;
+    }
+
+    fn drain(&self, how: Drain) -> bool {
+        let read = |sites: &mut Sites| sites.read(&*self.ring, &self.shared);
+        if how == Drain::Thorough {
+            let ended = lock(&self.sites).of_ended_graphs();
+            let has_more = (0..DRAIN_BATCHES).all(|_| read(&mut lock(&self.sites)) == Batch::SIZE);
+            if !has_more {
+                lock(&self.sites).remove(&ended);
             }
+            return has_more;
         }
-        lock(&self.sites).remove(&ended);
-        self.clock.finish(may_wait);
+        let Some(mut sites) = try_lock(&self.sites) else { return false };
+        let batches = (0..DRAIN_BATCHES).take_while(|_| read(&mut sites) > 0).count();
+        drop(sites);
+        if batches > 0 && self.shared.is_tracing() {
+            self.clock.renew();
+        }
+        batches == DRAIN_BATCHES
     }
 }
 
@@ -111,6 +108,11 @@ impl Stamps {
             ring,
             shared: shared.clone(),
         }))
+    }
+
+    /// Reads the ring as far as it has come, which frees the cells of graphs that are gone.
+    pub(super) fn drain_all(&self) {
+        (0..most_drains(&self.shared.settings)).all(|_| self.drain(Drain::Thorough));
     }
 
     pub(super) fn may_miss_replays(&self) -> bool {

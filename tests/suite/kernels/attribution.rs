@@ -6,6 +6,7 @@ use gpu_timer::{Scope, Timeline, scope};
 use super::*;
 
 on_both!(
+    a_scope_under_an_entered_parent_has_its_own_call,
     a_launch_goes_to_the_innermost_scope_of_its_thread_on_any_stream,
     waiting_is_idle_time_and_overlap_counts_once,
     a_program_with_no_scopes_gets_its_kernels,
@@ -250,5 +251,26 @@ fn a_copy_whose_end_is_wrong_is_cut_and_counted() -> AnyResult {
         assert_busy(row(&report, &["(no scope)", "memcpy DtoD"]), us(1));
         assert_eq!(report.to_string().contains("copies that may read too long: 1"), late > 0);
     }
+    Ok(())
+}
+
+fn a_scope_under_an_entered_parent_has_its_own_call() -> AnyResult {
+    let rig = rig();
+    let (profiler, _on) = installed();
+    let work_under = |parent: &gpu_timer::Parent| {
+        let _inside = parent.enter();
+        rig.spin(us(100));
+        drop(gpu_timer::Parent::current());
+        (0..3).for_each(|_| crate::profile::scoped_spin(&rig, "child", us(100)));
+    };
+    {
+        scope!(&rig.stream, "request");
+        let parent = gpu_timer::Parent::current();
+        on_new_thread(|| work_under(&parent));
+        rig.spin(us(100));
+    }
+    assert_whole(&profiler.take_report()?, "request 1 [child 3 [spin 3], spin 2]");
+    work_under(&gpu_timer::Parent::current());
+    assert_whole(&profiler.report()?, "child 3 [spin 3], (no scope) 1 [spin 1]");
     Ok(())
 }

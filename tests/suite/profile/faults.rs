@@ -10,6 +10,7 @@ on_stand_in!(injected:
     a_read_that_does_not_wait_finds_a_hidden_trap,
     a_failed_sync_point_costs_only_the_trace,
     each_driver_call_fails_in_turn,
+    a_graph_outlives_its_profiler_whichever_call_fails,
 );
 
 fn trap_in_a_scope(rig: &Rig) {
@@ -103,6 +104,27 @@ fn each_driver_call_fails_in_turn() -> AnyResult {
             if !hit {
                 break;
             }
+        }
+    }
+    Ok(())
+}
+
+fn a_graph_outlives_its_profiler_whichever_call_fails() -> AnyResult {
+    let rig = Rig::new();
+    for nth in 0.. {
+        let (profiler, on) = installed_with(Limit::RingSlots, 16);
+        profiler.prepare(&rig.stream)?;
+        let mut hit = false;
+        let graph = capture(&rig.stream, || {
+            hit = stand_in::failing(nth, || drop(gpu_timer::Scope::enter(&rig.stream, "tried"))).1;
+            scoped_spin(&rig, "next", us(1));
+            Ok(())
+        })?;
+        drop((on, profiler));
+        replay(&graph, 1);
+        assert_eq!(rig.stream.synchronize(), Ok(()), "call {nth}");
+        if !hit {
+            break;
         }
     }
     Ok(())

@@ -6,7 +6,7 @@ use super::*;
 use crate::rig::process::{allocations, bytes_in_use};
 
 on_both!(pending_scopes, streams);
-on_stand_in!(host: labels, labels_that_never_repeat_take_little_memory, scopes_that_are_all_held_close_in_any_order, a_reset_frees_labels_while_another_thread_reads, label_length, depth, trace_events_and_memory);
+on_stand_in!(host: labels, a_full_ring_leaves_little_memory_behind, labels_that_never_repeat_take_little_memory, scopes_that_are_all_held_close_in_any_order, a_reset_frees_labels_while_another_thread_reads, label_length, depth, trace_events_and_memory);
 
 /// The table and the trace both show the count and the limit.
 #[track_caller]
@@ -41,6 +41,20 @@ fn scopes_that_are_all_held_close_in_any_order() -> AnyResult {
     let report = profiler.report()?;
     assert_eq!((calls(report.rows()), left_out(&report, |_| true)), (64 + 1, TASKS - 64));
     assert_eq!(report.rows()[1].label(), "afterwards");
+    Ok(())
+}
+
+fn a_full_ring_leaves_little_memory_behind() -> AnyResult {
+    let rig = Rig::new();
+    let (profiler, _on) = installed_with(Limit::TraceEvents, 1_000);
+    let graph = capture(&rig.stream, || {
+        (0..100).for_each(|_| drop(Scope::enter(&rig.stream, "empty")));
+        Ok(())
+    })?;
+    let before = bytes_in_use();
+    super::graphs::replay(&graph, 1_000);
+    assert_eq!(outline(profiler.report()?.rows()), "empty 100000");
+    assert!(bytes_in_use() - before < 4 << 20, "{} bytes", bytes_in_use() - before);
     Ok(())
 }
 

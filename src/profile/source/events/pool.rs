@@ -9,15 +9,28 @@ use std::sync::{Arc, Mutex};
 use crate::backend::profile::Device;
 use crate::backend::{Mark, StreamRef};
 use crate::error::Result;
-use crate::profile::model::Shared;
-use crate::profile::source::clock::Clock;
+use crate::profile::model::{DeviceTrack, Shared};
+use crate::profile::source::clock::{Anchor, Clock};
 use crate::sync::lock;
 
 /// The pool grows by this many pairs, which is more than a stream leaves uncollected.
 pub(super) const STEP: usize = 48;
 
-/// The marks at a scope's two ends.
-pub(super) type Pair = Box<[Mark; 2]>;
+/// Boxed and used again, so that a scope is small to move.
+pub(super) type Pair = Box<Marks>;
+
+/// The marks at a scope's two ends, with what places them in the trace.
+pub(super) struct Marks {
+    pub ends: [Mark; 2],
+    /// `None` if the trace had no room as the scope began.
+    pub track: Option<Arc<DeviceTrack>>,
+    /// What each end is placed from. With none for the end, the scope's length places it.
+    pub anchors: [Option<Arc<Anchor>>; 2],
+}
+
+fn pair(ends: [Mark; 2]) -> Pair {
+    Box::new(Marks { ends, track: None, anchors: [None, None] })
+}
 
 pub(in crate::profile::source) struct Pool {
     free: Mutex<Vec<Pair>>,
@@ -51,7 +64,7 @@ impl Pool {
     #[inline]
     pub(super) fn take(&self, on: StreamRef<'_>) -> Result<Pair> {
         if !self.shares_marks {
-            return on.pair([None, None]).map(Box::new);
+            return on.pair([None, None]).map(pair);
         }
         loop {
             let mut free = lock(&self.free);
@@ -72,14 +85,18 @@ impl Pool {
         // Room for all, so that a warm scope allocates nothing.
         let room = self.made.load(Relaxed).saturating_sub(free.len());
         free.reserve(room);
-        free.extend(pairs);
+        for mut pair in pairs {
+            pair.track = None;
+            pair.anchors = [None, None];
+            free.push(pair);
+        }
         self.available.store(free.len(), Relaxed);
     }
 
     #[cold]
     pub(super) fn grow(&self) -> Result<()> {
-        let pair = |_| Ok(Box::new([self.device.new_mark()?, self.device.new_mark()?]));
-        let new = (0..STEP).map(pair).collect::<Result<Vec<_>>>()?;
+        let make = |_| Ok(pair([self.device.new_mark()?, self.device.new_mark()?]));
+        let new = (0..STEP).map(make).collect::<Result<Vec<_>>>()?;
         self.made.fetch_add(STEP, Relaxed);
         self.give_back(new);
         Ok(())

@@ -46,11 +46,10 @@ impl Replay {
                         self.calls.push(Call::new(label, owner.clone()));
                         Some(self.calls.last().cloned())
                     }
-                    Nesting::Over(limit) => {
-                        losses.miss(limit);
+                    left_out => {
+                        losses.miss(left_out.limit()?);
                         Some(owner.clone())
                     }
-                    Nesting::NotSampled | Nesting::Outermost => None,
                 }
             };
             owner = self.owners.entry(Arc::as_ptr(scope).addr()).or_insert_with(open).clone()?;

@@ -9,7 +9,7 @@ use super::names::demangle;
 use crate::backend::kernels::{Operation, Shape, StreamNumber, Work};
 use crate::output::trace::{Detail, Track};
 use crate::profile::model::{
-    Batch, DeviceTrack, Kind, Label, Launches, Limit, Reason, Sample, Shared, TraceEntry, UNTRACED,
+    Batch, DeviceTrack, Kind, Label, Launches, Limit, Reason, Sample, Shared, TraceEntry,
 };
 
 /// In nanoseconds. A graph's kernels read as overlapping the one before by up to about 0.3 µs.
@@ -94,17 +94,17 @@ impl Samples {
         };
         let label = self.label(scope, kind, operation.name);
         let nanos = time.end - time.start;
-        let entry = match self.shared.is_tracing() {
-            true => Ok(TraceEntry {
-                label: label.text.clone(),
-                nanos,
-                host: from.map(|(thread, at)| (thread, [at; 2])),
-                device: Some(self.on_stream(*stream, drawn, Some(detail))),
-            }),
-            false => UNTRACED,
-        };
+        if self.shared.is_tracing() {
+            let host = from.map(|(thread, at)| (thread, [at; 2]));
+            let device = Some(self.on_stream(*stream, drawn, Some(detail)));
+            self.batch.entries.push(TraceEntry { label: label.text.clone(), nanos, host, device });
+        } else {
+            self.batch.losses.untraced += 1;
+        }
         let launches = Some(Launches { count: 1, total_nanos: nanos, bytes });
-        self.batch.add(label, Sample { nanos, self_nanos: nanos, host_nanos: 0, launches }, entry);
+        self.batch
+            .samples
+            .push((label, Sample { nanos, self_nanos: nanos, host_nanos: 0, launches }));
     }
 
     fn label(&mut self, scope: &Arc<Label>, kind: Kind, symbol: &[u8]) -> Arc<Label> {
@@ -141,22 +141,18 @@ impl Samples {
         };
 
         // The call is drawn around its operations on each stream, and on its thread.
-        let mut entries = Vec::new();
         if self.shared.is_tracing() {
             let entry =
                 |nanos, host, device| TraceEntry { label: label.text.clone(), nanos, host, device };
             for (stream, time) in &tally.streams {
-                entries.push(entry(
-                    time.end - time.start,
-                    None,
-                    Some(self.on_stream(*stream, time, None)),
-                ));
+                let device = Some(self.on_stream(*stream, time, None));
+                self.batch.entries.push(entry(time.end - time.start, None, device));
             }
-            entries.extend(host.map(|host| entry(all.busy, Some(host), None)));
+            self.batch.entries.extend(host.map(|host| entry(all.busy, Some(host), None)));
+        } else {
+            self.batch.losses.untraced += 1;
         }
-        let last = entries.pop().map(|last| TraceEntry { nanos: all.busy, ..last });
-        self.batch.entries.append(&mut entries);
-        self.batch.add(label, sample, last.map_or(UNTRACED, Ok));
+        self.batch.samples.push((label, sample));
     }
 
     fn on_stream(

@@ -8,7 +8,7 @@ use hashbrown::HashMap;
 
 use crate::backend::profile::{Record, StampRing, Stamped};
 use crate::profile::model::{
-    Batch, DeviceTrack, Label, Limit, Reason, Sample, Sampling, Shared, TraceEntry, UNTRACED,
+    Batch, DeviceTrack, Label, Limit, Reason, Sample, Sampling, Shared, TraceEntry,
 };
 use crate::profile::source::{Closed, ScopeId};
 
@@ -140,10 +140,13 @@ impl Sites {
             && self.lost > 0
             && (arrived.lost != self.lost || arrived.children < site.children);
         if is_sampled && !lacks_children {
-            let entry = if shared.is_tracing() { Ok(site.entry(nanos, time)) } else { UNTRACED };
+            match shared.is_tracing() {
+                true => self.batch.entries.push(site.entry(nanos, time)),
+                false => self.batch.losses.untraced += 1,
+            }
             let self_nanos = nanos.saturating_sub(arrived.nanos);
             let sample = Sample { nanos, self_nanos, ..Sample::default() };
-            self.batch.add(site.label.clone(), sample, entry);
+            self.batch.samples.push((site.label.clone(), sample));
         }
         if let Some(Site { arrived, .. }) = site.inside.and_then(|id| self.by_scope.get_mut(&id)) {
             if arrived.lost != self.lost {
