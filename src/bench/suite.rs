@@ -17,6 +17,7 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use super::{Bench, Measurement};
+use crate::output::change::Verdict;
 use crate::output::file::{OutputFile, is_same_file, quoted};
 use crate::output::plot;
 use crate::output::text::OneLine;
@@ -27,7 +28,7 @@ use name::{Key, Name};
 use options::{Mode, Options};
 use report::Report;
 use results::SavedCase;
-use runner::Runner;
+use runner::{Row, Runner};
 use saving::{Counts, ResultsFile};
 
 pub use case::SuiteCase;
@@ -164,10 +165,10 @@ impl<'a> Suite<'a> {
 
     fn measure(mut self, options: &Options, declared: &BTreeSet<Key>) -> AnyResult<bool> {
         // A bad path must not cost a whole run, so every file is tried first.
-        let read = |path: &Path| Baseline::read(path, options.threshold);
-        let baseline = options.baseline.as_deref().map(read).transpose()?;
         let stream = self.bench.0.timeline.as_ref().stream;
         let card = stream.card()?;
+        let read = |path| Baseline::read(path, options.threshold, card.as_ref());
+        let baseline = options.baseline.as_deref().map(read).transpose()?;
         let open = |path| ResultsFile::new(path, card.as_ref());
         let results_file = options.save.as_deref().map(open).transpose()?;
         let plot = options.plot.as_deref().map(OutputFile::new).transpose()?;
@@ -183,8 +184,12 @@ impl<'a> Suite<'a> {
         // A stream that cannot be measured is one error, and not a failure of every case.
         stream.bench_parts(false)?;
         let rows = runner::measure(&self.bench, &mut self.cases, baseline.as_ref());
+        // The cases of any other group may be another target's.
+        let groups: BTreeSet<_> = declared.iter().map(|(group, _)| group).collect();
         let is_gone = |case: &&SavedCase| {
-            !declared.contains(&case.key()) && options.selects(&case.name().to_string())
+            groups.contains(&case.group)
+                && !declared.contains(&case.key())
+                && options.selects(&case.name().to_string())
         };
         let gone = baseline.iter().flat_map(Baseline::cases).filter(is_gone);
         let report = Report {
@@ -207,7 +212,7 @@ impl<'a> Suite<'a> {
     }
 }
 
-/// Only a run that passes may change the baseline that judged it, and only by what it is sure of.
+/// Only a run that passes may change the baseline that judged it.
 fn save(file: &ResultsFile<'_>, report: &Report<'_>, baseline: Option<&Path>) -> io::Result<()> {
     let path = quoted(file.path);
     let is_baseline = baseline.is_some_and(|baseline| is_same_file(baseline, file.path));
@@ -217,7 +222,9 @@ fn save(file: &ResultsFile<'_>, report: &Report<'_>, baseline: Option<&Path>) ->
              To accept these times, use `--save` without `--baseline`."
         ));
     }
-    let rows = report.rows.iter().filter(|row| !(is_baseline && row.is_unconfirmed()));
+    // If times within the threshold replaced the baseline's, a slow drift would never fail.
+    let stays = |row: &Row<'_>| row.is_unconfirmed() || row.verdict() == Some(Verdict::Unchanged);
+    let rows = report.rows.iter().filter(|row| !(is_baseline && stays(row)));
     let cases: Vec<_> = rows.map(|row| SavedCase::new(row.name, &row.outcome)).collect();
     let Counts { written, kept } = file.save(&cases)?;
     print(format!("\nCases in {path}: {written} written, {kept} kept from before"))

@@ -116,7 +116,6 @@ impl<T: Payload> Saved<T> {
 }
 
 /// The kind of result that a regular file holds. It goes by the file's start, since a trace is long.
-#[cfg(feature = "profile")]
 pub(crate) fn kind_at(path: &Path) -> Option<&'static str> {
     let file = path.is_file().then(|| File::open(path))?;
     let start = file.and_then(|file| unzip(file, 1024)).ok()?;

@@ -5,7 +5,8 @@ use std::io;
 use std::path::Path;
 
 use super::name::{Key, Name};
-use super::results::{SavedCase, SavedSuite, Timing};
+use super::results::{SavedCase, SavedSuite, Timing, model};
+use crate::output::card::Card;
 use crate::output::change::{Change, Threshold, Verdict};
 use crate::output::file::cannot_read;
 use crate::output::saved::Saved;
@@ -16,6 +17,7 @@ pub(super) struct Baseline {
     /// from one process to the next.
     pub threshold: Threshold,
     index: BTreeMap<Key, usize>,
+    is_of_this_card: bool,
 }
 
 /// What the baseline says of a case that was measured.
@@ -26,17 +28,20 @@ pub(super) enum Finding {
     NoTime,
     /// The work writes, and the baseline's flush did not make it pay for that.
     OldFlush,
+    /// The baseline is from another model of card, so a change says nothing of the work.
+    OtherCard(Change),
     /// It passes the threshold, but did not in every measurement, or could not be measured again.
     Unconfirmed(Change),
     Judged(Change, Verdict),
 }
 
 impl Baseline {
-    pub(super) fn read(path: &Path, threshold: Threshold) -> io::Result<Self> {
+    pub(super) fn read(path: &Path, threshold: Threshold, card: Option<&Card>) -> io::Result<Self> {
         let saved = Saved::<SavedSuite>::read(path)?;
         let refuse = |cause| cannot_read(path, &io::Error::other(cause));
         let index = saved.result.index().map_err(refuse)?;
-        Ok(Self { saved, threshold, index })
+        let is_of_this_card = model(saved.machine.card.as_ref()) == model(card);
+        Ok(Self { saved, threshold, index, is_of_this_card })
     }
 
     pub(super) fn cases(&self) -> &[SavedCase] {
@@ -59,7 +64,11 @@ impl Baseline {
         if before.median_ns.is_none() || now.median_ns.is_none() {
             change.base = 0.0;
         }
-        Finding::Judged(change, verdict)
+        if self.is_of_this_card {
+            Finding::Judged(change, verdict)
+        } else {
+            Finding::OtherCard(change)
+        }
     }
 }
 

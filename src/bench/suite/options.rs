@@ -6,11 +6,10 @@ use std::path::{Path, PathBuf};
 use clap::error::ErrorKind;
 use clap::{Arg, ArgAction, Command, value_parser};
 
-use super::results::SavedSuite;
 use crate::output::change::Threshold;
 use crate::output::duration;
 use crate::output::file::is_same_file;
-use crate::output::saved::Saved;
+use crate::output::saved::kind_at;
 
 const DEFAULT_THRESHOLD: Threshold = Threshold { percent: 3.0, nanos: 300.0 };
 
@@ -124,7 +123,7 @@ impl Options {
     fn check_plot(&self) -> Result<(), &'static str> {
         let Some(plot) = &self.plot else { return Ok(()) };
         let is_named_twice = self.save.iter().chain(&self.baseline).any(|f| is_same_file(f, plot));
-        if is_named_twice || (plot.is_file() && Saved::<SavedSuite>::read(plot).is_ok()) {
+        if is_named_twice || kind_at(plot).is_some() {
             return Err("`--plot` would overwrite the saved results: give it a file of its own");
         }
         if plot.extension().is_some_and(|extension| !extension.eq_ignore_ascii_case("svg")) {

@@ -37,8 +37,7 @@ impl Report<'_> {
     }
 
     fn judged_nothing(&self) -> bool {
-        let is_compared = |row: &Row<'_>| row.verdict().is_some() || row.is_unconfirmed();
-        self.baseline.is_some() && !self.rows.iter().any(is_compared)
+        self.baseline.is_some() && self.rows.iter().all(|row| row.verdict().is_none())
     }
 
     pub(super) fn title(&self) -> String {
@@ -164,7 +163,12 @@ impl Report<'_> {
         let kinds = [
             ("new", names(&|row| matches!(row.finding, Some(Finding::New)))),
             ("without a baseline time", names(&|row| matches!(row.finding, Some(Finding::NoTime)))),
-            ("not judged", names(&|row| matches!(row.finding, Some(Finding::OldFlush)))),
+            (
+                "not judged",
+                names(&|row| {
+                    matches!(row.finding, Some(Finding::OldFlush | Finding::OtherCard(_)))
+                }),
+            ),
             ("gone", self.gone.iter().collect()),
             ("unconfirmed", names(&|row| row.is_unconfirmed())),
             ("faster", names(&|row| row.verdict() == Some(Verdict::Faster))),
@@ -183,10 +187,11 @@ impl Report<'_> {
         }
         out.paragraph(&format!("Cases: {}", counts.join(", ")));
         if self.judged_nothing() && self.rows.iter().any(|row| row.timing().is_some()) {
-            out.paragraph(
-                "No case could be judged against the baseline, so the run fails. \
-                 Make a new baseline with --save, and no --baseline.",
-            );
+            let advice = match self.rows.iter().any(Row::is_unconfirmed) {
+                true => "Run it again, on an idle card.",
+                false => "Make a new baseline on this card, with --save and no --baseline.",
+            };
+            out.paragraph(&format!("No case could be judged, so the run fails. {advice}"));
         }
     }
 
@@ -231,7 +236,7 @@ fn time(outcome: &Outcome) -> String {
 
 fn change(finding: Finding) -> Option<String> {
     let (word, change) = match finding {
-        Finding::Judged(change, Verdict::Unchanged) => ("", change),
+        Finding::Judged(change, Verdict::Unchanged) | Finding::OtherCard(change) => ("", change),
         Finding::Judged(change, Verdict::Faster) => ("faster ", change),
         Finding::Judged(change, Verdict::Slower) => ("SLOWER ", change),
         Finding::Unconfirmed(change) => ("unconfirmed ", change),

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::name::{Axis, Key, Name};
 use crate::bench::Measurement;
 use crate::bench::size::Size;
+use crate::output::card::Card;
 use crate::output::saved::Payload;
 
 #[derive(Serialize, Deserialize)]
@@ -35,7 +36,7 @@ impl SavedSuite {
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct SavedCase {
-    group: String,
+    pub group: String,
     axes: BTreeMap<String, String>,
     /// `None` if the case failed or was not run, which `error` then says.
     pub timing: Option<Timing>,
@@ -64,6 +65,11 @@ pub(super) struct Timing {
     flops: Option<u64>,
     items: Option<u64>,
     pub warnings: Vec<String>,
+}
+
+/// Times from two models are not saved together, nor judged by each other.
+pub(super) fn model(card: Option<&Card>) -> &str {
+    card.map_or("the host's CPU", |card| &card.name)
 }
 
 /// How one run of a case ended.

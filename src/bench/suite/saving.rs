@@ -5,7 +5,7 @@ use std::fs::File;
 use std::io;
 use std::path::Path;
 
-use super::results::{SavedCase, SavedSuite};
+use super::results::{SavedCase, SavedSuite, model};
 use crate::output::card::Card;
 use crate::output::file::{OutputFile, quoted};
 use crate::output::saved::Saved;
@@ -43,8 +43,7 @@ impl<'a> ResultsFile<'a> {
     fn cases_in(&self, old: &File) -> io::Result<Vec<SavedCase>> {
         let refuse = |cause| io::Error::other(format!("{cause}. Remove it, or name another file"));
         let old = Saved::<SavedSuite>::read_from(old).map_err(|error| refuse(error.to_string()))?;
-        let [then, now] = [old.machine.card.as_ref(), self.card]
-            .map(|card| card.map_or("the host's CPU", |card| &card.name));
+        let [then, now] = [old.machine.card.as_ref(), self.card].map(model);
         if then != now {
             let [then, now] = [then, now].map(OneLine);
             return Err(refuse(format!("it has the times of {then}, and this run is on {now}")));

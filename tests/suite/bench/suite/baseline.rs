@@ -19,6 +19,11 @@ on_stand_in!(exact:
     a_change_that_a_fault_leaves_unconfirmed_keeps_its_time_and_says_so,
 );
 
+/// [`FORMAT_1`], as if it were from this card.
+pub fn of_the_stand_in() -> String {
+    FORMAT_1.replace("NVIDIA H100 80GB HBM3", "stand-in")
+}
+
 /// A suite of one case, which takes each of these times in turn, and then keeps to the last.
 pub fn changing<'a>(rig: &'a Rig, nanos: &'a [u64]) -> Suite<'a> {
     let mut suite = Suite::new(&rig.stream);
@@ -70,8 +75,8 @@ fn a_change_must_hold_when_measured_again() -> AnyResult {
     for (now, code, words) in [
         (&[120_000, 100_000, 120_000][..], 0, "  +0.0%"),
         (&[120_000, 120_000, 101_000], 0, "  +1.0%"),
-        (&[80_000, 120_000], 0, "unconfirmed +20.0%"),
-        (&[120_000, 120_000, 80_000], 0, "Cases: 1 measured, 0 unchanged, 1 unconfirmed"),
+        (&[80_000, 120_000], 1, "unconfirmed +20.0%"),
+        (&[120_000, 120_000, 80_000], 1, "Cases: 1 measured, 0 unchanged, 1 unconfirmed"),
         (&[120_000, 130_000, 110_000, 100_000], 1, "SLOWER +10.0%"),
     ] {
         let (found, text) = against(&rig, 100_000, now, &[]);
@@ -131,7 +136,7 @@ fn a_baseline_shows_changes_and_the_cases_that_came_and_went() -> AnyResult {
     let rig = steady_rig();
     let file = tempfile::NamedTempFile::new()?;
     // As an editor on Windows would save it.
-    std::fs::write(&file, format!("\u{feff}{}", FORMAT_1.replace('\n', "\r\n")))?;
+    std::fs::write(&file, format!("\u{feff}{}", of_the_stand_in().replace('\n', "\r\n")))?;
     let suite = || {
         let mut suite = Suite::new(&rig.stream);
         for (size, block, micros) in [(8, 64, 10), (8, 256, 9), (64, 128, 30)] {
@@ -145,7 +150,6 @@ fn a_baseline_shows_changes_and_the_cases_that_came_and_went() -> AnyResult {
     };
     let (code, text) = run(suite(), &["--baseline", file.path().to_str().unwrap()]);
     for words in [
-        "the card differs: NVIDIA H100 80GB HBM3 in the baseline, stand-in now",
         "the driver differs: 570.86.10 (CUDA 12.8) in the baseline, ",
         "
 block  MB      time      bytes/s  of peak  vs best  baseline         change  notes
@@ -183,7 +187,7 @@ fn with_a_writer(rig: &Rig) -> Suite<'_> {
 fn work_that_writes_is_not_judged_against_release_0_1_1() -> AnyResult {
     let rig = steady_rig();
     let _folder = enter_new_folder()?;
-    std::fs::write("m.json", FORMAT_1.replace("NVIDIA H100 80GB HBM3", "stand-in"))?;
+    std::fs::write("m.json", of_the_stand_in())?;
     // A save of other cases does not make the old ones new.
     run(changing(&rig, &[1_000]), &["--save", "m.json"]);
     let (code, text) = run(with_a_writer(&rig), &["--baseline", "m.json"]);

@@ -14,6 +14,9 @@ on_stand_in!(exact:
     a_file_of_another_card_or_kind_is_not_saved_into,
     a_run_that_fails_its_gate_leaves_its_baseline,
     an_unconfirmed_change_does_not_become_the_baseline,
+    small_slowdowns_do_not_move_the_baseline,
+    another_cards_baseline_judges_no_case,
+    another_targets_cases_are_not_gone,
     a_gate_that_judged_no_case_fails,
     a_plot_does_not_replace_saved_results,
 );
@@ -85,7 +88,7 @@ fn a_save_keeps_what_another_target_saved_during_the_run() -> AnyResult {
 fn a_save_keeps_the_cases_of_release_0_1_1_whole() -> AnyResult {
     let rig = steady_rig();
     let _folder = enter_new_folder()?;
-    fs::write("m.json", baseline::FORMAT_1.replace("NVIDIA H100 80GB HBM3", "stand-in"))?;
+    fs::write("m.json", baseline::of_the_stand_in())?;
     let before = saved_cases();
     assert_says(run(suite_of(&rig, &[("a", 10)]), &SAVE).1, "1 written, 5 kept");
     assert_eq!(saved_cases()[..5], before);
@@ -130,9 +133,40 @@ fn a_run_that_fails_its_gate_leaves_its_baseline() -> AnyResult {
 fn an_unconfirmed_change_does_not_become_the_baseline() -> AnyResult {
     let rig = steady_rig();
     let _folder = enter_new_folder()?;
-    run(baseline::changing(&rig, &[100_000]), &SAVE);
-    assert_says(run(baseline::changing(&rig, &[80_000, 120_000]), &BOTH).1, "1 unconfirmed");
-    assert_saved(&[("spin", 100)]);
+    run(suite_of(&rig, &[("spin", 100), ("steady", 10)]), &SAVE);
+    let mut suite = baseline::changing(&rig, &[80_000, 120_000]);
+    suite.case("steady", spin(&rig, us(10), 1));
+    let (code, text) = run(suite, &BOTH);
+    assert!(code == 0 && text.contains("1 unconfirmed"), "{text}");
+    assert_saved(&[("spin", 100), ("steady", 10)]);
+    Ok(())
+}
+
+fn small_slowdowns_do_not_move_the_baseline() -> AnyResult {
+    let rig = steady_rig();
+    let _folder = enter_new_folder()?;
+    run(suite_of(&rig, &[("a", 100)]), &SAVE);
+    assert_eq!([102, 104].map(|micros| run(suite_of(&rig, &[("a", micros)]), &BOTH).0), [0, 1]);
+    assert_saved(&[("a", 100)]);
+    Ok(())
+}
+
+fn another_cards_baseline_judges_no_case() -> AnyResult {
+    let rig = steady_rig();
+    let _folder = enter_new_folder()?;
+    fs::write("m.json", baseline::FORMAT_1)?;
+    let (code, text) = run(sweep(&rig), &GATE);
+    assert_says(&text, "the card differs: NVIDIA H100 80GB HBM3 in the baseline, stand-in now");
+    assert!(code == 1 && text.contains("0 unchanged, 4 not judged"), "{text}");
+    Ok(())
+}
+
+fn another_targets_cases_are_not_gone() -> AnyResult {
+    let rig = steady_rig();
+    let _folder = enter_new_folder()?;
+    run(suite_of(&rig, &[("a", 10)]), &SAVE);
+    run(suite_of(&rig, &[("b", 10)]), &SAVE);
+    assert_says(run(suite_of(&rig, &[("a", 10)]), &GATE).1, "Cases: 1 measured, 1 unchanged\n");
     Ok(())
 }
 
@@ -163,5 +197,7 @@ fn a_plot_does_not_replace_saved_results() -> AnyResult {
         }
     }
     assert_saved(&[("a", 10)]);
+    fs::write("profile", baseline::FORMAT_1.replace("\"suite\"", "\"profile\""))?;
+    assert_refused(sweep(&rig), &["--plot", "profile"], "a file of its own");
     Ok(())
 }
