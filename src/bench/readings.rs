@@ -72,6 +72,13 @@ impl Series {
         Median::of(&self.nanos, Median::Z_95).value
     }
 
+    /// Without the slowest tenth, where the machine's own stalls are.
+    pub(super) fn trimmed_mean(mut self) -> f64 {
+        self.nanos.sort_unstable_by(f64::total_cmp);
+        self.nanos.truncate(self.nanos.len() - self.nanos.len() / 10);
+        self.nanos.iter().sum::<f64>() / self.nanos.len() as f64
+    }
+
     /// The median time that the closure took on the host.
     pub(super) fn host(&self) -> f64 {
         Median::of(&self.host_nanos, Median::Z_95).value

@@ -26,9 +26,7 @@ const PLENTY: usize = 500;
 /// Gating ends once this many gates, and over one in a hundred, have timed out. A busy host can
 /// miss a deadline now and then.
 const MOST_TIMEOUTS: usize = 3;
-/// The gap between launches is measured over this many, and so many times.
-const GAPS: u32 = 8;
-const GAP_SAMPLES: usize = 9;
+const GAP_SAMPLES: usize = 40;
 
 /// A run in progress.
 struct Run<'a, 'c, E> {
@@ -202,15 +200,15 @@ impl<E> Run<'_, '_, E> {
         Ok(sample)
     }
 
-    /// The median reading of so many empty kernels in a row, if the back end has one.
-    fn empty_kernels(&self, count: u32, samples: usize) -> Result<Option<f64>, Error> {
+    /// Samples of so many empty kernels in a row. `None` if there is none to be had.
+    fn empty_kernels(&self, count: u32, samples: usize) -> Result<Option<Series>, Error> {
         let mut series = Series::default();
         if self.sampler.parts.empty_kernel.is_some() {
             for _ in 0..samples {
                 series.extend(self.sampler.empty_kernels(count, self.settings.flush)?.ok());
             }
         }
-        Ok((!series.nanos.is_empty()).then(|| series.median()))
+        Ok((!series.nanos.is_empty()).then_some(series))
     }
 
     fn timeouts(&self) -> usize {
@@ -223,8 +221,10 @@ impl<E> Run<'_, '_, E> {
         // The bare marks are only needed to explain a reading that is below the floor.
         let is_below = self.series.iter().any(|case| case.median() < floor.median());
         let samples = if is_below { floor.nanos.len().min(FEWEST_PRECISE) } else { 0 };
-        let bare_marks = self.empty_kernels(0, samples)?;
-        let chain = self.empty_kernels(1 + GAPS, GAP_SAMPLES)?;
+        let bare_marks = self.empty_kernels(0, samples)?.map(|marks| marks.median());
+        // The gap is what a second launch adds. With a cold cache it is long in some calls and
+        // short in others, and a program pays the mean.
+        let two_launches = self.empty_kernels(2, GAP_SAMPLES)?;
         let flush = self.sampler.parts.flush.as_ref();
         Ok(Readings {
             has_persisting_lines: flush.map_or(Ok(false), |flush| flush.has_persisting_lines())?,
@@ -232,7 +232,7 @@ impl<E> Run<'_, '_, E> {
             has_gate: self.sampler.parts.gate.is_some(),
             card: self.sampler.card.clone(),
             bare_marks,
-            gap: chain.map(|chain| (chain - floor.median()).max(0.0) / f64::from(GAPS)),
+            gap: two_launches.map(|two| (two.trimmed_mean() - floor.median()).max(0.0)),
             flush_written: self.balances.iter().map(|balance| balance.written).collect(),
             gated: self.sampler.is_gated(),
             cases: self.series,

@@ -50,23 +50,33 @@ pub fn beside_peers(_: &Gpu, s: &Arc<CudaStream>) -> AnyResult {
 pub fn fusion(_: &Gpu, s: &Arc<CudaStream>) -> AnyResult {
     const WAYS: [&str; 2] = ["fused", "three steps"];
     let memory = Memory::new(s)?;
-    println!("MiB each  cache  in a graph  compare   off by  the medians alone");
+    println!("MiB each  cache  in a stream  in a graph  compare   off by  the medians alone");
     for mib in [1, 4, 16] {
         for (cache, bench) in [("cold", Bench::new(s)), ("warm", Bench::new(s).warm())] {
             let compared = bench.compare(WAYS.map(|way| Case::new(way, memory.fixed(way, mib))))?;
             let ratio = compared.ratio(1).ok_or("too short")?.value();
             let medians = compared.measurements();
             let plain = corrected(&medians[1])? / corrected(&medians[0])?;
-            let [fused, three] = WAYS.map(|way| match cache {
-                "cold" => in_a_graph(s, memory.rotating(way, mib)),
-                _ => in_a_graph(s, memory.fixed(way, mib)),
-            });
-            let truth = three? / fused?;
-            let error = 100.0 * (ratio / truth - 1.0);
-            println!("{mib:8}  {cache:5}  {truth:10.2}  {ratio:7.2}  {error:+6.1}%  {plain:17.2}");
+            let work = |way| -> Box<dyn FnMut() -> AnyResult> {
+                match cache {
+                    "cold" => Box::new(memory.rotating(way, mib)),
+                    _ => Box::new(memory.fixed(way, mib)),
+                }
+            };
+            let [fused, three] = WAYS;
+            let stream = in_a_stream(s, work(three))? / in_a_stream(s, work(fused))?;
+            let graph = in_a_graph(s, work(three))? / in_a_graph(s, work(fused))?;
+            let error = 100.0 * (ratio / graph - 1.0);
+            let ratios = format!("{stream:11.2}  {graph:10.2}  {ratio:7.2}");
+            println!("{mib:8}  {cache:5}  {ratios}  {error:+6.1}%  {plain:17.2}");
         }
     }
     Ok(())
+}
+
+/// The time of 100 calls, which the gate keeps the host out of.
+fn in_a_stream(s: &Arc<CudaStream>, mut work: impl FnMut() -> AnyResult) -> AnyResult<f64> {
+    corrected(&Bench::new(s).warm().samples(21).run(|| (0..100).try_for_each(|_| work()))?)
 }
 
 /// The time of a graph of 100 calls. Ten such graphs take turns, so that 1 MiB buffers rotate too.

@@ -71,12 +71,12 @@ pub fn suite(s: &Arc<CudaStream>, args: &[String]) -> AnyResult {
     timed(suite, args)
 }
 
-/// As many cases, of which all but the sums write.
+/// Cases of which all but the sums write.
 pub fn writers(s: &Arc<CudaStream>, args: &[String]) -> AnyResult {
     let memory = &Memory::new(s)?;
     let mut suite = Suite::new(s);
     for work in WORKS.into_iter().chain(["three steps"]) {
-        for mib in [1, 4, 16, 64, 256] {
+        for mib in [1, 4, 8, 16, 64, 256] {
             let case = suite.case(work, move |bench| Ok(bench.run(memory.fixed(work, mib))?));
             case.input("size", size_name(mib << 20));
         }
@@ -126,7 +126,8 @@ impl Run {
             let axis = |name| Some(format!("/{name}={}", case["axes"][name].as_str()?));
             let axes: String = ["size", "variant", "block"].into_iter().filter_map(axis).collect();
             let name = format!("{}{axes}", case["group"].as_str()?);
-            Some((name, case["timing"]["median_ns"].as_f64()?))
+            let nanos = |field| case["timing"][field].as_f64();
+            Some((name, nanos("median_ns").or(Some(nanos("raw_ns")? - nanos("floor_ns")?))?))
         };
         let cases =
             json["result"]["cases"].as_array().and_then(|all| all.iter().map(case).collect());

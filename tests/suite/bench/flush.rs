@@ -31,11 +31,11 @@ fn the_cache_is_flushed_before_each_sample_unless_warm() -> AnyResult {
         let written = stand_in::calls(run).iter().filter(|c| **c == "cuMemsetD8Async").count();
         (stand_in::control(c"flushes read", 0, 0), written)
     };
-    // The first call and ten samples, each with its floor, and nine samples of the gap. Balancing
+    // The first call and ten samples, each with its floor, and 40 samples of the gap. Balancing
     // such long work takes three more. The buffer is written once as it is made, and the stand-in's
     // cache is 4 MiB.
-    assert_eq!(flushes(Bench::new(&rig.stream), 8 << 20), (34, 1));
-    assert_eq!(flushes(Bench::new(&rig.stream).flush_by_writing(), 8 << 20), (0, 32));
+    assert_eq!(flushes(Bench::new(&rig.stream), 8 << 20), (65, 1));
+    assert_eq!(flushes(Bench::new(&rig.stream).flush_by_writing(), 8 << 20), (0, 63));
     assert_eq!(flushes(Bench::new(&rig.stream).warm(), 0), (0, 0));
     Ok(())
 }
