@@ -94,11 +94,6 @@ impl Timeline {
         Self { stream, wait: Wait::Driver, name: None }
     }
 
-    #[cfg(feature = "profile")]
-    pub(crate) fn stream(&self) -> &Stream {
-        &self.stream
-    }
-
     #[inline]
     pub(crate) fn as_ref(&self) -> TimelineRef<'_> {
         TimelineRef { stream: self.stream.as_ref(), wait: self.wait, name: self.name() }

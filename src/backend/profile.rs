@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use super::{Mark, Stream, StreamRef};
+use super::{Mark, StreamRef};
 use crate::error::Result;
 
 /// Which clock a stream's marks are on: the driver's handles for its context and device.
@@ -66,12 +66,14 @@ pub(crate) enum Capture {
 /// Each scope has a cell, a number under which its replays arrive.
 pub(crate) trait StampRing: SyncSource {
     /// Adds a scope's first stamp to the stream's capture.
-    fn begin(&self, stream: &Stream, cell: usize) -> Result<Stamped>;
+    fn begin(&self, stream: StreamRef<'_>, cell: usize) -> Result<Stamped>;
     /// Adds the second. [`Error::Capturing`](crate::Error::Capturing) in any other capture, or none.
-    fn end(&self, stream: &Stream, scope: &Stamped) -> Result<()>;
-    /// Waits, asleep, for the stamps of every replay launched so far. False if there is a graph
-    /// that it cannot wait for.
+    fn end(&self, stream: StreamRef<'_>, scope: &Stamped) -> Result<()>;
+    /// Waits, asleep, until every replay launched so far is past its first scope. False if there is
+    /// a graph that it cannot wait for.
     fn wait(&self) -> Result<bool>;
+    /// Fails once the device has faulted.
+    fn health(&self) -> Result<()>;
     /// The record after the `read` ones that have been taken or lost, if it is there yet.
     fn next(&self, read: &mut u64) -> Option<Record>;
 }

@@ -16,7 +16,7 @@ pub struct Capture {
     mode: u32,
     thread: usize,
     /// Nodes that were taken out of a stream's dependencies by hand, and so need not be joined.
-    pub excused: Vec<Handle>,
+    excused: Vec<Handle>,
 }
 
 /// Where a stream, or an event recorded on it, stands in a capture.

@@ -7,6 +7,7 @@ use crate::device::{Locked, Reached, Work, after_blocked_threads, submit, wait};
 use crate::*;
 
 const DISABLE_TIMING: u32 = 2;
+const EXTERNAL: u32 = 1;
 
 #[derive(Clone, Default)]
 pub struct Event {
@@ -84,6 +85,11 @@ entry_points! {
         drop(after_blocked_threads(d, context)?)
     }
     fn cuEventRecord(d, event: Handle, stream: Handle) { record(d, event, stream)? }
+    fn cuEventRecordWithFlags(d, event: Handle, stream: Handle, flags: u32) {
+        assert_eq!(flags, EXTERNAL, "only an external record is modelled");
+        let stream = d.stream(stream)?;
+        d.add_nodes(stream, [Work::RecordNode(event)])?
+    }
     fn cuStreamWaitEvent(d, stream: Handle, event: Handle, flags: u32) {
         let (stream, event) = (d.stream(stream)?, d.events.get(&event).ok_or(INVALID_HANDLE)?.clone());
         let in_capture = event.captured.is_some() || d.streams[&stream].capture.is_some();

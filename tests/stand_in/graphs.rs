@@ -27,8 +27,7 @@ impl Node {
 /// A graph, or an executable graph made from one.
 #[derive(Default)]
 pub struct Graph {
-    /// In the order of their handles, which puts each after its dependencies, unless it records
-    /// an event.
+    /// In the order of their handles, which puts each after its dependencies.
     pub nodes: Vec<Node>,
     /// It is a conditional node's body.
     pub is_body: bool,
@@ -65,26 +64,16 @@ impl Graph {
         self.nodes.iter().map(of).collect()
     }
 
-    /// The same graph for one launch, with each node that records an event made a signal, and last.
+    /// The same graph for one launch, with a signal for each node that records an event.
     fn for_launch(&self, events: &mut BTreeMap<Handle, Event>) -> Self {
-        let is_work = |node: &Node| !matches!(node.work, Work::RecordNode(_));
-        let (mut nodes, records): (Vec<_>, Vec<_>) = self.nodes.iter().cloned().partition(is_work);
-        for (index, node) in records.into_iter().enumerate() {
-            let Work::RecordNode(event) = node.work else { continue };
-            let reached = Reached::default();
-            let event = events.get_mut(&event).expect("a graph outlived its event");
-            event.reached = Some(reached.clone());
-            nodes.push(Node {
-                handle: Handle::MAX / 2 + index,
-                work: Work::Signal(reached),
-                ..node
-            });
+        let mut nodes = self.nodes.clone();
+        for node in &mut nodes {
+            if let Work::RecordNode(event) = node.work {
+                let event = events.get_mut(&event).expect("a graph outlived its event");
+                node.work = Work::Signal(event.reached.insert(Reached::default()).clone());
+            }
         }
         Self { nodes, ..Self::default() }
-    }
-
-    fn node(&mut self, handle: Handle) -> Answer<&mut Node> {
-        self.index_of(handle).map(|index| &mut self.nodes[index]).ok_or(INVALID_VALUE)
     }
 
     fn has_shape_of(&self, other: &Self) -> bool {
@@ -151,6 +140,9 @@ impl Driver {
 
     /// The executable graph keeps its nodes, and takes their work and user objects from `graph`.
     fn update_graph(&mut self, executable: Handle, graph: Handle, result: &mut u32) -> Answer {
+        if self.graphs[&graph].is_body {
+            return Err(INVALID_VALUE);
+        }
         if !self.graphs[&executable].has_shape_of(&self.graphs[&graph]) {
             *result = TOPOLOGY_CHANGED;
             return Err(GRAPH_EXEC_UPDATE_FAILURE);
@@ -206,32 +198,14 @@ fn launch(mut d: Locked, executable: Handle, stream: Handle) -> Answer {
 }
 
 entry_points! {
+    fn cuGraphCreate(d, graph: *mut Handle, flags: u32) {
+        *graph = d.handle();
+        d.graphs.insert(*graph, Graph::default())
+    }
     fn cuGraphClone(d, clone: *mut Handle, graph: Handle) {
-        (!d.graph(graph).is_body).then_some(()).ok_or(NOT_SUPPORTED)?;
+        assert!(!d.captures.contains_key(&graph), "the real driver crashes if another thread captures too");
         *clone = d.copy_graph(graph)
     }
-    fn cuGraphAddEventRecordNode(
-        d, node: *mut Handle, graph: Handle, after: *const Handle, count: usize, event: Handle,
-    ) {
-        assert!(count == 0 && !d.graph(graph).is_body, "the real graph could not be instantiated");
-        let handle = d.handle();
-        d.graph(graph).nodes.push(Node { handle, work: Work::RecordNode(event), dependencies: Vec::new() });
-        graph_event(NODE_CREATED, GraphData { graph, node: handle, ..GraphData::default() });
-        // No stream needs to join it.
-        d.captures.entry(graph).and_modify(|capture| capture.excused.push(handle));
-        *node = handle
-    }
-    fn cuGraphAddDependencies(d, graph: Handle, from: *const Handle, to: *const Handle, count: usize) {
-        assert_eq!(count, 1, "only one edge at a time is modelled");
-        d.graph(graph).node(*to)?.dependencies.push(*from)
-    }
-    fn cuGraphRemoveDependencies(d, graph: Handle, from: *const Handle, to: *const Handle, count: usize) {
-        assert_eq!(count, 1, "only one edge at a time is modelled");
-        let edges = &mut d.graph(graph).node(*to)?.dependencies;
-        edges.extract_if(.., |edge| *edge == *from).next().ok_or(INVALID_VALUE)?
-    }
-    // Every node is taken for a kernel.
-    fn cuGraphNodeGetType(d, node: Handle, kind: *mut u32) { *kind = 0 }
     fn cuGraphInstantiateWithFlags(d, executable: *mut Handle, graph: Handle, flags: u64) {
         *executable = d.copy_graph(graph)
     }

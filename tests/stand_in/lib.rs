@@ -43,7 +43,6 @@ const NOT_FOUND: Code = 500;
 const NOT_READY: Code = 600;
 const ILLEGAL_ADDRESS: Code = 700;
 const LAUNCH_FAILED: Code = 719;
-const NOT_SUPPORTED: Code = 801;
 const CAPTURE_UNSUPPORTED: Code = 900;
 const CAPTURE_INVALIDATED: Code = 901;
 const CAPTURE_MERGE: Code = 902;

@@ -7,7 +7,7 @@ use std::ffi::{CStr, c_char};
 use crate::captures::*;
 use crate::contexts::cuCtxGetId;
 use crate::events::*;
-use crate::graphs::{cuGraphAddDependencies, cuGraphRemoveDependencies};
+use crate::graphs::cuGraphExecUpdate;
 use crate::streams::cuStreamGetId;
 use crate::*;
 
@@ -24,8 +24,7 @@ const FORMS: &[(&CStr, i32, Function)] = &[
     (c"cuEventElapsedTime", 2000, cuEventElapsedTime as _),
     #[cfg(not(cuda_12_2))]
     (c"cuEventElapsedTime", 12080, cuEventElapsedTime_v2 as _),
-    (c"cuGraphAddDependencies", 10000, cuGraphAddDependencies as _),
-    (c"cuGraphRemoveDependencies", 10000, cuGraphRemoveDependencies as _),
+    (c"cuGraphExecUpdate", 10020, cuGraphExecUpdate as _),
     (c"cuStreamGetCaptureInfo", 10010, cuStreamGetCaptureInfo as _),
     (c"cuStreamGetCaptureInfo", 11030, cuStreamGetCaptureInfo_v2 as _),
     #[cfg(not(cuda_12_2))]

@@ -1,19 +1,19 @@
-//! The graph that a stream is capturing, and what the profiler adds to it by hand.
+//! The graph that a stream is capturing, and what the profiler adds to it besides stamps.
+//!
+//! Other threads may be capturing into the same graph. A call that edits or clones the graph would
+//! then crash in the driver, so nodes are added only through the stream.
 
 use std::ffi::c_void;
 use std::ptr::{null, null_mut};
 
+use cudarc::driver::CudaStream;
 use cudarc::driver::sys::{self, CUgraph, CUgraphNode, CUresult, CUstreamCaptureStatus as Status};
-use cudarc::driver::{CudaStream, DriverError};
 
 use super::context::Context;
 use super::driver::{call, failed};
 use super::event::Event;
 use super::versioned;
 use crate::error::{Error, Result};
-
-/// `CU_GRAPH_NODE_TYPE_MEM_ALLOC` and `CU_GRAPH_NODE_TYPE_MEM_FREE`.
-const MEMORY_NODES: [u32; 2] = [10, 11];
 
 /// A stream's open capture, as it is now. Its handles go stale, so it is used at once, by the thread
 /// that queues the stream's work.
@@ -63,75 +63,50 @@ impl<'a> Capture<'a> {
     /// A scope on a forked stream may begin or end after that stream has joined. The driver refuses
     /// such a graph as unjoined, unless the node was once taken out of its stream's dependencies.
     pub(super) fn exempt_from_join(&self, stream: &'a CudaStream) -> Result<Option<CUgraphNode>> {
-        const SET: u32 =
-            sys::CUstreamUpdateCaptureDependencies_flags::CU_STREAM_SET_CAPTURE_DEPENDENCIES as u32;
-        let update = versioned::calls()?.update_dependencies;
-        let Some(node) = Self::query(self.context, stream, true)?.last_node else {
-            return Ok(None);
-        };
-        // SAFETY: the stream is alive, and the list is of nodes in the graph that it captures.
-        let set = |count| unsafe { update(stream.cu_stream(), &node, count, SET) }.result();
-        self.context
-            .relaxed(|| set(0).and(set(1)).map_err(failed("cuStreamUpdateCaptureDependencies")))?;
-        Ok(Some(node))
-    }
-
-    /// A conditional node's body cannot be instantiated with an event in it, and no call tells
-    /// whether a graph is one. But a body cannot be cloned either, and holds no allocations.
-    pub(super) fn may_be_conditional_body(&self) -> Result<bool> {
-        // SAFETY: the capture keeps its graph alive, and the clone is ours.
-        self.context.relaxed(|| unsafe {
-            let mut clone = null_mut();
-            match sys::cuGraphClone(&mut clone, self.graph) {
-                CUresult::CUDA_SUCCESS => call!(cuGraphDestroy(clone)).map(|()| false),
-                CUresult::CUDA_ERROR_NOT_SUPPORTED => self.allocates().map(|found| !found),
-                code => Err(failed("cuGraphClone")(DriverError(code))),
-            }
-        })
-    }
-
-    fn allocates(&self) -> Result<bool> {
-        let mut count = 0;
-        // SAFETY: the capture keeps its graph alive, and with no list the driver only counts.
-        unsafe { call!(cuGraphGetNodes(self.graph, null_mut(), &mut count)) }?;
-        let mut nodes = vec![null_mut(); count];
-        if count > 0 {
-            // SAFETY: the list has room for so many.
-            unsafe { call!(cuGraphGetNodes(self.graph, nodes.as_mut_ptr(), &mut count)) }?;
+        let node = Self::query(self.context, stream, true)?.last_node;
+        if let Some(node) = node {
+            self.set_dependencies(stream, &[])?;
+            self.set_dependencies(stream, &[node])?;
         }
-        for node in nodes {
-            let mut kind = 0_u32;
-            // SAFETY: the node is the graph's. cudarc's enum may lack its type, so a number takes it.
-            unsafe { call!(cuGraphNodeGetType(node, (&raw mut kind).cast())) }?;
-            if MEMORY_NODES.contains(&kind) {
-                return Ok(true);
-            }
-        }
-        Ok(false)
-    }
-
-    /// Adds a node that records the event. No stream needs to join a node that is added so.
-    pub(super) fn add_record(&self, event: &Event) -> Result<CUgraphNode> {
-        let mut node = null_mut();
-        // SAFETY: the capture keeps its graph alive, and the list of dependencies is empty.
-        self.context.relaxed(|| unsafe {
-            call!(cuGraphAddEventRecordNode(&mut node, self.graph, null(), 0, event.raw))
-        })?;
         Ok(node)
     }
 
-    pub(super) fn add_edge(&self, from: CUgraphNode, to: CUgraphNode) -> Result<()> {
-        let add = versioned::calls()?.add_edges;
-        // SAFETY: the capture keeps its graph alive, and no node may be removed while it lasts.
-        let add = || unsafe { add(self.graph, &from, &to, 1) }.result();
-        self.context.relaxed(|| add().map_err(failed("cuGraphAddDependencies")))
+    fn set_dependencies(&self, stream: &CudaStream, nodes: &[CUgraphNode]) -> Result<()> {
+        const SET: u32 =
+            sys::CUstreamUpdateCaptureDependencies_flags::CU_STREAM_SET_CAPTURE_DEPENDENCIES as u32;
+        let update = versioned::calls()?.update_dependencies;
+        // SAFETY: the stream is alive, and the list is of nodes in the graph that it captures.
+        let set = || unsafe { update(stream.cu_stream(), nodes.as_ptr(), nodes.len(), SET) };
+        self.context.relaxed(|| set().result().map_err(failed("cuStreamUpdateCaptureDependencies")))
     }
 
-    pub(super) fn remove_edge(&self, from: CUgraphNode, to: CUgraphNode) -> Result<()> {
-        let remove = versioned::calls()?.remove_edges;
-        // SAFETY: as for `add_edge`.
-        let remove = || unsafe { remove(self.graph, &from, &to, 1) }.result();
-        self.context.relaxed(|| remove().map_err(failed("cuGraphRemoveDependencies")))
+    /// Has each replay record the event after the stream's `last` node. The stream goes on from that
+    /// node, since a record in its way would cost each replay 1 µs.
+    pub(super) fn record_beside(
+        &self,
+        stream: &CudaStream,
+        last: CUgraphNode,
+        event: &Event,
+    ) -> Result<()> {
+        const EXTERNAL: u32 = sys::CUevent_record_flags::CU_EVENT_RECORD_EXTERNAL as u32;
+        // SAFETY: both handles are alive.
+        let record =
+            || unsafe { call!(cuEventRecordWithFlags(event.raw, stream.cu_stream(), EXTERNAL)) };
+        self.context.relaxed(record)?;
+        self.set_dependencies(stream, &[last])
+    }
+
+    /// A conditional node's body cannot be instantiated with an event in it, and no call tells whether
+    /// a graph is one. But an update from a body is invalid, and one from any other graph only differs.
+    pub(super) fn is_conditional_body(&self, empty: &EmptyGraph) -> Result<bool> {
+        let update = versioned::calls()?.update_graph;
+        // SAFETY: both graphs are alive, and the pointers are to temporaries.
+        let update = || Ok(unsafe { update(empty.raw, self.graph, &mut null_mut(), &mut 0) });
+        match self.context.relaxed(update)? {
+            CUresult::CUDA_ERROR_INVALID_VALUE => Ok(true),
+            CUresult::CUDA_ERROR_GRAPH_EXEC_UPDATE_FAILURE => Ok(false),
+            answer => answer.result().map(|()| false).map_err(failed("cuGraphExecUpdate")),
+        }
     }
 
     /// Drops `value` once the graph and all made from it are destroyed and have finished running.
@@ -153,5 +128,37 @@ impl<'a> Capture<'a> {
             call!(cuGraphRetainUserObject(self.graph, object, 1, MOVE))
                 .inspect_err(|_| _ = call!(cuUserObjectRelease(object, 1)))
         })
+    }
+}
+
+/// An executable graph with no nodes, which is never launched.
+pub(super) struct EmptyGraph {
+    raw: sys::CUgraphExec,
+    context: Context,
+}
+
+// SAFETY: the driver lets any thread use a graph.
+unsafe impl Send for EmptyGraph {}
+
+impl EmptyGraph {
+    pub(super) fn new(context: &Context) -> Result<Self> {
+        let mut new = Self { raw: null_mut(), context: context.clone() };
+        // SAFETY: the pointers are to locals, and an executable graph does not need its source.
+        context.relaxed(|| unsafe {
+            let mut graph = null_mut();
+            call!(cuGraphCreate(&mut graph, 0))?;
+            let instantiated = call!(cuGraphInstantiateWithFlags(&mut new.raw, graph, 0));
+            instantiated.and(call!(cuGraphDestroy(graph)))
+        })?;
+        Ok(new)
+    }
+}
+
+impl Drop for EmptyGraph {
+    fn drop(&mut self) {
+        if !self.raw.is_null() {
+            // SAFETY: the graph is ours.
+            let _ = self.context.relaxed(|| unsafe { call!(cuGraphExecDestroy(self.raw)) });
+        }
     }
 }

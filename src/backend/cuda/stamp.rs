@@ -14,7 +14,7 @@ use super::replays::Replays;
 use super::retired::{Retired, free_unused};
 use super::sync_point::{PrivateStream, event_of};
 use crate::backend::profile::{Record, StampRing, Stamped, SyncPoint, SyncSource};
-use crate::backend::{Mark, Stream};
+use crate::backend::{Mark, StreamRef};
 use crate::error::{Error, Result};
 
 const CELL_BITS: u32 = 24;
@@ -94,8 +94,8 @@ fn ahead_of(index: u64, head: u64) -> i64 {
 }
 
 impl StampRing for Ring {
-    fn begin(&self, stream: &Stream, cell: usize) -> Result<Stamped> {
-        let (Stream::Cuda(stream), true) = (stream, cell < self.cells) else {
+    fn begin(&self, stream: StreamRef<'_>, cell: usize) -> Result<Stamped> {
+        let (StreamRef::Cuda(stream), true) = (stream, cell < self.cells) else {
             return Err(Error::DifferentClocks);
         };
         let capture = Capture::of(self.context(), stream)?;
@@ -107,8 +107,8 @@ impl StampRing for Ring {
         Ok(Stamped { cell, ring: self.id(), capture: capture.id, graph_lives })
     }
 
-    fn end(&self, stream: &Stream, scope: &Stamped) -> Result<()> {
-        let Stream::Cuda(stream) = stream else { return Err(Error::DifferentClocks) };
+    fn end(&self, stream: StreamRef<'_>, scope: &Stamped) -> Result<()> {
+        let StreamRef::Cuda(stream) = stream else { return Err(Error::DifferentClocks) };
         let capture = Capture::of(self.context(), stream)?;
         if capture.id != scope.capture || scope.ring != self.id() || scope.cell >= self.cells {
             return Err(Error::Capturing);
@@ -117,11 +117,15 @@ impl StampRing for Ring {
         // SAFETY: the cell is in the table, and this graph has had a lease since `begin`.
         unsafe { self.end.launch(self.context(), stream.cu_stream(), arguments) }?;
         let stamp = capture.exempt_from_join(stream)?;
-        stamp.map_or(Ok(()), |stamp| self.replays.follow(&capture, stream, stamp))
+        stamp.map_or(Ok(()), |stamp| self.replays.record_after(&capture, stream, stamp))
     }
 
     fn wait(&self) -> Result<bool> {
         self.replays.wait()
+    }
+
+    fn health(&self) -> Result<()> {
+        self.private.is_idle().map(drop)
     }
 
     fn next(&self, read: &mut u64) -> Option<Record> {

@@ -46,16 +46,20 @@ impl PrivateStream {
         self.raw
     }
 
+    pub(super) fn is_idle(&self) -> Result<bool> {
+        // SAFETY: the stream is ours.
+        match self.context.relaxed(|| Ok(unsafe { cuStreamQuery(self.raw) }))? {
+            CUresult::CUDA_ERROR_NOT_READY => Ok(false),
+            answer => answer.result().map(|()| true).map_err(failed("cuStreamQuery")),
+        }
+    }
+
     pub(super) fn wait_asleep(&self) -> Result<()> {
         let began = Instant::now();
-        // SAFETY: the stream is ours.
-        let query = || self.context.relaxed(|| Ok(unsafe { cuStreamQuery(self.raw) }));
-        loop {
-            match query()? {
-                CUresult::CUDA_ERROR_NOT_READY => nap(began.elapsed()),
-                answer => return answer.result().map_err(failed("cuStreamQuery")),
-            }
+        while !self.is_idle()? {
+            nap(began.elapsed());
         }
+        Ok(())
     }
 
     /// Records the event behind what `queue` puts on the stream, and polls it briefly.

@@ -31,14 +31,9 @@ pub(super) struct Calls {
     pub update_dependencies:
         unsafe extern "C" fn(CUstream, *const CUgraphNode, usize, u32) -> CUresult,
     #[cfg(feature = "profile")]
-    pub add_edges: EditEdges,
-    #[cfg(feature = "profile")]
-    pub remove_edges: EditEdges,
+    pub update_graph:
+        unsafe extern "C" fn(sys::CUgraphExec, CUgraph, *mut CUgraphNode, *mut u32) -> CUresult,
 }
-
-#[cfg(feature = "profile")]
-type EditEdges =
-    unsafe extern "C" fn(CUgraph, *const CUgraphNode, *const CUgraphNode, usize) -> CUresult;
 
 /// Fails on a driver that is older than any that cudarc supports.
 #[inline]
@@ -70,9 +65,7 @@ fn look_up() -> Result<Calls> {
             #[cfg(feature = "profile")]
             update_dependencies: first_form(c"cuStreamUpdateCaptureDependencies")?,
             #[cfg(feature = "profile")]
-            add_edges: first_form(c"cuGraphAddDependencies")?,
-            #[cfg(feature = "profile")]
-            remove_edges: first_form(c"cuGraphRemoveDependencies")?,
+            update_graph: first_form(c"cuGraphExecUpdate")?,
         })
     }
 }

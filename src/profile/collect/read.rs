@@ -70,14 +70,10 @@ pub(super) fn report(collector: &Collector, read: Read) -> Report {
 fn catch_up(collector: &Collector, read: Read) {
     let sources = &collector.sources;
     let waits = read != Read::Finished;
+    drain(collector);
     if waits {
         sources.wait();
-    }
-    for _ in 0..most_drains(&sources.shared.settings) {
-        if !sources.drain(Drain::Thorough) {
-            break;
-        }
-        drop(collector.merged_totals());
+        drain(collector);
     }
     sources.registry.finish_clocks(waits);
     if waits {
@@ -87,6 +83,16 @@ fn catch_up(collector: &Collector, read: Read) {
         sources.kernels.iter().for_each(|kernels| kernels.give_up_waiting());
     }
     collector.recorders().values().for_each(|recorder| recorder.post());
+}
+
+/// Merges as it goes, so that a backlog does not pile up in the inbox.
+fn drain(collector: &Collector) {
+    for _ in 0..most_drains(&collector.shared().settings) {
+        if !collector.sources.drain(Drain::Thorough) {
+            return;
+        }
+        drop(collector.merged_totals());
+    }
 }
 
 /// Puts empty totals in their place.

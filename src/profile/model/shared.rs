@@ -25,8 +25,8 @@ pub(crate) struct Shared {
     next_sweep: AtomicI64,
     /// Batches that have been posted, until the collector takes them.
     inbox: Mutex<Batch>,
-    /// How many samples those hold.
-    posted: AtomicUsize,
+    /// They are enough to merge, and no thread has set about it.
+    is_merge_due: AtomicBool,
     /// Scopes on streams that have closed and are not yet posted.
     pending: AtomicUsize,
 }
@@ -42,7 +42,7 @@ impl Shared {
             is_tracing: settings.has_trace().into(),
             next_sweep: 0.into(),
             inbox: Mutex::default(),
-            posted: 0.into(),
+            is_merge_due: false.into(),
             pending: 0.into(),
             settings,
         }
@@ -89,7 +89,7 @@ impl Shared {
     pub(crate) fn post_finished(&self, batch: &mut Batch, were_pending: usize) {
         let mut inbox = lock(&self.inbox);
         inbox.append(batch);
-        self.posted.store(inbox.samples.len(), Relaxed);
+        self.is_merge_due.store(inbox.samples.len() >= Batch::SIZE, Relaxed);
         self.pending.fetch_sub(were_pending, Relaxed);
     }
 
@@ -103,18 +103,18 @@ impl Shared {
     pub(crate) fn take_posted(&self, empty: &mut Batch) -> usize {
         let mut inbox = lock(&self.inbox);
         std::mem::swap(&mut *inbox, empty);
-        self.posted.store(0, Relaxed);
         self.pending.load(Relaxed)
     }
 
     pub(crate) fn posted(&self) -> usize {
-        self.posted.load(Relaxed)
+        lock(&self.inbox).samples.len()
     }
 
-    /// Whether the collector has work to do.
+    /// Whether the calling thread is to collect.
     #[inline]
     pub(crate) fn is_collection_due(&self, now: i64) -> bool {
-        self.next_sweep.load(Relaxed) <= now || self.posted() >= Batch::SIZE
+        self.next_sweep.load(Relaxed) <= now
+            || self.is_merge_due.load(Relaxed) && self.is_merge_due.swap(false, Relaxed)
     }
 
     /// True for one caller each time that a sweep is due.

@@ -22,8 +22,8 @@ pub(super) fn lines(note: &Note, rows: &[Row]) -> Vec<String> {
         Note::Pending(count) => vec![format!("not finished yet: {count}")],
         Note::Unfinished(scopes) => unfinished(scopes),
         Note::ReplaysMayBeMissing => vec![
-            "replays may be missing: a read cannot wait for scopes in or after a conditional node; \
-             to be sure of them, synchronize the graph's stream first"
+            "replays may be missing: the read could not wait for one graph; \
+             to be sure of them, synchronize its stream first"
                 .into(),
         ],
         Note::OutOfOrder(count) => vec![format!(

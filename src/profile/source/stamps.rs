@@ -1,6 +1,7 @@
 //! Timing a captured scope by a stamp kernel at each end. Each replay leaves a record in a ring,
 //! under the scope's cell.
 
+mod progress;
 mod sites;
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -48,7 +49,7 @@ impl Source for Stamps {
             take_cell()
         });
         let timeline = Timeline::new(on);
-        let stamped = self.ring.begin(timeline.stream(), cell.ok_or(Limit::GraphScopes)?)?;
+        let stamped = self.ring.begin(timeline.as_ref().stream, cell.ok_or(Limit::GraphScopes)?)?;
         Ok(Token { stamped, timeline })
     }
 
@@ -56,7 +57,7 @@ impl Source for Stamps {
         if scope.is_abandoned {
             return Ok(());
         }
-        self.ring.end(timeline.stream(), &stamped)?;
+        self.ring.end(timeline.as_ref().stream, &stamped)?;
         let renamed = timeline.name().map(|name| scope.track.renamed(format!("{name} graphs")));
         let track = renamed.unwrap_or_else(|| scope.track.clone());
         lock(&self.sites).add(
@@ -68,8 +69,16 @@ impl Source for Stamps {
     }
 
     fn wait(&self, _: i64) {
-        if let Some(waited_for_all) = self.shared.check(self.ring.wait()) {
-            self.may_miss_replays.store(!waited_for_all, Relaxed);
+        let Some(waited_for_all) = self.shared.check(self.ring.wait()) else { return };
+        self.may_miss_replays.store(!waited_for_all, Relaxed);
+        self.drain_all();
+        let running = lock(&self.sites).running_replays();
+        let began = Instant::now();
+        while !lock(&self.sites).have_ended(&running)
+            && self.shared.check(self.ring.health()).is_some()
+        {
+            nap(began.elapsed());
+            self.drain_all();
         }
     }
 
@@ -116,7 +125,7 @@ impl Stamps {
     }
 
     pub(super) fn may_miss_replays(&self) -> bool {
-        self.may_miss_replays.load(Relaxed)
+        self.may_miss_replays.load(Relaxed) || !lock(&self.sites).follows_all_graphs()
     }
 
     pub(super) fn is_unused(&self) -> bool {

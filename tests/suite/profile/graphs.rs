@@ -146,6 +146,7 @@ fn a_full_ring_loses_the_oldest_and_says_so() -> AnyResult {
     let (rig, (profiler, _on)) = (Rig::new(), installed_with(Limit::RingSlots, 10));
     let graph = captured_step(&rig)?;
     replay(&graph, 50);
+    rig.sync();
     let (report, lost) = (profiler.take_report()?, Reason::Over(Limit::RingSlots));
     assert_report(&report, "step 8 [layer 8]", &[(lost, 84)]);
     assert_says(&report, "left out: 84 (Limit::RingSlots is 16)");

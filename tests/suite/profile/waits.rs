@@ -14,8 +14,11 @@ use crate::rig::graphs::{Cloned, node_count};
 on_both!(
     any_thread_waits_for_replays_on_any_stream,
     scopes_that_are_only_on_a_forked_stream_are_waited_for,
-    each_fork_is_waited_for_though_they_share_a_handle,
+    each_fork_is_waited_for,
     a_graph_that_was_dropped_is_waited_for,
+    a_scope_long_after_the_first_is_waited_for_even_after_a_loss,
+    a_loss_leaves_the_replays_of_several_streams_in_doubt,
+    a_trap_after_the_first_scope_ends_the_wait,
     a_read_ends_though_replays_keep_coming,
     a_read_holds_up_no_other_stream,
     several_threads_may_capture_one_graph,
@@ -73,12 +76,12 @@ fn scopes_that_are_only_on_a_forked_stream_are_waited_for() -> AnyResult {
     Ok(())
 }
 
-fn each_fork_is_waited_for_though_they_share_a_handle() -> AnyResult {
+fn each_fork_is_waited_for() -> AnyResult {
     let rig = Rig::new();
     let (profiler, _on) = installed();
     let graph = capture(&rig.stream, || {
         let start = rig.stream.record_event(None)?;
-        for (label, length) in [("long", ms(100)), ("short", ms(1))] {
+        for (label, length) in [("short", ms(1)), ("long", ms(100))] {
             let side = rig.new_stream();
             side.wait(&start)?;
             scope!(&side, label);
@@ -88,7 +91,7 @@ fn each_fork_is_waited_for_though_they_share_a_handle() -> AnyResult {
         Ok(())
     })?;
     replay(&graph, 1);
-    assert_complete(&profiler.report()?, "long 1, short 1");
+    assert_complete(&profiler.report()?, "short 1, long 1");
     Ok(())
 }
 
@@ -97,6 +100,57 @@ fn a_graph_that_was_dropped_is_waited_for() -> AnyResult {
     let (profiler, _on) = installed();
     replay_late(&rig, &captured_step(&rig)?, 3);
     assert_complete(&profiler.report()?, "step 3 [layer 3]");
+    Ok(())
+}
+
+fn a_scope_long_after_the_first_is_waited_for_even_after_a_loss() -> AnyResult {
+    let rig = Rig::new();
+    let (profiler, _on) = installed_with(Limit::RingSlots, 4);
+    let graph = capture(&rig.stream, || {
+        for (label, length) in [("first", us(1)), ("second", ms(20)), ("third", ms(20))] {
+            scoped_spin(&rig, label, length);
+        }
+        Ok(())
+    })?;
+    for _ in 0..2 {
+        replay(&graph, 1);
+        assert_complete(&profiler.take_report()?, "first 1, second 1, third 1");
+        replay(&graph, 3);
+        rig.sync();
+        assert_eq!(left_out(&profiler.take_report()?, |_| true), 5);
+    }
+    Ok(())
+}
+
+fn a_loss_leaves_the_replays_of_several_streams_in_doubt() -> AnyResult {
+    let rig = Rig::new();
+    let (profiler, _on) = installed_with(Limit::RingSlots, 4);
+    let side = rig.new_stream();
+    let graph = capture(&rig.stream, || {
+        side.join(&rig.stream)?;
+        drop(Scope::enter(&side, "side"));
+        drop(Scope::enter(&rig.stream, "main"));
+        Ok(rig.stream.join(&side)?)
+    })?;
+    replay(&graph, 5);
+    rig.sync();
+    assert_says(profiler.report()?, MISSING);
+    Ok(())
+}
+
+fn a_trap_after_the_first_scope_ends_the_wait() -> AnyResult {
+    let rig = Rig::new();
+    let (profiler, _on) = installed();
+    let graph = capture(&rig.stream, || {
+        scoped_spin(&rig, "fine", us(1));
+        scope!(&rig.stream, "doomed");
+        rig.trap_after(ms(50));
+        Ok(())
+    })?;
+    replay(&graph, 1);
+    let report = profiler.report()?;
+    assert_eq!(outline(report.rows()), "fine 1");
+    assert_fault(report.fault().unwrap());
     Ok(())
 }
 

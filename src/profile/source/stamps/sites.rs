@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use hashbrown::HashMap;
 
+use super::progress::Progress;
 use crate::backend::profile::{Record, StampRing, Stamped};
 use crate::profile::model::{
     Batch, DeviceTrack, Label, Limit, Reason, Sample, Sampling, Shared, TraceEntry,
@@ -20,6 +21,8 @@ pub(super) struct Sites {
     /// A cell whose scope got only its first stamp is never used again, since that stamp leaves it
     /// looking busy.
     by_cell: HashMap<usize, ScopeId>,
+    /// By capture.
+    graphs: HashMap<u64, Progress>,
     free_cells: VecDeque<usize>,
     cells_made: usize,
     /// Records that have been taken or lost, and those lost.
@@ -35,6 +38,8 @@ pub(super) struct Sites {
 /// One scope in one captured graph.
 struct Site {
     stamped: Stamped,
+    /// Among its graph's scopes.
+    index: u64,
     label: Arc<Label>,
     inside: Option<ScopeId>,
     children: u32,
@@ -52,6 +57,12 @@ struct Arrived {
     lost: u64,
 }
 
+pub(super) struct RunningReplays {
+    /// Each one's capture, and the replays of that before it.
+    replays: Vec<(u64, u64)>,
+    lost: u64,
+}
+
 impl Sites {
     pub(super) fn take_cell(&mut self, limit: usize) -> Option<usize> {
         self.free_cells.pop_front().or_else(|| {
@@ -65,9 +76,14 @@ impl Sites {
     pub(super) fn add(&mut self, stamped: Stamped, scope: Closed<'_>, track: Arc<DeviceTrack>) {
         let Closed { id, label, inside, children, .. } = scope;
         self.by_cell.insert(stamped.cell, id);
+        let graph = self.graphs.entry(stamped.capture);
+        let stream = scope.track.id;
+        let index = graph.or_insert_with(|| Progress::new(stream, self.lost)).add_scope(stream);
         let arrived = Arrived::default();
-        self.by_scope
-            .insert(id, Site { stamped, label, inside, children, track, replays: 0, arrived });
+        self.by_scope.insert(
+            id,
+            Site { stamped, index, label, inside, children, track, replays: 0, arrived },
+        );
     }
 
     pub(super) fn is_empty(&self) -> bool {
@@ -76,6 +92,27 @@ impl Sites {
 
     pub(super) fn any_graph_lives(&self) -> bool {
         self.by_scope.values().any(|site| site.stamped.graph_lives())
+    }
+
+    /// The replays that have begun and not ended.
+    pub(super) fn running_replays(&self) -> RunningReplays {
+        let running =
+            self.graphs.iter().filter(|(_, graph)| graph.is_in_replay(self.lost) == Some(true));
+        let replays = running.map(|(capture, graph)| (*capture, graph.replays)).collect();
+        RunningReplays { replays, lost: self.lost }
+    }
+
+    /// Their last records may have been lost, so a loss ends them all.
+    pub(super) fn have_ended(&self, running: &RunningReplays) -> bool {
+        let has_ended = |(capture, before): &(u64, u64)| {
+            self.graphs.get(capture).is_none_or(|graph| graph.replays > *before)
+        };
+        self.lost != running.lost || running.replays.iter().all(has_ended)
+    }
+
+    /// Whether it can tell of every graph if a replay is running.
+    pub(super) fn follows_all_graphs(&self) -> bool {
+        self.graphs.values().all(|graph| graph.is_in_replay(self.lost).is_some())
     }
 
     /// The scopes that will write no more records.
@@ -88,6 +125,7 @@ impl Sites {
     pub(super) fn remove(&mut self, scopes: &[ScopeId]) {
         for Site { stamped, label, .. } in scopes.iter().filter_map(|id| self.by_scope.remove(id)) {
             self.first_calls.remove(&(stamped.capture, label.root().id));
+            self.graphs.remove(&stamped.capture);
             self.by_cell.remove(&stamped.cell);
             self.free_cells.push_back(stamped.cell);
         }
@@ -133,6 +171,9 @@ impl Sites {
         let site = self.by_scope.get_mut(&id).ok_or(Reason::Failed)?;
         let arrived = std::mem::take(&mut site.arrived);
         site.replays += 1;
+        if let Some(graph) = self.graphs.get_mut(&site.stamped.capture) {
+            graph.add_record(site.index, self.lost);
+        }
         let time = time?;
         let nanos = (time[1] - time[0]) as u64;
         // Without all its children, its self time would be false.
