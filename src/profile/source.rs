@@ -149,36 +149,34 @@ impl Sources {
         }
     }
 
-    /// Begins to time a scope. `start` moves past any set-up, which is no part of it.
+    /// Begins to time a scope that puts nothing on a stream.
+    #[inline(always)]
+    pub(crate) fn open_on_host(&self, on: impl AsTimeline) -> Option<Token> {
+        match &self.kernels {
+            Some(kernels) => kernels.open(on).ok().map(Token::Kernels),
+            None => Some(Token::Host(on.timeline_ref().name.cloned())),
+        }
+    }
+
+    /// Begins to time a scope on a stream. `start` moves past any set-up, which is no part of it.
     #[inline(always)]
     pub(crate) fn open(
         &self,
         method: &Method,
-        stream: Option<Arc<KnownStream>>,
+        stream: Arc<KnownStream>,
         on: impl AsTimeline,
         start: &mut i64,
-        token: &mut Option<Token>,
-    ) -> Result<(), Miss> {
-        let Some(stream) = stream else {
-            match &self.kernels {
-                Some(kernels) => *token = Some(Token::Kernels(kernels.open(on)?)),
-                None => *token = Some(Token::Host(on.timeline_ref().name.cloned())),
-            }
-            return Ok(());
-        };
+    ) -> Result<Token, Miss> {
         stream.context.device.seen_through(on.timeline_ref().stream);
         if let Method::Stamps(_) = method {
-            let stamps = stream.context.load_stamps()?.ok_or(Error::Capturing)?.open(on)?;
-            *token = Some(Token::Stamps(Box::new((stream, stamps))));
-            return Ok(());
+            let token = stream.context.load_stamps()?.ok_or(Error::Capturing)?.open(on)?;
+            return Ok(Token::Stamps(Box::new((stream, token))));
         }
         if !stream.queue.is_ready(*start) {
             stream.queue.make_ready(|| _ = self.drain(Drain::Quick))?;
             *start = self.shared.now();
         }
-        let events = stream.queue.open(on)?;
-        *token = Some(Token::Events(stream, events));
-        Ok(())
+        stream.queue.open(on).map(|token| Token::Events(stream, token))
     }
 
     #[inline(always)]

@@ -104,6 +104,12 @@ impl Frames {
         frame.nesting = nesting;
         frame.stack = stack;
         frame.below = below;
+        frame.above = None;
+        frame.timed_on = TimedOn::Nothing;
+        frame.is_stand_in = false;
+        frame.is_detached = false;
+        frame.children = 0;
+        frame.children_nanos = 0;
         if let Some(Ok([parent, frame])) =
             below.map(|below| self.slots.get_disjoint_mut([below, key]))
         {
@@ -135,7 +141,10 @@ impl Frames {
             Some(above) => self.slots[above].below = below,
             None => self.tops[stack as usize] = below,
         }
-        self.slots[key] = Frame::default();
+        let frame = &mut self.slots[key];
+        frame.nesting = Nesting::Outermost;
+        frame.call = FrameCall::InsideBelow;
+        frame.captured = None;
         self.free.push(key);
     }
 

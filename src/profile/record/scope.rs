@@ -1,6 +1,7 @@
 //! One scope, from its beginning to its end.
 
 use std::fmt;
+use std::iter::once_with;
 use std::sync::{Arc, Weak};
 
 use super::frames::{FrameCall, Key, Stack, TimedOn};
@@ -33,40 +34,33 @@ impl OpenScope {
         on: impl AsTimeline,
         label: fmt::Arguments<'_>,
     ) -> Self {
-        let mut scope = Self { recorder, frame: None, token: None, start: 0 };
-        if let Err(miss) = scope.begin(parent, on, label) {
-            scope.give_up(miss);
-        }
-        scope
-    }
-
-    #[inline(always)]
-    fn begin(
-        &mut self,
-        parent: Option<&Position>,
-        on: impl AsTimeline,
-        label: fmt::Arguments<'_>,
-    ) -> Result<(), Miss> {
-        let recorder = &*self.recorder;
         let stream = on.timeline_ref().stream;
-        let method = recorder.sources.method(stream)?;
-        let Admitted { key, start, mut known } = recorder.admit(&method, parent, label);
-        self.frame = Some(key);
-        let Some(start) = start else { return Ok(()) };
-        self.start = start;
-        if let (Some(id), None) = (method.stream(), &known) {
-            known = Some(recorder.meet(id, stream, key)?);
-            self.start = recorder.shared().now();
+        let method = match recorder.sources.method(stream) {
+            Ok(method) => method,
+            Err(error) => return Self::missed(recorder, None, error.into()),
+        };
+        let Admitted { key, start, known } = recorder.admit(&method, parent, label);
+        let frame = Some(key);
+        let Some(mut start) = start else { return Self { recorder, frame, token: None, start: 0 } };
+        let Some(id) = method.stream() else {
+            let token = recorder.sources.open_on_host(on);
+            return Self { recorder, frame, token, start };
+        };
+        let known = known.map_or_else(|| recorder.meet(id, stream, key, &mut start), Ok);
+        match known.and_then(|known| recorder.sources.open(&method, known, on, &mut start)) {
+            Ok(token) => Self { recorder, frame, token: Some(token), start },
+            Err(miss) => Self::missed(recorder, frame, miss),
         }
-        recorder.sources.open(&method, known, on, &mut self.start, &mut self.token)
     }
 
     /// Counts a scope that cannot be timed. Its frame stays, as its children's parent.
     #[cold]
-    fn give_up(&self, miss: Miss) {
-        let state = &mut *self.recorder.lock();
+    fn missed(recorder: Arc<Recorder>, frame: Option<Key>, miss: Miss) -> Self {
+        let mut state = recorder.lock();
         state.batch.losses.miss(miss);
-        self.frame.inspect(|key| state.frames.get_mut(*key).timed_on = TimedOn::Nothing);
+        frame.inspect(|key| state.frames.get_mut(*key).timed_on = TimedOn::Nothing);
+        drop(state);
+        Self { recorder, frame, token: None, start: 0 }
     }
 
     /// Ends the scope, with no reading if it `is_abandoned`. Gives whether it is time to collect.
@@ -152,9 +146,15 @@ impl Recorder {
         Admitted { key, start: Some(frame.start), known }
     }
 
-    /// Asks the registry for the stream of the frame with this key.
+    /// Asks the registry for the stream of the frame with this key. `start` moves past that.
     #[cold]
-    fn meet(&self, id: &StreamId, on: StreamRef<'_>, key: Key) -> Result<Arc<KnownStream>, Miss> {
+    fn meet(
+        &self,
+        id: &StreamId,
+        on: StreamRef<'_>,
+        key: Key,
+        start: &mut i64,
+    ) -> Result<Arc<KnownStream>, Miss> {
         let stream = self.sources.registry.stream(*id, on)?;
         let State { streams, frames, .. } = &mut *self.lock();
         if streams.len() == streams.capacity() {
@@ -162,6 +162,7 @@ impl Recorder {
         }
         streams.insert(*id, Arc::downgrade(&stream));
         frames.get_mut(key).timed_on = TimedOn::Stream(stream.queue.number);
+        *start = self.shared().now();
         Ok(stream)
     }
 
@@ -226,6 +227,7 @@ impl Recorder {
         name: Option<&Arc<str>>,
         host: [i64; 2],
     ) {
+        // `push` would copy each value once more, which costs so cheap a scope 5% of its time.
         if self.shared().is_tracing() {
             let track = match name {
                 Some(name) => renamed.get(name, || self.track.renamed(name.to_string())),
@@ -233,11 +235,12 @@ impl Recorder {
             };
             let label = label.text.clone();
             let host = Some((track, host));
-            batch.entries.push(TraceEntry { label, nanos: sample.nanos, host, device: None });
+            let nanos = sample.nanos;
+            batch.entries.extend(once_with(|| TraceEntry { label, nanos, host, device: None }));
         } else {
             batch.losses.untraced += 1;
         }
-        batch.samples.push((label, sample));
+        batch.samples.extend(once_with(|| (label, sample)));
         if batch.samples.len() >= Batch::SIZE {
             self.shared().post(batch);
         }
