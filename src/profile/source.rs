@@ -197,11 +197,8 @@ impl Sources {
 
     /// The first GPU that took part.
     pub(crate) fn card(&self) -> Option<Card> {
-        self.kernels.as_ref().and_then(|kernels| kernels.card()).or(self
-            .registry
-            .card
-            .get()
-            .cloned())
+        let of_kernels = self.kernels.as_ref().and_then(|kernels| kernels.card());
+        of_kernels.or_else(|| self.registry.card.get().cloned())
     }
 
     pub(crate) fn wait(&self) {

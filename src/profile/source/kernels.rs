@@ -34,6 +34,8 @@ use replay::GraphLaunch;
 
 /// A read that waits gives up once no launch has finished for this long.
 const PATIENCE: Duration = Duration::from_secs(5);
+/// In entries of the log.
+const KEEP_UP_EVERY: usize = 64;
 /// Launches in a capture bring no batch, so a thread takes the log itself at this length.
 const LONGEST_LOG: usize = 65_536;
 
@@ -180,7 +182,8 @@ impl Kernels {
 
     #[inline]
     fn log(&self, logged: Logged) {
-        if let Some(length) = self.log.push(logged) {
+        let length = self.log.push(logged);
+        if length.is_multiple_of(KEEP_UP_EVERY) {
             self.keep_up(length);
         }
     }
