@@ -2,13 +2,13 @@
 
 use std::time::{Duration, Instant};
 
-use super::balance::{Balance, Probes};
+use super::balance;
 use super::case::{Case, RunError};
 use super::estimate::Median;
 use super::heat::Heater;
 use super::load::Load;
 use super::readings::{Readings, Series, Stop};
-use super::sampler::{Gated, Sample, Sampler, Timeout};
+use super::sampler::{Sample, Sampler, Timeout};
 use super::settings::{MOST_SAMPLES, Settings};
 use crate::backend::bench::FlushBy;
 use crate::error::Error;
@@ -35,8 +35,8 @@ struct Run<'a, 'c, E> {
     cases: &'a mut [Case<'c, E>],
     /// The floor's, and then each case's.
     series: Vec<Series>,
-    /// One for each case, if the flush is balanced.
-    balances: Vec<Balance>,
+    /// The share of the flush that each case writes, if it is balanced.
+    balances: Vec<f64>,
     heater: Heater,
     load: Load,
     /// How many gates timed out inside their own launch.
@@ -57,9 +57,8 @@ pub(super) fn collect<E>(
 ) -> Result<Readings, RunError<E>> {
     // A scope in the closure would put its own events into the reading.
     let _muted = Muted::new();
-    let is_balanced = settings.flush == Some(FlushBy::READING) && sampler.parts.flush.is_some();
     let mut run = Run {
-        balances: cases.iter().filter(|_| is_balanced).map(|_| Balance::new()).collect(),
+        balances: Vec::new(),
         settings,
         sampler,
         series: vec![Series::default(); 1 + cases.len()],
@@ -84,9 +83,20 @@ impl<E> Run<'_, '_, E> {
     }
 
     fn sample(&mut self) -> Result<Stop, RunError<E>> {
-        let _first_launches = self.sampler.floor(self.settings.flush)?;
+        let first_launches = self.sampler.floor(self.settings.flush)?;
         for case in self.cases.iter_mut() {
             self.sampler.ungated(case, self.settings.flush)?;
+        }
+        // Balancing needs a gate, and the first one can time out while its kernels load.
+        if self.settings.flush == Some(FlushBy::READING)
+            && self.sampler.parts.flush.is_some()
+            && self.sampler.is_gated()
+            && (first_launches.is_ok() || self.sampler.floor(None)?.is_ok())
+        {
+            let patience = self.settings.samples.map_or(self.settings.budget, |_| Duration::MAX);
+            for case in self.cases.iter_mut() {
+                self.balances.push(balance::find(&self.sampler, case, patience)?);
+            }
         }
         if !self.settings.heat.is_zero() {
             self.load.probe_if_due(&self.sampler)?;
@@ -106,7 +116,7 @@ impl<E> Run<'_, '_, E> {
     /// Takes rounds until there is a reason to stop, or until it gives up on the gate.
     fn attempt(&mut self) -> Result<Option<Stop>, RunError<E>> {
         let settings = self.settings;
-        let mut began = Instant::now();
+        let began = Instant::now();
         let warm_up = WARM_UP.min(settings.budget / 5);
         let fewest = if self.cases.len() > 1 { FEWEST_TO_COMPARE } else { 1 };
         let mut turn = 0;
@@ -115,10 +125,6 @@ impl<E> Run<'_, '_, E> {
         loop {
             self.load.probe_if_due(&self.sampler)?;
             let round = self.round(turn)?;
-            if matches!(round, Round::Whole(_)) && !self.balances.iter().all(Balance::is_found) {
-                began = Instant::now();
-                continue;
-            }
             let elapsed = began.elapsed();
             let spent = elapsed >= settings.budget && settings.samples.is_none();
             match round {
@@ -165,39 +171,26 @@ impl<E> Run<'_, '_, E> {
         let mut samples = vec![floor; 1 + count];
         // Each case takes its turn at going first, so that the order favours none.
         for index in (0..count).map(|offset| (turn + offset) % count) {
-            match self.take_turn(index)? {
+            let case = &mut self.cases[index];
+            let balanced = self.balances.get(index).map(|&written| FlushBy::Mixing { written });
+            let flush = balanced.or(self.settings.flush);
+            self.heater.keep_hot(&self.sampler, index, case)?;
+            if count > 1 && flush.is_none() {
+                // The cache holds another case's data.
+                self.sampler.ungated(case, flush)?;
+            } else if count > 1 && balanced.is_some() {
+                // Some of another case's dirty lines would outlast a single flush.
+                self.sampler.flush(Some(FlushBy::READING))?;
+            }
+            match self.sampler.sample(case, flush)? {
                 Ok(sample) => samples[1 + index] = sample,
-                Err(timeout) => return Ok(Round::TimedOut(1 + index, timeout)),
+                Err(timeout) => {
+                    self.sampler.extend_deadline(case, flush)?;
+                    return Ok(Round::TimedOut(1 + index, timeout));
+                }
             }
         }
         Ok(Round::Whole(samples))
-    }
-
-    fn take_turn(&mut self, index: usize) -> Result<Gated, RunError<E>> {
-        let has_rivals = self.cases.len() > 1;
-        let case = &mut self.cases[index];
-        let balance = self.balances.get_mut(index);
-        let balanced = balance.as_ref().map(|balance| FlushBy::Mixing { written: balance.written });
-        let flush = balanced.or(self.settings.flush);
-        self.heater.keep_hot(&self.sampler, index, case)?;
-        if has_rivals && flush.is_none() {
-            // The cache holds another case's data.
-            self.sampler.ungated(case, flush)?;
-        } else if has_rivals && balance.is_some() {
-            // Some of another case's dirty lines would outlast a single flush.
-            self.sampler.flush(Some(FlushBy::READING))?;
-        }
-        let sample = self.sampler.sample(case, flush)?;
-        match (sample, balance) {
-            (Err(_), _) => self.sampler.extend_deadline(case, flush)?,
-            (Ok(sample), Some(balance)) if !balance.is_found() => {
-                let after_work = self.sampler.probe(None)?;
-                let after_flush = self.sampler.probe(flush)?;
-                balance.add(Probes { work: sample.nanos, after_work, after_flush });
-            }
-            (Ok(_), _) => {}
-        }
-        Ok(sample)
     }
 
     /// Samples of so many empty kernels in a row. `None` if there is none to be had.
@@ -224,7 +217,8 @@ impl<E> Run<'_, '_, E> {
         let bare_marks = self.empty_kernels(0, samples)?.map(|marks| marks.median());
         // The gap is what a second launch adds. With a cold cache it is long in some calls and
         // short in others, and a program pays the mean.
-        let two_launches = self.empty_kernels(2, GAP_SAMPLES)?;
+        let has_rivals = self.settings.is_in_suite || self.cases.len() > 1;
+        let two_launches = self.empty_kernels(2, if has_rivals { GAP_SAMPLES } else { 0 })?;
         let flush = self.sampler.parts.flush.as_ref();
         Ok(Readings {
             has_persisting_lines: flush.map_or(Ok(false), |flush| flush.has_persisting_lines())?,
@@ -233,7 +227,7 @@ impl<E> Run<'_, '_, E> {
             card: self.sampler.card.clone(),
             bare_marks,
             gap: two_launches.map(|two| (two.trimmed_mean() - floor.median()).max(0.0)),
-            flush_written: self.balances.iter().map(|balance| balance.written).collect(),
+            flush_written: self.balances,
             gated: self.sampler.is_gated(),
             cases: self.series,
             load: self.load,

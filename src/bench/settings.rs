@@ -20,6 +20,8 @@ pub(super) struct Settings {
     pub size: Size,
     /// Calls the work once, with no gate. A suite does this under `cargo test`.
     pub once: bool,
+    /// A suite compares its runs, and so needs the gap between calls.
+    pub is_in_suite: bool,
 }
 
 impl Settings {
@@ -32,6 +34,7 @@ impl Settings {
             samples: None,
             size: Size::default(),
             once: false,
+            is_in_suite: false,
         }
     }
 

@@ -17,7 +17,6 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use super::{Bench, Measurement};
-use crate::output::change::Verdict;
 use crate::output::file::{OutputFile, is_same_file, quoted};
 use crate::output::plot;
 use crate::output::text::OneLine;
@@ -28,7 +27,7 @@ use name::{Key, Name};
 use options::{Mode, Options};
 use report::Report;
 use results::SavedCase;
-use runner::{Row, Runner};
+use runner::Runner;
 use saving::{Counts, ResultsFile};
 
 pub use case::SuiteCase;
@@ -183,6 +182,7 @@ impl<'a> Suite<'a> {
 
         // A stream that cannot be measured is one error, and not a failure of every case.
         stream.bench_parts(false)?;
+        self.bench.0.is_in_suite = true;
         let rows = runner::measure(&self.bench, &mut self.cases, baseline.as_ref());
         // The cases of any other group may be another target's.
         let groups: BTreeSet<_> = declared.iter().map(|(group, _)| group).collect();
@@ -222,9 +222,9 @@ fn save(file: &ResultsFile<'_>, report: &Report<'_>, baseline: Option<&Path>) ->
              To accept these times, use `--save` without `--baseline`."
         ));
     }
-    // If times within the threshold replaced the baseline's, a slow drift would never fail.
-    let stays = |row: &Row<'_>| row.is_unconfirmed() || row.verdict() == Some(Verdict::Unchanged);
-    let rows = report.rows.iter().filter(|row| !(is_baseline && stays(row)));
+    let judge = report.baseline.filter(|_| is_baseline);
+    let rows =
+        report.rows.iter().filter(|row| !judge.is_some_and(|b| b.keeps(row.name, row.finding)));
     let cases: Vec<_> = rows.map(|row| SavedCase::new(row.name, &row.outcome)).collect();
     let Counts { written, kept } = file.save(&cases)?;
     print(format!("\nCases in {path}: {written} written, {kept} kept from before"))

@@ -253,7 +253,7 @@ fn a_ratio_is_that_of_a_stream_of_calls() -> AnyResult {
 fn cases_take_turns_and_warm_their_own_data() -> AnyResult {
     let rig = steady_rig();
     for (bench, expected) in
-        [(Bench::new(&rig.stream), "ab ab ba"), (Bench::new(&rig.stream).warm(), "ab aabb bbaa")]
+        [(Bench::new(&rig.stream), "ab ab ab ba"), (Bench::new(&rig.stream).warm(), "ab aabb bbaa")]
     {
         let order = RefCell::new(String::new());
         let case = |name| {

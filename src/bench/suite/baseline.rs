@@ -52,6 +52,20 @@ impl Baseline {
         self.index.get(&name.key()).map(|position| &self.cases()[*position])
     }
 
+    /// Whether a run that saves into its own baseline leaves this case as it is.
+    pub(super) fn keeps(&self, name: &Name, finding: Option<Finding>) -> bool {
+        let before = self.case(name).and_then(|case| case.timing.as_ref());
+        match finding {
+            Some(Finding::Unconfirmed(_) | Finding::OldFlush) => true,
+            // Otherwise a slow drift would never fail. A time from the old flush goes once, so that
+            // the case is still judged if it begins to write.
+            Some(Finding::Judged(_, Verdict::Unchanged)) => {
+                !before.is_some_and(Timing::left_writes_unpaid)
+            }
+            _ => false,
+        }
+    }
+
     pub(super) fn finding(&self, name: &Name, now: &Timing) -> Finding {
         let Some(case) = self.case(name) else { return Finding::New };
         let Some(before) = &case.timing else { return Finding::NoTime };

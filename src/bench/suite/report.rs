@@ -19,7 +19,7 @@ use crate::output::summary::from_nanos;
 use crate::output::table::Table;
 
 const OLD_FLUSH: &str = "not judged: this work writes, and gpu-timer 0.1.1, which saved its \
-    baseline, left the last writes out of its time. Save the baseline again.";
+    baseline, left the last writes out of its time. Save the baseline again, with no --baseline.";
 
 pub(super) struct Report<'a> {
     pub card: Option<&'a Card>,
@@ -57,20 +57,18 @@ impl Report<'_> {
             let differences = baseline.saved.machine.differences(self.card);
             out.list(differences.iter().map(|difference| format!("warning: {difference}")));
         }
-        let gap = self.gap();
-        let mut has_contest = false;
+        let mut has_gap = false;
         for (group, rows) in self.groups() {
             let mut footnotes = Footnotes::default();
             let contests = group_by(rows, |row| row.name.inputs());
             let contests: Vec<_> = contests.into_iter().map(|(_, rivals)| rivals).collect();
-            has_contest |= contests.iter().any(|rivals| best(rivals).is_some());
+            has_gap |= contests.iter().filter_map(|rivals| best(rivals)?.gap_ns).count() > 0;
             out.heading(group);
-            out.table(&self.table(&contests, gap.unwrap_or(0), &mut footnotes));
+            out.table(&self.table(&contests, &mut footnotes));
             out.list(footnotes.lines.into_iter());
         }
-        if let Some(gap) = gap.filter(|_| has_contest) {
-            let gap = display(Duration::from_nanos(gap));
-            out.paragraph(&format!("Ratios to the best count a gap of {gap} after each call"));
+        if has_gap {
+            out.paragraph("Ratios to the best count the device's gap after each call");
         }
         self.summarize(&mut out);
         out
@@ -84,15 +82,8 @@ impl Report<'_> {
         self.card?.peak_bytes_per_second
     }
 
-    /// What the device spends between calls. It is the same for every case, so their median is used.
-    fn gap(&self) -> Option<u64> {
-        let mut gaps = Vec::from_iter(self.rows.iter().filter_map(|row| row.timing()?.gap_ns));
-        gaps.sort_unstable();
-        gaps.get(gaps.len() / 2).copied()
-    }
-
     /// A contest is of the cases that have the same inputs, which stand together.
-    fn table(&self, contests: &[Vec<&Row<'_>>], gap: u64, footnotes: &mut Footnotes) -> Table {
+    fn table(&self, contests: &[Vec<&Row<'_>>], footnotes: &mut Footnotes) -> Table {
         let axes =
             group_by(contests.iter().flatten().flat_map(|row| &row.name.axes), |axis| &*axis.name);
         let axes: Vec<_> = axes.into_iter().map(|(name, _)| name).collect();
@@ -107,7 +98,7 @@ impl Report<'_> {
                 cells.push(Some(time(&row.outcome)));
                 cells.extend(row.timing().map(rates).unwrap_or_default());
                 cells.push(row.timing().and_then(Timing::written).map(whole_percent));
-                cells.push(against_best(row, best, gap));
+                cells.push(row.timing().zip(best).map(|(own, best)| against_best(own, best)));
                 cells.push(self.time_in_baseline(row));
                 cells.push(row.finding.and_then(change));
                 cells.push(marks.reduce(|marks, mark| marks + &mark));
@@ -139,6 +130,9 @@ impl Report<'_> {
                 let before = &before.conditions;
                 let now = &now.conditions;
                 notes.push(format!("the conditions differ: {before} in the baseline, {now} now"));
+            }
+            if let Some(driver) = &before.driver {
+                notes.push(format!("its baseline time is from the driver {driver}"));
             }
             if before.size() != now.size() {
                 notes.push("the baseline has another number of bytes, flops or items".into());
@@ -251,17 +245,16 @@ fn median(timing: &Timing) -> String {
 }
 
 /// `None` if there is no contest, or a case is too short to tell, since that may not be a real time.
-fn best(rivals: &[&Row<'_>]) -> Option<u64> {
-    let timings = rivals.iter().filter_map(|row| row.timing());
-    let times: Vec<_> = timings.map(|timing| timing.median_ns).collect::<Option<_>>()?;
-    times.iter().copied().min().filter(|_| times.len() > 1)
+fn best<'a>(rivals: &[&'a Row<'_>]) -> Option<&'a Timing> {
+    let timings = || rivals.iter().filter_map(|row| row.timing());
+    let best = timings().min_by_key(|timing| timing.median_ns)?;
+    (best.median_ns.is_some() && timings().count() > 1).then_some(best)
 }
 
-fn against_best(row: &Row<'_>, best: Option<u64>, gap: u64) -> Option<String> {
-    let own = row.timing()?.median_ns?;
-    let best = best?;
-    let ratio = (own + gap) as f64 / (best + gap) as f64;
-    Some(if own == best { "best".into() } else { format!("{ratio:.2}x") })
+fn against_best(own: &Timing, best: &Timing) -> String {
+    let gap = best.gap_ns.unwrap_or(0) as f64;
+    let ratio = (own.nanos() + gap) / (best.nanos() + gap);
+    if ratio == 1.0 { "best".into() } else { format!("{ratio:.2}x") }
 }
 
 /// The notes under one table. Rows with the same note share its number.

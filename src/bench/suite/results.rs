@@ -5,6 +5,7 @@ use std::fmt;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
 
 use super::name::{Axis, Key, Name};
 use crate::bench::Measurement;
@@ -12,7 +13,7 @@ use crate::bench::size::Size;
 use crate::output::card::Card;
 use crate::output::saved::Payload;
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(super) struct SavedSuite {
     pub cases: Vec<SavedCase>,
 }
@@ -65,6 +66,12 @@ pub(super) struct Timing {
     flops: Option<u64>,
     items: Option<u64>,
     pub warnings: Vec<String>,
+    /// The driver that it was measured on, once the file's own has become another.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub driver: Option<String>,
+    /// A later release's fields, which a save keeps.
+    #[serde(flatten)]
+    unknown: Map<String, Value>,
 }
 
 /// Times from two models are not saved together, nor judged by each other.
@@ -135,6 +142,8 @@ impl Timing {
             bytes: measured.size.bytes,
             flops: measured.size.flops,
             items: measured.size.items,
+            driver: None,
+            unknown: Map::new(),
             warnings: measured.warnings().iter().map(ToString::to_string).collect(),
         }
     }

@@ -24,7 +24,7 @@ impl<'a> ResultsFile<'a> {
         if new.file.is_replaced() && path.metadata().is_ok_and(|old| old.len() > 0) {
             let refuse =
                 |error| io::Error::other(format!("cannot save into {}: {error}", quoted(path)));
-            File::open(path).and_then(|old| new.cases_in(&old)).map_err(refuse)?;
+            File::open(path).and_then(|old| new.read(&old)).map_err(refuse)?;
         }
         Ok(new)
     }
@@ -33,14 +33,29 @@ impl<'a> ResultsFile<'a> {
         let mut counts = Counts::default();
         // The file is read again, since another target may have saved into it meanwhile.
         self.file.update(|old, out| {
-            let mut cases = old.map_or(Ok(Vec::new()), |old| self.cases_in(old))?;
+            let now = Saved::new(self.card.cloned(), SavedSuite { cases: Vec::new() });
+            let mut saved = old.map_or(Ok(now.clone()), |old| self.read(old))?;
+            let [then, driver] =
+                [&saved, &now].map(|s| s.machine.card.as_ref().map(Card::driver_version));
+            let mut cases = saved.result.cases.clone();
+            for timing in cases.iter_mut().flat_map(|case| &mut case.timing) {
+                timing.driver = timing
+                    .driver
+                    .take()
+                    .or(then.clone())
+                    .filter(|own| Some(own) != driver.as_ref());
+            }
             counts = merge(&mut cases, new);
-            Saved::new(self.card.cloned(), SavedSuite { cases }).write(out)
+            if counts.written > 0 || old.is_none() {
+                saved = now;
+                saved.result.cases = cases;
+            }
+            saved.write(out)
         })?;
         Ok(counts)
     }
 
-    fn cases_in(&self, old: &File) -> io::Result<Vec<SavedCase>> {
+    fn read(&self, old: &File) -> io::Result<Saved<SavedSuite>> {
         let refuse = |cause| io::Error::other(format!("{cause}. Remove it, or name another file"));
         let old = Saved::<SavedSuite>::read_from(old).map_err(|error| refuse(error.to_string()))?;
         let [then, now] = [old.machine.card.as_ref(), self.card].map(model);
@@ -49,7 +64,7 @@ impl<'a> ResultsFile<'a> {
             return Err(refuse(format!("it has the times of {then}, and this run is on {now}")));
         }
         old.result.index().map_err(refuse)?;
-        Ok(old.result.cases)
+        Ok(old)
     }
 }
 

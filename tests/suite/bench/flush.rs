@@ -9,6 +9,10 @@ on_stand_in!(exact:
     work_that_writes_pays_as_it_does_back_to_back,
     a_short_budget_or_a_slow_host_does_not_cut_the_balancing_short,
     each_case_has_a_balance_of_its_own,
+    work_that_cannot_be_gated_has_its_true_balance,
+    a_case_is_not_called_for_anothers_balance,
+    a_rare_wait_while_balancing_does_not_end_gating,
+    a_slow_set_up_is_called_once_for_each_trial,
 );
 
 /// On the stand-in it takes 20 µs, and 3 µs more to write back what the call before it wrote.
@@ -31,11 +35,10 @@ fn the_cache_is_flushed_before_each_sample_unless_warm() -> AnyResult {
         let written = stand_in::calls(run).iter().filter(|c| **c == "cuMemsetD8Async").count();
         (stand_in::control(c"flushes read", 0, 0), written)
     };
-    // The first call and ten samples, each with its floor, and 40 samples of the gap. Balancing
-    // such long work takes three more. The buffer is written once as it is made, and the stand-in's
-    // cache is 4 MiB.
-    assert_eq!(flushes(Bench::new(&rig.stream), 8 << 20), (65, 1));
-    assert_eq!(flushes(Bench::new(&rig.stream).flush_by_writing(), 8 << 20), (0, 63));
+    // The first call and ten samples, each with its floor. Balancing such long work takes a call and
+    // a probe. The buffer is written once as it is made, and the stand-in's cache is 4 MiB.
+    assert_eq!(flushes(Bench::new(&rig.stream), 8 << 20), (24, 1));
+    assert_eq!(flushes(Bench::new(&rig.stream).flush_by_writing(), 8 << 20), (0, 23));
     assert_eq!(flushes(Bench::new(&rig.stream).warm(), 0), (0, 0));
     Ok(())
 }
@@ -63,7 +66,7 @@ fn a_short_budget_or_a_slow_host_does_not_cut_the_balancing_short() -> AnyResult
         launch()
     })?;
     assert_true(&measured, us(23));
-    assert!(calls < 30, "{calls}");
+    assert!(calls < 35, "{calls}");
     Ok(())
 }
 
@@ -77,6 +80,60 @@ fn each_case_has_a_balance_of_its_own() -> AnyResult {
     assert_says(&compared, "flush written");
     assert_says(&compared, "  -                                -\nwrites");
     assert_says(&compared, "49%  slower: 1.0");
+    Ok(())
+}
+
+fn work_that_cannot_be_gated_has_its_true_balance() -> AnyResult {
+    let rig = steady_rig();
+    let bench = Bench::new(&rig.stream);
+    let wait = |()| rig.stream.synchronize();
+    assert_says(
+        bench.run(|| rig.gpu.spin(&rig.stream, us(10)).and_then(wait))?,
+        "flush 0% written",
+    );
+    let mut write = saxpy(&rig);
+    assert_says(bench.run(|| write().and_then(wait))?, "flush 49% written");
+    Ok(())
+}
+
+fn a_case_is_not_called_for_anothers_balance() -> AnyResult {
+    let rig = steady_rig();
+    for (length, most) in [(ms(1000), 3), (ms(2), 16)] {
+        let mut calls = 0;
+        let reads = Case::new("reads", || {
+            calls += 1;
+            rig.gpu.spin(&rig.stream, length)
+        });
+        Bench::new(&rig.stream).samples(1).compare([reads, Case::new("writes", saxpy(&rig))])?;
+        assert!(calls <= most, "{calls} calls of {length:?}");
+    }
+    Ok(())
+}
+
+fn a_rare_wait_while_balancing_does_not_end_gating() -> AnyResult {
+    let rig = steady_rig();
+    let mut write = saxpy(&rig);
+    let mut calls = 0;
+    let measured = Bench::new(&rig.stream).budget(ms(40)).run(|| {
+        calls += 1;
+        write().and_then(|()| if calls == 100 { rig.stream.synchronize() } else { Ok(()) })
+    })?;
+    assert_true(&measured, us(23));
+    Ok(())
+}
+
+fn a_slow_set_up_is_called_once_for_each_trial() -> AnyResult {
+    let rig = steady_rig();
+    let mut write = saxpy(&rig);
+    let mut calls = 0;
+    let set_up = |calls: &mut u32| {
+        *calls += 1;
+        pause(ms(1000));
+        Ok(())
+    };
+    assert_true(&Bench::new(&rig.stream).run_with_setup(&mut calls, set_up, |_| write())?, us(23));
+    // The first call, five trials and one sample.
+    assert_eq!(calls, 7);
     Ok(())
 }
 

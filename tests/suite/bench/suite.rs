@@ -18,6 +18,7 @@ on_both!(a_fault_leaves_the_rest_not_run, a_failure_or_a_panic_is_a_row_and_the_
 on_stand_in!(exact:
     each_group_is_a_table_with_the_best_of_each_input_marked,
     cases_with_the_same_inputs_stand_together,
+    vs_best_does_not_depend_on_other_groups,
     flops_are_in_the_table_the_file_and_the_plot,
     filters_pick_cases_and_a_list_runs_none,
     under_cargo_test_each_case_runs_once,
@@ -110,7 +111,7 @@ b     too short    [1]
 
 [1] less than an empty kernel: is the work on the benchmark's stream?
 
-Ratios to the best count a gap of 1.00 µs after each call
+Ratios to the best count the device's gap after each call
 
 Cases: 6 measured
 ";
@@ -137,6 +138,18 @@ fn cases_with_the_same_inputs_stand_together() -> AnyResult {
     let (_, text) = run(suite, &["--bench"]);
     let rows = text.lines().filter(|line| line.contains("10.00 µs")).map(|line| &line[..7]);
     assert_eq!(Vec::from_iter(rows), ["b    64", "a    64", "b    8 ", "a    8 "]);
+    Ok(())
+}
+
+fn vs_best_does_not_depend_on_other_groups() -> AnyResult {
+    let rig = &steady_rig();
+    let mut suite = Suite::new(&rig.stream);
+    suite.case("fuse", spin(rig, us(1), 1)).choice("way", "one");
+    suite.case("fuse", spin(rig, us(5), 1)).choice("way", "three");
+    for n in 0..3 {
+        suite.case("ungated", |bench| Ok(bench.run(|| rig.stream.synchronize())?)).input("n", n);
+    }
+    assert_says(run(suite, &["--bench"]).1, " 3.00x\n");
     Ok(())
 }
 

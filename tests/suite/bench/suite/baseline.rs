@@ -16,6 +16,7 @@ on_stand_in!(exact:
     a_baseline_that_had_a_warning_says_so,
     work_that_writes_is_not_judged_against_release_0_1_1,
     work_is_judged_whatever_its_balance,
+    only_a_judged_case_replaces_its_time_from_release_0_1_1,
     a_change_that_a_fault_leaves_unconfirmed_keeps_its_time_and_says_so,
 );
 
@@ -191,7 +192,7 @@ fn work_that_writes_is_not_judged_against_release_0_1_1() -> AnyResult {
     // A save of other cases does not make the old ones new.
     run(changing(&rig, &[1_000]), &["--save", "m.json"]);
     let (code, text) = run(with_a_writer(&rig), &["--baseline", "m.json"]);
-    assert_says(&text, "49%    2.66x  10.00 µs       -    [1]\n");
+    assert_says(&text, "49%    2.66x  10.00 µs       -  [1][2]\n");
     assert_says(&text, "Save the baseline again");
     assert!(code == 0 && text.contains("2 measured, 1 unchanged, 1 not judged"), "{text}");
     let (code, text) = run(with_a_writer(&rig), &["--baseline", "m.json", "block=64"]);
@@ -205,5 +206,18 @@ fn work_is_judged_whatever_its_balance() -> AnyResult {
     run(sweep(&rig), &["--save", "m.json"]);
     let (code, text) = run(with_a_writer(&rig), &["--baseline", "m.json"]);
     assert!(code == 1 && text.contains("SLOWER") && !text.contains("differ"), "{text}");
+    Ok(())
+}
+
+fn only_a_judged_case_replaces_its_time_from_release_0_1_1() -> AnyResult {
+    let rig = steady_rig();
+    let _folder = enter_new_folder()?;
+    std::fs::write("m.json", of_the_stand_in())?;
+    let both = ["--baseline", "m.json", "--save", "m.json"];
+    for _ in 0..2 {
+        assert_says(run(with_a_writer(&rig), &both).1, "1 unchanged, 1 not judged");
+    }
+    assert_says(run(sweep(&rig), &both).1, "4 unchanged");
+    assert_says(run(with_a_writer(&rig), &both).1, "1 unchanged, 2 gone, 1 slower");
     Ok(())
 }

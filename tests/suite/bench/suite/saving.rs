@@ -88,10 +88,15 @@ fn a_save_keeps_what_another_target_saved_during_the_run() -> AnyResult {
 fn a_save_keeps_the_cases_of_release_0_1_1_whole() -> AnyResult {
     let rig = steady_rig();
     let _folder = enter_new_folder()?;
-    fs::write("m.json", baseline::of_the_stand_in())?;
-    let before = saved_cases();
+    let old = baseline::of_the_stand_in().replace("\"raw_ns\"", "\"later\": 1, \"raw_ns\"");
+    fs::write("m.json", old)?;
+    let mut before = saved_cases();
+    for case in &mut before[..4] {
+        case["timing"]["driver"] = "570.86.10 (CUDA 12.8)".into();
+    }
     assert_says(run(suite_of(&rig, &[("a", 10)]), &SAVE).1, "1 written, 5 kept");
     assert_eq!(saved_cases()[..5], before);
+    assert_says(run(sweep(&rig), &GATE).1, "[1] its baseline time is from the driver 570.86.10");
     Ok(())
 }
 
@@ -146,8 +151,10 @@ fn small_slowdowns_do_not_move_the_baseline() -> AnyResult {
     let rig = steady_rig();
     let _folder = enter_new_folder()?;
     run(suite_of(&rig, &[("a", 100)]), &SAVE);
+    let dated = fs::read_to_string("m.json")?.replace("\"created\": \"20", "\"created\": \"19");
+    fs::write("m.json", &dated)?;
     assert_eq!([102, 104].map(|micros| run(suite_of(&rig, &[("a", micros)]), &BOTH).0), [0, 1]);
-    assert_saved(&[("a", 100)]);
+    assert_eq!(fs::read_to_string("m.json")?, dated);
     Ok(())
 }
 
