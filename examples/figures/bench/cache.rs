@@ -54,7 +54,10 @@ pub fn fusion(_: &Gpu, s: &Arc<CudaStream>) -> AnyResult {
     for mib in [1, 4, 16] {
         for (cache, bench) in [("cold", Bench::new(s)), ("warm", Bench::new(s).warm())] {
             let compared = bench.compare(WAYS.map(|way| Case::new(way, memory.fixed(way, mib))))?;
-            let ratio = compared.ratio(1).ok_or("too short")?.value();
+            let Some(ratio) = compared.ratio(1).map(|ratio| ratio.value()) else {
+                println!("{mib:8}  {cache:5}  too short to tell from the floor");
+                continue;
+            };
             let medians = compared.measurements();
             let plain = corrected(&medians[1])? / corrected(&medians[0])?;
             let work = |way| -> Box<dyn FnMut() -> AnyResult> {
