@@ -46,7 +46,7 @@ pub(super) fn report(collector: &Collector, read: Read) -> Report {
         let unscoped = snapshot.rows.iter_mut().filter(|row| row.kind() == Kind::Unscoped);
         unscoped.for_each(|row| row.set_one_call(operations, busy, total));
     }
-    let slices = snapshot.trace.slices(&mut snapshot.losses);
+    let slices = snapshot.trace.slices(&snapshot.labels, &mut snapshot.losses);
     let mut notes = vec![
         Note::Skipped { calls: settings.sampling.skip, only_skipped },
         Note::Sampled { one_in: settings.sampling.one_in },

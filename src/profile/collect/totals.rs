@@ -26,6 +26,8 @@ pub(super) struct Snapshot {
     pub rows: Vec<Row>,
     pub kernels: Vec<Row>,
     pub trace: Pages,
+    /// The text of each label, by its id.
+    pub labels: HashMap<u64, Arc<str>>,
     pub losses: Losses,
     pub pending: usize,
 }
@@ -74,6 +76,7 @@ impl Totals {
             rows: self.rows(),
             kernels: self.kernels(),
             trace: self.trace.pages(),
+            labels: self.rows.iter().map(|(id, (label, _))| (*id, label.text.clone())).collect(),
             losses: self.losses.clone(),
             pending: self.pending,
         }

@@ -3,6 +3,8 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
+use hashbrown::HashMap;
+
 use crate::output::trace::{Interval, Slice, Track};
 use crate::profile::model::{Limit, Losses, Reason, Settings, TraceEntry};
 
@@ -91,20 +93,24 @@ pub(super) struct Pages {
 
 impl Pages {
     /// The slices, on the host's clock. It counts the entries that give none.
-    pub(super) fn slices(&self, losses: &mut Losses) -> Vec<Slice> {
+    pub(super) fn slices(
+        &self,
+        labels: &HashMap<u64, Arc<str>>,
+        losses: &mut Losses,
+    ) -> Vec<Slice> {
         let entries = self.pages.iter().flat_map(|page| page.iter()).skip(self.excess);
-        let slices: Vec<_> = entries.clone().filter_map(to_slice).collect();
+        let slices: Vec<_> = entries.clone().filter_map(|entry| to_slice(entry, labels)).collect();
         losses.count(Reason::Unplaced, (entries.count() - slices.len()) as u64);
         losses.untraced += (self.dropped + self.excess) as u64;
         slices
     }
 }
 
-fn to_slice(entry: &TraceEntry) -> Option<Slice> {
+fn to_slice(entry: &TraceEntry, labels: &HashMap<u64, Arc<str>>) -> Option<Slice> {
     let interval =
         |track: &Arc<Track>, [start, end]: [i64; 2]| Interval { track: track.clone(), start, end };
     let mut slice = Slice {
-        label: entry.label.clone(),
+        label: labels.get(&entry.label)?.clone(),
         nanos: entry.nanos,
         host: entry.host.as_ref().map(|(track, time)| interval(track, *time)),
         device: None,

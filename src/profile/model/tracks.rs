@@ -8,7 +8,8 @@ use crate::output::trace::{Detail, Track};
 /// A call's start and end on each of its tracks, by that track's clock.
 #[derive(Clone)]
 pub(crate) struct TraceEntry {
-    pub label: Arc<str>,
+    /// The id of the label of its sample, which is in the same batch.
+    pub label: u64,
     pub nanos: u64,
     /// A replay has none. For a kernel or a copy, it is the moment of the launch.
     pub host: Option<(Arc<Track>, [i64; 2])>,

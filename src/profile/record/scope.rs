@@ -233,7 +233,7 @@ impl Recorder {
                 Some(name) => renamed.get(name, || self.track.renamed(name.to_string())),
                 None => self.track.clone(),
             };
-            let label = label.text.clone();
+            let label = label.id;
             let host = Some((track, host));
             let nanos = sample.nanos;
             batch.entries.extend(once_with(|| TraceEntry { label, nanos, host, device: None }));

@@ -84,7 +84,7 @@ impl Source for Queue {
             pair.anchors[0] = self.pool.clock.anchor();
         }
         if let Err(error) = stream.record_uncaptured(&mut pair.ends[0]) {
-            self.pool.give_back([pair]);
+            self.pool.give_back(&mut vec![pair]);
             return Err(error.into());
         }
         Ok(Token { pair, timeline })
@@ -202,7 +202,7 @@ impl Queue {
     /// Ends a scope that has no second mark.
     #[cold]
     fn give_up(&self, pair: Pair, scope: &Closed<'_>, error: Option<Error>) -> Result<(), Miss> {
-        self.pool.give_back([pair]);
+        self.pool.give_back(&mut vec![pair]);
         let state = &mut *lock(&self.state);
         // Nobody will ask what its children covered.
         if scope.children > 0 {
@@ -234,7 +234,7 @@ impl Queue {
         }
         let finished = state.used.len();
         if finished > 0 {
-            self.pool.give_back(state.used.drain(..));
+            self.pool.give_back(&mut state.used);
             self.has_backlog.store(state.pending.len() >= RESERVE, Relaxed);
             self.shared.post_finished(&mut state.batch, finished);
         }
@@ -253,7 +253,7 @@ impl Queue {
                 if let Some((thread, track)) = thread.zip(pair.track.take()) {
                     match self.locate(&pair, nanos) {
                         Some(time) => state.batch.entries.push(TraceEntry {
-                            label: label.text.clone(),
+                            label: label.id,
                             nanos,
                             host: Some((thread, host)),
                             device: Some((track, time)),

@@ -77,28 +77,30 @@ impl Pool {
         }
     }
 
-    pub(super) fn give_back(&self, pairs: impl IntoIterator<Item = Pair>) {
+    /// Empties the list.
+    pub(super) fn give_back(&self, pairs: &mut Vec<Pair>) {
         if !self.shares_marks {
-            return pairs.into_iter().for_each(drop);
+            return pairs.clear();
+        }
+        // Outside the lock, since other threads' scopes share the anchors' counts.
+        for pair in pairs.iter_mut() {
+            pair.track = None;
+            pair.anchors = [None, None];
         }
         let mut free = lock(&self.free);
         // Room for all, so that a warm scope allocates nothing.
         let room = self.made.load(Relaxed).saturating_sub(free.len());
         free.reserve(room);
-        for mut pair in pairs {
-            pair.track = None;
-            pair.anchors = [None, None];
-            free.push(pair);
-        }
+        free.append(pairs);
         self.available.store(free.len(), Relaxed);
     }
 
     #[cold]
     pub(super) fn grow(&self) -> Result<()> {
         let make = |_| Ok(pair([self.device.new_mark()?, self.device.new_mark()?]));
-        let new = (0..STEP).map(make).collect::<Result<Vec<_>>>()?;
+        let mut new = (0..STEP).map(make).collect::<Result<Vec<_>>>()?;
         self.made.fetch_add(STEP, Relaxed);
-        self.give_back(new);
+        self.give_back(&mut new);
         Ok(())
     }
 }

@@ -97,7 +97,7 @@ impl Samples {
         if self.shared.is_tracing() {
             let host = from.map(|(thread, at)| (thread, [at; 2]));
             let device = Some(self.on_stream(*stream, drawn, Some(detail)));
-            self.batch.entries.push(TraceEntry { label: label.text.clone(), nanos, host, device });
+            self.batch.entries.push(TraceEntry { label: label.id, nanos, host, device });
         } else {
             self.batch.losses.untraced += 1;
         }
@@ -142,8 +142,7 @@ impl Samples {
 
         // The call is drawn around its operations on each stream, and on its thread.
         if self.shared.is_tracing() {
-            let entry =
-                |nanos, host, device| TraceEntry { label: label.text.clone(), nanos, host, device };
+            let entry = |nanos, host, device| TraceEntry { label: label.id, nanos, host, device };
             for (stream, time) in &tally.streams {
                 let device = Some(self.on_stream(*stream, time, None));
                 self.batch.entries.push(entry(time.end - time.start, None, device));

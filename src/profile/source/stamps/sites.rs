@@ -220,6 +220,6 @@ impl Sites {
 impl Site {
     fn entry(&self, nanos: u64, time: [i64; 2]) -> TraceEntry {
         let device = Some((self.track.clone(), time));
-        TraceEntry { label: self.label.text.clone(), nanos, host: None, device }
+        TraceEntry { label: self.label.id, nanos, host: None, device }
     }
 }
