@@ -93,9 +93,13 @@ impl Shared {
         self.pending.fetch_sub(were_pending, Relaxed);
     }
 
+    pub(crate) fn fail(&self, error: Error) {
+        lock(&self.inbox).losses.fail(error);
+    }
+
     /// The value, or else `None` with the failure posted.
     pub(crate) fn check<T>(&self, result: Result<T, Error>) -> Option<T> {
-        result.map_err(|error| lock(&self.inbox).losses.fail(error)).ok()
+        result.map_err(|error| self.fail(error)).ok()
     }
 
     /// Trades all that has been posted for an empty batch, so that both keep their memory. Gives how

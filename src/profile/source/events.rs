@@ -183,7 +183,11 @@ impl Queue {
 
     /// What the program last named the stream, or else its track.
     pub(crate) fn name(&self) -> String {
-        lock(&self.state).renamed.latest_name().unwrap_or(&self.track.track.name).into()
+        self.name_among(&lock(&self.state).renamed).into()
+    }
+
+    fn name_among<'a>(&'a self, renamed: &'a Renamed<DeviceTrack>) -> &'a str {
+        renamed.latest_name().unwrap_or(&self.track.track.name)
     }
 
     fn oldest<T>(&self, read: impl FnOnce(&Pending) -> T) -> Option<T> {
@@ -217,7 +221,7 @@ impl Queue {
     }
 
     fn name_in_flight(&self, state: &mut State, label: &Label, closed: i64) {
-        let name = state.renamed.latest_name().unwrap_or(&self.track.track.name);
+        let name = self.name_among(&state.renamed);
         state.batch.losses.name_in_flight(self.number, name, label, closed);
     }
 

@@ -238,7 +238,7 @@ impl Kernels {
     }
 
     pub(crate) fn faulted(&self, error: Error) {
-        self.shared.check::<()>(Err(error));
+        self.shared.fail(error);
         lock(&self.attribution).has_faulted = true;
         self.has_faulted.store(true, Relaxed);
     }
