@@ -19,6 +19,7 @@ pub(crate) use label_text::LabelText;
 pub(crate) use labels::{Label, LabelIndex, Labels, Nesting};
 pub use limits::{LeftOut, Limit, Reason};
 pub(crate) use losses::{Losses, Miss};
+pub(crate) use note::Overlap;
 pub(super) use note::{InFlightScopes, MOST_NAMED, Note, UnfinishedScope};
 pub(crate) use settings::{Sampling, Settings};
 pub(crate) use shared::Shared;

@@ -76,6 +76,7 @@ fn catch_up(collector: &Collector, read: Read) {
         drain(collector);
     }
     sources.registry.finish_clocks(waits);
+    sources.registry.post_overlap(read == Read::WaitAndReset);
     if waits {
         sources.registry.release_abandoned();
     }

@@ -1,6 +1,6 @@
 //! Counting what gave no sample.
 
-use super::{InFlightScopes, Label, LeftOut, Limit, MOST_NAMED, Note, Reason, Settings};
+use super::{InFlightScopes, Label, LeftOut, Limit, MOST_NAMED, Note, Overlap, Reason, Settings};
 use crate::error::Error;
 
 /// Why a scope gives no sample.
@@ -35,6 +35,7 @@ pub(crate) struct Losses {
     pub untraced: u64,
     /// Scopes that closed while one opened after them was still open.
     pub out_of_order: u64,
+    pub overlap: Overlap,
     /// One for each stream and label, and one more than is named, to show that there were more.
     in_flight: Vec<InFlight>,
 }
@@ -94,13 +95,14 @@ impl Losses {
         other.fault.take().into_iter().for_each(|error| self.fail(error));
         self.untraced += std::mem::take(&mut other.untraced);
         self.out_of_order += std::mem::take(&mut other.out_of_order);
+        self.overlap = self.overlap.max(std::mem::take(&mut other.overlap));
         for scope in other.in_flight.drain(..) {
             self.in_flight.extend(self.would_name(scope.stream, scope.label).then_some(scope));
         }
     }
 
     pub(in crate::profile) fn into_notes(mut self, settings: &Settings) -> Vec<Note> {
-        let mut notes = vec![Note::OutOfOrder(self.out_of_order)];
+        let mut notes = vec![Note::OutOfOrder(self.out_of_order), Note::Overlap(self.overlap)];
         if settings.has_trace() {
             self.count(Reason::Over(Limit::TraceEvents), self.untraced);
         }

@@ -24,6 +24,8 @@ pub(in crate::profile) enum Note {
     ReplaysMayBeMissing,
     /// Scopes that closed while one opened after them was still open.
     OutOfOrder(u64),
+    /// Of the scopes that events timed.
+    Overlap(Overlap),
     /// What was not kept, for one reason.
     LeftOut(LeftOut),
     /// The first failure on any device.
@@ -39,6 +41,16 @@ pub(in crate::profile) enum Note {
         /// Calls whose busy time is an estimate.
         estimates: u64,
     },
+}
+
+/// How far the scopes on a context's streams ran at once.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Overlap {
+    #[default]
+    None,
+    Streams,
+    /// More streams were busy than the card has hardware queues, which is this many.
+    PastQueues(usize),
 }
 
 /// A scope that a program may be stuck in.

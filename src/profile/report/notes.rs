@@ -7,8 +7,12 @@ use super::{Coverage, Partial, Row};
 use crate::output::duration::display;
 use crate::output::text::OneLine;
 use crate::profile::model::{
-    InFlightScopes, Kind, LeftOut, Limit, MOST_NAMED, Note, Reason, UnfinishedScope,
+    InFlightScopes, Kind, LeftOut, Limit, MOST_NAMED, Note, Overlap, Reason, UnfinishedScope,
 };
+
+const OVERLAPPED: &str = "streams overlapped: a scope's time includes waiting for other streams, so \
+    shares can pass 100% and are not what removing a stage would save; on CUDA, kernel mode \
+    (GPU_TIMER=kernels) divides up the wall time";
 
 /// The lines that a note adds under the table of these rows.
 pub(super) fn lines(note: &Note, rows: &[Row]) -> Vec<String> {
@@ -16,7 +20,8 @@ pub(super) fn lines(note: &Note, rows: &[Row]) -> Vec<String> {
         Note::Skipped { calls: 0, .. }
         | Note::Sampled { one_in: 1 }
         | Note::Pending(0)
-        | Note::OutOfOrder(0) => Vec::new(),
+        | Note::OutOfOrder(0)
+        | Note::Overlap(Overlap::None) => Vec::new(),
         Note::Skipped { calls, only_skipped } => vec![skipped(*calls, only_skipped)],
         Note::Sampled { one_in } => sampled(*one_in, rows),
         Note::Pending(count) => vec![format!("not finished yet: {count}")],
@@ -30,6 +35,15 @@ pub(super) fn lines(note: &Note, rows: &[Row]) -> Vec<String> {
             "closed out of order: {count} (as across an `.await`, where a scope takes in other \
              tasks' work)"
         )],
+        Note::Overlap(Overlap::Streams) => vec![OVERLAPPED.into()],
+        Note::Overlap(Overlap::PastQueues(queues)) => vec![
+            OVERLAPPED.into(),
+            format!(
+                "more streams were busy than the card has hardware queues ({queues}, set by \
+             CUDA_DEVICE_MAX_CONNECTIONS): timed events made them run in turn, which slows the \
+             program; kernel mode records no events"
+            ),
+        ],
         Note::LeftOut(left_out) => vec![left_out.to_string()],
         Note::Fault(error) => vec![format!("fault: {error}")],
         Note::InFlight { streams, has_more } => in_flight(streams, *has_more),

@@ -36,19 +36,22 @@ fn add_outermost(tree: &mut Tree, rows: &[Row]) {
     for row in rows {
         match row.busy() {
             Some(_) => add_outermost(tree, row.children()),
-            None => add_scope(tree, row, 0),
+            None => add_scope(tree, row, None, 0),
         }
     }
 }
 
-fn add_scope(tree: &mut Tree, row: &Row, depth: usize) {
+/// Every share in a tree is on the base of its `root`, the outermost row that has any time.
+fn add_scope(tree: &mut Tree, row: &Row, root: Option<&Row>, depth: usize) {
+    let root = root.or((!row.total().is_zero()).then_some(row));
+    let share = root.map_or(0.0, |root| root.share() * row.total().div_duration_f64(root.total()));
     let cell = |text: Option<String>| text.filter(|_| row.calls() > 0).unwrap_or("-".into());
     let time = |time: Option<Duration>| cell(time.map(|time| display(time).to_string()));
     let figures = [
         row.calls().to_string(),
         time(Some(row.total())),
         time(Some(row.self_time())),
-        cell(Some(percent(row.share()))),
+        cell(Some(percent(share))),
         time(row.host_time()),
         time(row.min()),
         time(row.median()),
@@ -57,7 +60,7 @@ fn add_scope(tree: &mut Tree, row: &Row, depth: usize) {
     ];
     tree.push(depth, row.label_with_kind(), figures);
     for child in row.children().iter().filter(|child| child.busy().is_none()) {
-        add_scope(tree, child, depth + 1);
+        add_scope(tree, child, root, depth + 1);
     }
 }
 

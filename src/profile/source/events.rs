@@ -1,6 +1,7 @@
 //! Timing a scope by a mark at each end. Closed scopes wait in their stream's queue, in the order
 //! that the device will reach them.
 
+mod overlap;
 mod pool;
 
 use std::collections::VecDeque;
@@ -139,6 +140,7 @@ impl Source for Queue {
 
 impl Queue {
     pub(super) fn new(number: u64, name: String, pool: Arc<Pool>, shared: Arc<Shared>) -> Self {
+        lock(&pool.window).streams += 1;
         let track = DeviceTrack::new(Track::new(name), Some(pool.clock.map.clone()));
         Self { number, track, state: Mutex::default(), has_backlog: false.into(), pool, shared }
     }
@@ -238,6 +240,7 @@ impl Queue {
         }
         let finished = state.used.len();
         if finished > 0 {
+            state.batch.losses.overlap = self.pool.compare(self.number, &mut state.used);
             self.pool.give_back(&mut state.used);
             self.has_backlog.store(state.pending.len() >= RESERVE, Relaxed);
             self.shared.post_finished(&mut state.batch, finished);
@@ -249,6 +252,7 @@ impl Queue {
     fn finish(&self, state: &mut State, scope: Pending, reading: Result<u64, Error>) {
         let Pending { mut pair, thread, id, label, host, inside, has_children } = scope;
         let covered = if has_children { state.covered.remove(&id).unwrap_or(0) } else { 0 };
+        pair.reading = reading.as_ref().ok().map(|nanos| (host[0], *nanos));
         match reading {
             Ok(nanos) => {
                 if let Some(outer) = inside {

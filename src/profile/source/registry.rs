@@ -12,7 +12,7 @@ use crate::backend::profile::{ClockId, Device, StreamId};
 use crate::error::Result;
 use crate::output::card::Card;
 use crate::output::trace::Track;
-use crate::profile::model::{Limit, Miss, Shared};
+use crate::profile::model::{Batch, Limit, Miss, Shared};
 use crate::sync::lock;
 
 /// Every profiler's, since any of them may hold a context that the program has dropped.
@@ -67,9 +67,21 @@ impl KnownContext {
         self.stamps().inspect(|stamps| stamps.clock.finish(may_wait));
     }
 
+    fn post_overlap(&self, resets: bool) {
+        let mut batch = Batch::default();
+        batch.losses.overlap = self.pool.overlap(resets);
+        self.shared.post(&mut batch);
+    }
+
     pub(super) fn stamps(&self) -> Option<&Stamps> {
         self.stamps.get()?.as_ref()
     }
+}
+
+/// How many hardware queues the streams of a CUDA context share.
+fn cuda_queues() -> usize {
+    let chosen = std::env::var("CUDA_DEVICE_MAX_CONNECTIONS").ok();
+    chosen.and_then(|text| text.parse().ok()).map_or(8, |queues: usize| queues.clamp(1, 32))
 }
 
 impl Registry {
@@ -97,9 +109,10 @@ impl Registry {
         if self.card.get().is_none() {
             _ = on.card()?.map(|card| self.card.set(card));
         }
+        let queues = on.has_kernel_records().then(cuda_queues);
         let new = Arc::new(KnownContext {
             id,
-            pool: Arc::new(Pool::new(device.clone(), self.shared.clone())),
+            pool: Arc::new(Pool::new(device.clone(), queues, self.shared.clone())),
             stamps: OnceLock::new(),
             loading: Mutex::default(),
             device,
@@ -194,6 +207,11 @@ impl Registry {
         self.contexts().iter().for_each(|context| context.finish_clocks(may_wait));
     }
 
+    /// Posts whether the scopes collected so far overlapped. If it `resets`, it forgets them.
+    pub(crate) fn post_overlap(&self, resets: bool) {
+        self.contexts().iter().for_each(|context| context.post_overlap(resets));
+    }
+
     /// Forgets the chosen streams, unless a scope is open or pending there. Gives whether all went.
     pub(crate) fn forget_idle_streams(&self, chosen: impl Fn(&StreamId) -> bool) -> bool {
         let streams = &mut lock(&self.known).streams;
@@ -220,6 +238,7 @@ impl Registry {
                 stamps.drain_all();
             }
             context.finish_clocks(true);
+            context.post_overlap(true);
             self.forget_idle_streams(|stream| stream.clock == id);
             drop(context);
             // A graph may live on through a handle that the profiler has not seen.

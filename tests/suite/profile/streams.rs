@@ -1,5 +1,8 @@
 //! Scopes on streams, and their statistics.
 
+use std::sync::Arc;
+
+use cudarc::driver::CudaStream;
 use gpu_timer::profile::Kind;
 use gpu_timer::{Timeline, scope};
 
@@ -13,7 +16,14 @@ on_both!(
     a_read_that_does_not_wait_passes_one_that_does,
     each_scope_is_in_exactly_one_resetting_report,
     contexts_and_parked_errors_are_left_as_found,
+    a_tree_prints_its_shares_on_one_base,
+    overlapping_streams_are_noted_until_a_reset,
+    an_overlap_is_remembered_through_a_long_run,
+    streams_used_in_turn_get_no_note,
+    more_busy_streams_than_queues_are_noted,
+    the_queues_are_as_many_as_the_environment_says,
 );
+on_stand_in!(queues: streams_that_wait_for_a_queue_count_as_busy);
 on_stand_in!(counted: events_are_pooled_and_collected_in_passing);
 
 fn nested_scopes_never_wait_and_read_true() -> AnyResult {
@@ -146,7 +156,7 @@ fn contexts_and_parked_errors_are_left_as_found() -> AnyResult {
     });
     assert_eq!(rig.gpu.context.check_err(), parked);
 
-    let context = std::sync::Arc::downgrade(&rig.gpu.context);
+    let context = Arc::downgrade(&rig.gpu.context);
     drop(rig);
     assert_report(&profiler.report()?, "idle 40", &[]);
     assert_eq!(context.strong_count(), 0);
@@ -165,5 +175,129 @@ fn events_are_pooled_and_collected_in_passing() -> AnyResult {
     assert!(stand_in::live(c"events") < 200);
     drop((profiler, on));
     assert_eq!([stand_in::live(c"events"), stand_in::live(c"streams")], [0, 1]);
+    Ok(())
+}
+
+fn a_tree_prints_its_shares_on_one_base() -> AnyResult {
+    let (rig, (profiler, _on)) = (Rig::new(), installed());
+    {
+        scope!(Timeline::host(), "prove");
+        scoped_spin(&rig, "hash", ms(5));
+        rig.sync();
+        std::thread::sleep(ms(15));
+    }
+    let report = profiler.report()?;
+    let prove = &report.rows()[0];
+    let hash = &prove.children()[0];
+    let text = report.to_string();
+    let share = 100.0 * hash.total().div_duration_f64(prove.total());
+    assert_says(text.lines().nth(1).unwrap(), " 100.0%");
+    assert_says(text.lines().nth(2).unwrap(), &format!(" {share:.1}%"));
+    assert!(share < 99.0 && hash.share() == 1.0, "{report}");
+    Ok(())
+}
+
+const OVERLAPPED: &str = "streams overlapped";
+const PAST_QUEUES: &str = "more streams were busy";
+
+#[track_caller]
+fn assert_notes(report: Report, expected: &[&str]) {
+    let text = report.to_string();
+    let found = [OVERLAPPED, PAST_QUEUES].into_iter().filter(|note| text.contains(note));
+    assert_eq!(found.collect::<Vec<_>>(), expected, "{text}");
+    assert_eq!(text.contains("kernel mode"), !expected.is_empty(), "{text}");
+}
+
+fn streams(rig: &Rig, count: usize) -> Vec<Arc<CudaStream>> {
+    (0..count).map(|_| rig.new_stream()).collect()
+}
+
+/// Queues a scope on each stream, which waits for the one that is `width` before it to end.
+fn lanes(rig: &Rig, streams: &[Arc<CudaStream>], width: usize) {
+    let mut ends = Vec::new();
+    for (index, stream) in streams.iter().enumerate() {
+        if let Some(before) = index.checked_sub(width) {
+            stream.wait(&ends[before]).unwrap();
+        }
+        {
+            scope!(stream, "lane");
+            rig.spin_on(stream, ms(100));
+        }
+        ends.push(stream.record_event(None).unwrap());
+    }
+    streams.iter().for_each(|stream| stream.synchronize().unwrap());
+}
+
+fn overlapping_streams_are_noted_until_a_reset() -> AnyResult {
+    let rig = Rig::new();
+    let streams = streams(&rig, 2);
+    for trace_events in [0, 1000] {
+        let (profiler, _on) = installed_with(Limit::TraceEvents, trace_events);
+        for (width, notes) in [(2, &[OVERLAPPED][..]), (1, &[]), (2, &[OVERLAPPED])] {
+            lanes(&rig, &streams, width);
+            assert_notes(profiler.report()?, notes);
+            assert_notes(profiler.take_report()?, notes);
+        }
+    }
+    Ok(())
+}
+
+fn an_overlap_is_remembered_through_a_long_run() -> AnyResult {
+    let (rig, (profiler, _on)) = (Rig::new(), installed_with(Limit::TraceEvents, 0));
+    let streams = streams(&rig, 2);
+    let ticks = || (0..5_000).for_each(|_| _ = gpu_timer::Scope::enter(&streams[0], "tick"));
+    lanes(&rig, &streams, 1);
+    ticks();
+    assert_notes(profiler.report()?, &[]);
+    lanes(&rig, &streams, 2);
+    ticks();
+    drop((streams, rig));
+    assert_notes(profiler.report()?, &[OVERLAPPED]);
+    Ok(())
+}
+
+fn streams_used_in_turn_get_no_note() -> AnyResult {
+    let (rig, (profiler, _on)) = (Rig::new(), installed_with(Limit::TraceEvents, 0));
+    let streams = streams(&rig, 10);
+    lanes(&rig, &streams, 1);
+    for stream in streams.iter().cycle().take(200) {
+        {
+            scope!(stream, "outer");
+            scope!(stream, "inner");
+            rig.spin_on(stream, us(50));
+        }
+        stream.synchronize()?;
+    }
+    assert_notes(profiler.report()?, &[]);
+    Ok(())
+}
+
+fn more_busy_streams_than_queues_are_noted() -> AnyResult {
+    let (rig, (profiler, _on)) = (Rig::new(), installed_with(Limit::TraceEvents, 0));
+    let streams = streams(&rig, 12);
+    streams.chunks(8).for_each(|streams| lanes(&rig, streams, 8));
+    assert_notes(profiler.report()?, &[OVERLAPPED]);
+    lanes(&rig, &streams, 12);
+    assert_notes(profiler.report()?, &[OVERLAPPED, PAST_QUEUES]);
+    Ok(())
+}
+
+fn the_queues_are_as_many_as_the_environment_says() -> AnyResult {
+    // SAFETY: the test has its process to itself, and has started no thread.
+    unsafe { std::env::set_var("CUDA_DEVICE_MAX_CONNECTIONS", "12") };
+    let (rig, (profiler, _on)) = (Rig::new(), installed());
+    let streams = streams(&rig, 13);
+    lanes(&rig, &streams[..12], 12);
+    assert_notes(profiler.report()?, &[OVERLAPPED]);
+    lanes(&rig, &streams, 13);
+    assert_says(profiler.report()?, "hardware queues (12,");
+    Ok(())
+}
+
+/// The stand-in has no queues, so the streams wait here as they would on a card.
+fn streams_that_wait_for_a_queue_count_as_busy() -> AnyResult {
+    let (rig, (profiler, _on)) = (Rig::new(), installed_with(Limit::TraceEvents, 0));
+    lanes(&rig, &streams(&rig, 16), 8);
+    assert_notes(profiler.report()?, &[OVERLAPPED, PAST_QUEUES]);
     Ok(())
 }

@@ -6,10 +6,11 @@
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
+use super::overlap::Window;
 use crate::backend::profile::Device;
 use crate::backend::{Mark, StreamRef};
 use crate::error::Result;
-use crate::profile::model::{DeviceTrack, Shared};
+use crate::profile::model::{DeviceTrack, Overlap, Shared};
 use crate::profile::source::clock::{Anchor, Clock};
 use crate::sync::lock;
 
@@ -26,10 +27,12 @@ pub(super) struct Marks {
     pub track: Option<Arc<DeviceTrack>>,
     /// What each end is placed from. With none for the end, the scope's length places it.
     pub anchors: [Option<Arc<Anchor>>; 2],
+    /// Once it is read: when it opened by the host's clock, and its length.
+    pub reading: Option<(i64, u64)>,
 }
 
 fn pair(ends: [Mark; 2]) -> Pair {
-    Box::new(Marks { ends, track: None, anchors: [None, None] })
+    Box::new(Marks { ends, track: None, anchors: [None, None], reading: None })
 }
 
 pub(in crate::profile::source) struct Pool {
@@ -40,17 +43,24 @@ pub(in crate::profile::source) struct Pool {
     /// If not, nothing is pooled, and each scope has its stream make marks.
     shares_marks: bool,
     pub clock: Clock,
+    pub(super) window: Mutex<Window>,
     device: Arc<dyn Device>,
 }
 
 impl Pool {
-    pub(in crate::profile::source) fn new(device: Arc<dyn Device>, shared: Arc<Shared>) -> Self {
+    /// `queues` is how many hardware queues the streams share, if they do.
+    pub(in crate::profile::source) fn new(
+        device: Arc<dyn Device>,
+        queues: Option<usize>,
+        shared: Arc<Shared>,
+    ) -> Self {
         Self {
             free: Mutex::default(),
             available: 0.into(),
             made: 0.into(),
             shares_marks: device.shares_marks(),
             clock: Clock::new(device.clone(), shared),
+            window: Window::new(queues).into(),
             device,
         }
     }
@@ -75,6 +85,21 @@ impl Pool {
             drop(free);
             self.grow()?;
         }
+    }
+
+    /// Sets a stream's finished scopes beside the other streams'. Gives what is known so far.
+    pub(super) fn compare(&self, stream: u64, finished: &mut Vec<Pair>) -> Overlap {
+        lock(&self.window).add(stream, finished, self.shares_marks)
+    }
+
+    /// How the streams overlapped since the last call that `resets`.
+    pub(in crate::profile::source) fn overlap(&self, resets: bool) -> Overlap {
+        let mut window = lock(&self.window);
+        let found = window.judge();
+        if resets {
+            window.reset();
+        }
+        found
     }
 
     /// Empties the list.
