@@ -3,6 +3,7 @@
 mod capabilities;
 #[cfg(feature = "opencl")]
 mod opencl;
+mod raw;
 mod target;
 
 use std::sync::Arc;
@@ -18,8 +19,9 @@ use crate::backend::{Stream, Wait, cuda, host::Host};
 /// A CUDA stream, an OpenCL queue (feature `opencl`) or the CPU, chosen at run time.
 ///
 /// Everything that takes a timeline also takes an `Arc<CudaStream>`, so this type is needed only
-/// to time the host or OpenCL, to choose between them, to give one a [name](Self::named), or to wait
-/// [asleep](Self::sleeping). It keeps its stream or queue alive. No method waits.
+/// to time anything else, to choose at run time, to give one a [name](Self::named), or to wait
+/// [asleep](Self::sleeping). It keeps its stream or queue alive, unless that is a
+/// [raw one](Self::from_cuda_stream). No method waits.
 ///
 /// ```
 /// use gpu_timer::cudarc::driver::CudaContext;

@@ -326,3 +326,9 @@ fn opencl(error: Error) {
         _ => {}
     }
 }
+
+fn raw_streams() {
+    signatures! {
+        Timeline::from_cuda_stream => unsafe fn(*mut std::ffi::c_void) -> Result<Timeline>;
+    }
+}

@@ -1,7 +1,7 @@
 //! Runs the recipes of `docs/recipes.md`: `cargo run --example recipes --features profile`.
 //!
 //! With `-- serve` it then runs until Ctrl-C, and with `-- merge OUT TRACE...` it merges traces.
-//! Without a GPU they time the host, and the one that needs a raw stream says that it is skipped.
+//! Without a GPU they time the host.
 
 mod awaiting;
 #[path = "../common/mod.rs"]
@@ -13,7 +13,6 @@ mod interrupted;
 mod library;
 #[cfg(feature = "profile")]
 mod merging;
-mod raw_stream;
 #[cfg(feature = "profile")]
 mod recorder;
 mod workers;
@@ -21,7 +20,6 @@ mod workers;
 use std::time::Duration;
 
 use common::{AnyResult, Gpu, ms, spin_cpu};
-use cudarc::driver::result::stream::{self, StreamKind};
 use gpu_timer::{GpuTimer, Timeline, cuda_available, display};
 
 fn main() -> AnyResult {
@@ -45,11 +43,6 @@ fn main() -> AnyResult {
     work(ms(20))?;
     timer.stop();
     println!("tokio: 20 ms read as {}", display(runtime.block_on(awaiting::elapsed(&timer))?));
-
-    match &gpu {
-        Some(gpu) => borrow_a_stream(gpu)?,
-        None => println!("raw stream: skipped"),
-    }
 
     println!("library: made {} zeros", library::Engine::new()?.zeros(1 << 20)?.len());
 
@@ -84,18 +77,4 @@ fn merge_files(traces: &[String], merged: &str) -> AnyResult {
     let traces = traces.iter().map(read).collect::<AnyResult<Vec<_>>>()?;
     let trace = merging::merge(&traces).ok_or("give one or more traces that gpu-timer wrote")?;
     Ok(std::fs::write(merged, trace.to_string())?)
-}
-
-/// Plays the C++ side too, which makes the stream and destroys it.
-fn borrow_a_stream(gpu: &Gpu) -> AnyResult {
-    let raw = stream::create(StreamKind::NonBlocking)?;
-    // SAFETY: the stream is of device 0's primary context, and outlives the wrapper and the timer.
-    unsafe {
-        let borrowed = raw_stream::borrow(raw.cast(), 0)?;
-        let timer = GpuTimer::start(&borrowed);
-        gpu.spin(&borrowed, ms(5))?;
-        println!("raw stream: 5 ms read as {timer}");
-        drop((timer, borrowed));
-        Ok(stream::destroy(raw)?)
-    }
 }

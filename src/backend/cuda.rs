@@ -5,6 +5,7 @@
 //! features, so it uses only items that exist under all of them.
 
 mod bench;
+pub(crate) mod borrowed;
 pub(crate) mod buffer;
 pub(crate) mod card;
 pub(crate) mod context;

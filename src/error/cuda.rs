@@ -3,6 +3,7 @@
 // These are numbers because cudarc's `CUresult` lacks some of them under older CUDA versions.
 const OUT_OF_MEMORY: u32 = 2;
 const DEINITIALIZED: u32 = 4;
+const INVALID_CONTEXT: u32 = 201;
 const ECC_UNCORRECTABLE: u32 = 214;
 const NVLINK_UNCORRECTABLE: u32 = 220;
 const CONTAINED: u32 = 226;
@@ -74,6 +75,7 @@ pub(super) fn fatal_advice(code: u32) -> Option<&'static str> {
 pub(super) fn advice(code: u32) -> &'static str {
     match code {
         OUT_OF_MEMORY => "free some memory and try again",
+        INVALID_CONTEXT => "make a context current first, as `cudaSetDevice` does",
         _ => "check the context, the stream and the CUDA calls before this one",
     }
 }

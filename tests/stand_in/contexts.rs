@@ -46,6 +46,11 @@ entry_points! {
         *context = d.retain(device as Handle + 1)
     }
     fn cuDevicePrimaryCtxRelease_v2(d, device: i32) { d.release(device as Handle + 1)? }
+    fn cuDevicePrimaryCtxGetState(d, device: i32, flags: *mut u32, active: *mut i32) {
+        (*flags, *active) = (0, d.retained.contains_key(&(device as Handle + 1)).into())
+    }
+    // The tests make their own contexts on the first device.
+    fn cuCtxGetDevice(d, device: *mut i32) { *device = (current()? == DEVICES).into() }
     // Like a stream, a context may get the handle of one that was destroyed.
     fn cuCtxCreate_v2(d, context: *mut Handle, flags: u32, device: i32) {
         let unused = (DEVICES + 1..).find(|handle| !d.retained.contains_key(handle)).unwrap();

@@ -68,6 +68,10 @@ entry_points! {
         d.forbid_on_capturing(stream)?;
         *id = stream
     }
+    fn cuStreamGetCtx(d, stream: Handle, context: *mut Handle) {
+        let stream = d.stream(stream)?;
+        *context = d.streams[&stream].context
+    }
     fn cuStreamQuery(d, stream: Handle) {
         let (stream, _) = d.may_ask_stream(stream)?;
         d.flush(stream);

@@ -32,6 +32,7 @@ mod nvtx;
 mod opencl;
 #[cfg(feature = "profile")]
 mod profile;
+mod raw_streams;
 mod recipes;
 mod resources;
 mod scope;

@@ -13,8 +13,6 @@ mod library;
 #[cfg(feature = "profile")]
 #[path = "../../examples/recipes/merging.rs"]
 mod merging;
-#[path = "../../examples/recipes/raw_stream.rs"]
-mod raw_stream;
 #[cfg(feature = "profile")]
 #[path = "../../examples/recipes/recorder.rs"]
 mod recorder;
@@ -24,14 +22,12 @@ mod workers;
 
 use std::path::Path;
 
-use cudarc::driver::result::stream::{self, StreamKind};
 use gpu_timer::GpuTimer;
 
 use crate::rig::*;
 
 on_both!(
     awaiting_a_timer_leaves_the_executor_free,
-    a_raw_stream_is_timed_and_left_to_its_owner,
     a_library_logs_device_time_where_there_is_a_gpu,
 );
 
@@ -49,21 +45,6 @@ fn awaiting_a_timer_leaves_the_executor_free() -> AnyResult {
     let task = runtime.spawn(async move { awaiting::elapsed(&timer).await });
     assert_near(runtime.block_on(task)??, ms(5));
     Ok(())
-}
-
-fn a_raw_stream_is_timed_and_left_to_its_owner() -> AnyResult {
-    let rig = Rig::new();
-    let raw = stream::create(StreamKind::NonBlocking)?;
-    let began = exact_stopwatch();
-    // SAFETY: the stream is of device 0's primary context, and is destroyed last.
-    unsafe {
-        let timer = GpuTimer::start(raw_stream::borrow(raw.cast(), 0)?);
-        rig.spin_on(&rig.gpu.context.wrap_borrowed_stream(raw), ms(5));
-        assert_covers(timer.elapsed()?, ms(5), began.elapsed());
-        drop(timer);
-        stream::synchronize(raw)?;
-        Ok(stream::destroy(raw)?)
-    }
 }
 
 fn a_library_logs_device_time_where_there_is_a_gpu() -> AnyResult {
@@ -190,7 +171,7 @@ fn the_page_quotes_the_recipes_word_for_word() -> AnyResult {
     let root = Path::new(env!("CARGO_MANIFEST_DIR"));
     let page = std::fs::read_to_string(root.join("docs/recipes.md"))?;
     let sections: Vec<&str> = page.split("\n## ").skip(1).collect();
-    assert_eq!(sections.len(), 7);
+    assert_eq!(sections.len(), 6);
     for section in sections {
         let between = |from, to| Some(section.split_once(from)?.1.split_once(to)?.0);
         let file = std::fs::read_to_string(root.join(between("][../", "]").ok_or("no link")?))?;

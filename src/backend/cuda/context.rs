@@ -44,13 +44,20 @@ pub(super) fn bound<T>(context: &CudaContext, calls: impl FnOnce() -> Result<T>)
         return calls();
     }
     // SAFETY: the context is alive.
-    unsafe { call!(cuCtxPushCurrent_v2(context.cu_ctx())) }?;
+    unsafe { pushed(context.cu_ctx(), calls) }
+}
+
+/// # Safety
+/// The context is alive.
+pub(super) unsafe fn pushed<T>(context: CUcontext, calls: impl FnOnce() -> Result<T>) -> Result<T> {
+    // SAFETY: the caller's promise.
+    unsafe { call!(cuCtxPushCurrent_v2(context)) }?;
     let result = calls();
     let popped = pop();
     result.and_then(|value| popped.map(|()| value))
 }
 
-fn relaxed<T>(calls: impl FnOnce() -> Result<T>) -> Result<T> {
+pub(super) fn relaxed<T>(calls: impl FnOnce() -> Result<T>) -> Result<T> {
     let mut mode = CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
     // SAFETY: the pointer is to a local.
     let mut exchange = || unsafe { call!(cuThreadExchangeStreamCaptureMode(&mut mode)) };

@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex, Weak};
 
 use cudarc::driver::CudaContext;
 
+use super::borrowed::holders;
 use super::context::{Context, Retained};
 use crate::backend::fork::PerProcess;
 use crate::error::Result;
@@ -55,19 +56,20 @@ impl Handles {
     pub(super) fn add(&self, handle: &Arc<CudaContext>) {
         let mut known = lock(&self.0);
         if !known.iter().any(|known| known.as_ptr() == Arc::as_ptr(handle)) {
-            known.retain(|known| known.strong_count() > 0);
+            known.retain(|known| holders(known) > 0);
             known.push(Arc::downgrade(handle));
         }
     }
 
     /// How many references keep the context alive.
     pub(super) fn holders(&self) -> usize {
-        lock(&self.0).iter().map(Weak::strong_count).sum()
+        lock(&self.0).iter().map(holders).sum()
     }
 
     /// The context, if it still lives.
     pub(super) fn upgrade(&self) -> Option<Context> {
-        let handle = Retained::new(lock(&self.0).iter().find_map(Weak::upgrade)?);
+        let held = lock(&self.0).iter().filter(|known| holders(known) > 0).find_map(Weak::upgrade);
+        let handle = Retained::new(held?);
         Context::new(&handle).ok()
     }
 }

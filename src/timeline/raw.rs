@@ -1,0 +1,46 @@
+//! Making a timeline from a stream that another library owns.
+#![allow(unsafe_code, reason = "a raw handle is the caller's promise")]
+
+use std::ffi::c_void;
+
+use super::Timeline;
+use crate::backend::{Stream, cuda};
+#[cfg(doc)]
+use crate::error::Error;
+use crate::error::Result;
+
+impl Timeline {
+    /// The timeline of a `cudaStream_t` or `CUstream` that another library owns. Does not wait.
+    ///
+    /// It finds the stream's own context, primary or not, and leaves the thread's current one as it
+    /// is. The null, legacy and per-thread handles mean those of the context that is current now.
+    /// Neither the stream nor its context is ever destroyed.
+    ///
+    /// ```no_run
+    /// use gpu_timer::{GpuTimer, Timeline};
+    /// # let raw = std::ptr::null_mut();
+    ///
+    /// // SAFETY: the stream's owner keeps it for the rest of the program.
+    /// let s = unsafe { Timeline::from_cuda_stream(raw) }?;
+    /// let t = GpuTimer::start(&s);
+    /// // have the owner launch kernels
+    /// println!("{t}");
+    /// # Ok::<(), gpu_timer::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// [`Error::Unsupported`] if there is no driver or device, or a failed
+    /// [driver call](Error::Driver), as for the null stream while no context is current.
+    ///
+    /// # Safety
+    /// `raw` is a valid stream until the timeline, and each timer and scope on it, is dropped.
+    ///
+    /// A primary context, which is the runtime API's, is retained and only must not be reset. Any
+    /// other must also outlive the timeline's tags. A profiler uses it until it is dropped, or until
+    /// a report that waits finds the context's timelines, tags and graphs all gone.
+    pub unsafe fn from_cuda_stream(raw: *mut c_void) -> Result<Self> {
+        // SAFETY: the caller's promise carries over.
+        let stream = unsafe { cuda::borrowed::stream(raw.cast()) }?;
+        Ok(Self::of(Stream::Cuda(stream)))
+    }
+}
