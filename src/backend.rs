@@ -15,6 +15,7 @@ pub(crate) mod kernels;
 pub(crate) mod opencl;
 #[cfg(feature = "profile")]
 pub(crate) mod profile;
+mod reading;
 
 use std::time::Duration;
 
@@ -133,6 +134,9 @@ pub(crate) enum Wait {
     Driver,
     Sleep,
 }
+
+/// How long a read polls before it makes a real wait, whose fixed cost no longer matters by then.
+const POLL: Duration = Duration::from_micros(50);
 
 /// Sleeps for a hundredth of the time `waited` so far, so a long wait ends about 1% late.
 pub(crate) fn nap(waited: Duration) {

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use super::host::nanos;
 use super::{Mark, StreamRef};
 use crate::error::Result;
 
@@ -40,17 +41,58 @@ pub(crate) trait SyncSource: Send + Sync {
     /// Records the mark on a private stream, where it waits behind no work of the program's.
     fn sync_point(&self, mark: &mut Mark) -> Result<SyncPoint>;
     /// The device's clock at the latest sync point, in nanoseconds, once it has got there.
-    /// `previous` is an earlier one, for a driver that tells only the distance between two marks.
-    fn device_time(&self, mark: &Mark, previous: Option<(&Mark, i64)>) -> Result<Option<i64>>;
+    /// By default it is counted from the first, by way of `previous`, an earlier one.
+    fn device_time(&self, mark: &Mark, previous: Option<(&Mark, i64)>) -> Result<Option<i64>> {
+        let (previous, time) = previous.unwrap_or((mark, 0));
+        mark.locate(previous, Some(time))
+    }
 }
 
 /// The host's side of a sync point.
 #[derive(Clone, Copy)]
 pub(crate) struct SyncPoint {
-    /// By [`host::nanos`](super::host::nanos).
+    /// By [`nanos`].
     pub at: i64,
     /// False if the device was slow to answer, and `at` is only when it was asked.
     pub is_precise: bool,
+}
+
+impl SyncPoint {
+    /// Records a mark, and watches briefly for the device to reach it: once by `query`, and then
+    /// by `poll`.
+    pub(super) fn catch(
+        record: impl Fn() -> Result<()>,
+        query: impl Fn() -> Result<bool>,
+        poll: impl Fn() -> Result<bool>,
+    ) -> Result<Self> {
+        /// How many nanoseconds to poll a mark before giving up on seeing it happen.
+        const LONGEST_POLL: i64 = 50_000;
+        /// The longest gap between "not yet" and "done" that still dates a mark.
+        const LONGEST_GAP: i64 = 10_000;
+        /// The first calls after an idle spell are slow, which blurs the first try.
+        const TRIES: usize = 3;
+
+        let mut queued = nanos();
+        for _ in 0..TRIES {
+            let mut not_yet = nanos();
+            record()?;
+            queued = nanos();
+            let mut asked = queued;
+            let mut reached = query()?;
+            while !reached {
+                not_yet = std::mem::replace(&mut asked, nanos());
+                if asked - queued > LONGEST_POLL {
+                    return Ok(Self { at: queued, is_precise: false });
+                }
+                reached = poll()?;
+            }
+            let at = nanos();
+            if at - not_yet <= LONGEST_GAP {
+                return Ok(Self { at, is_precise: true });
+            }
+        }
+        Ok(Self { at: queued, is_precise: false })
+    }
 }
 
 /// Whether work queued on a stream now would run, or join a graph.

@@ -91,10 +91,4 @@ impl SyncSource for Device {
         let private = self.private.get_or_init(|| PrivateStream::new(self.shared.context.clone()));
         private.as_ref().map_err(Clone::clone)?.sync_point(event_of(mark)?, || Ok(()))
     }
-
-    /// The clock's zero is the first sync point.
-    fn device_time(&self, mark: &Mark, previous: Option<(&Mark, i64)>) -> Result<Option<i64>> {
-        let (previous, time) = previous.unwrap_or((mark, 0));
-        mark.locate(previous, Some(time))
-    }
 }

@@ -11,11 +11,9 @@ use super::context::{Context, Retained, bound};
 use super::driver::{call, failed, under_sanitizer};
 use super::stream::{refuse_capture, using};
 use super::versioned;
-use crate::backend::{BackendMark, Wait, nap};
+use crate::backend::reading::Reading;
+use crate::backend::{BackendMark, POLL, Wait, nap};
 use crate::error::{Error, Result};
-
-/// How long a read polls before it makes a real wait, whose fixed cost no longer matters by then.
-const POLL: Duration = Duration::from_micros(50);
 
 #[derive(Debug)]
 pub(crate) struct Event {
@@ -175,30 +173,5 @@ impl Drop for Event {
             // SAFETY: the event is ours, and `self.context` is still alive.
             let _ = unsafe { call!(cuEventDestroy_v2(self.raw)) };
         }
-    }
-}
-
-/// The signed distance from one event to another.
-#[derive(Clone, Copy)]
-pub(crate) struct Reading {
-    pub nanos: i64,
-}
-
-impl Reading {
-    #[inline]
-    fn new(milliseconds: f32) -> Result<Self> {
-        // The cast cuts towards zero, so this rounds. `round` would be a call into libm.
-        let nanos = f64::from(milliseconds) * 1e6 + 0.5f64.copysign(milliseconds.into());
-        if nanos.abs() < i64::MAX as f64 {
-            Ok(Self { nanos: nanos as i64 })
-        } else {
-            Err(Error::InvalidReading { milliseconds })
-        }
-    }
-
-    #[inline]
-    pub(crate) fn forward(self) -> Result<Duration> {
-        let by = Duration::from_nanos(self.nanos.unsigned_abs());
-        if self.nanos < 0 { Err(Error::reversed(by)) } else { Ok(by) }
     }
 }

@@ -9,17 +9,9 @@ use super::context::Context;
 use super::driver::{call, failed};
 use super::event::Event;
 use super::retired::Resource;
-use crate::backend::host::nanos;
 use crate::backend::profile::SyncPoint;
 use crate::backend::{Mark, nap};
 use crate::error::{Error, Result};
-
-/// How many nanoseconds to poll an event before giving up on seeing it happen.
-const LONGEST_POLL: i64 = 50_000;
-/// The longest gap between "not yet" and "done" that still dates an event.
-const LONGEST_GAP: i64 = 10_000;
-/// The first calls after an idle spell are slow, which blurs the first try.
-const TRIES: usize = 3;
 
 /// A stream on which nothing queues behind the application's work.
 pub(super) struct PrivateStream {
@@ -68,29 +60,13 @@ impl PrivateStream {
         event: &Event,
         queue: impl Fn() -> Result<()>,
     ) -> Result<SyncPoint> {
-        let mut queued = nanos();
-        for _ in 0..TRIES {
-            let mut not_yet = nanos();
+        let record = || {
             queue()?;
             // SAFETY: both handles are alive.
-            unsafe { call!(cuEventRecord(event.raw, self.raw)) }?;
-            queued = nanos();
-            // On Windows and WSL the driver holds work back until a query, which a poll is not.
-            let mut asked = queued;
-            let mut reached = event.query(event)?;
-            while !reached {
-                (not_yet, asked) = (asked, nanos());
-                if asked - queued > LONGEST_POLL {
-                    return Ok(SyncPoint { at: queued, is_precise: false });
-                }
-                reached = event.poll(event)?.is_some();
-            }
-            let at = nanos();
-            if at - not_yet <= LONGEST_GAP {
-                return Ok(SyncPoint { at, is_precise: true });
-            }
-        }
-        Ok(SyncPoint { at: queued, is_precise: false })
+            unsafe { call!(cuEventRecord(event.raw, self.raw)) }
+        };
+        // On Windows and WSL the driver holds work back until a query, which a poll is not.
+        SyncPoint::catch(record, || event.query(event), || Ok(event.poll(event)?.is_some()))
     }
 
     pub(super) fn retire(&mut self) -> Resource {
