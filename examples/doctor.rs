@@ -1,4 +1,4 @@
-//! Checks every clock on this machine: `cargo run --release --features opencl --example doctor`.
+//! Checks every clock on this machine: `cargo run --release --features hip,opencl --example doctor`.
 //!
 //! It prints one table to paste into a bug report, and exits with an error unless all pass.
 
@@ -26,6 +26,7 @@ pub(crate) fn survey() -> Survey {
     let mut survey = Survey::new();
     survey.check("host", Timeline::host());
     or_absent(&mut survey, "CUDA", cuda);
+    or_absent(&mut survey, "HIP", hip);
     or_absent(&mut survey, "OpenCL", opencl);
     survey
 }
@@ -62,6 +63,41 @@ fn cuda(survey: &mut Survey) -> AnyResult {
 
 fn cuda_version(version: u32) -> String {
     format!("CUDA {}.{}", version / 1000, version % 1000 / 10)
+}
+
+#[cfg(not(feature = "hip"))]
+fn hip(_: &mut Survey) -> AnyResult {
+    Err("not in this build; add `--features hip`".into())
+}
+
+/// Checks each device's null stream.
+#[cfg(feature = "hip")]
+fn hip(survey: &mut Survey) -> AnyResult {
+    // SAFETY: the null stream is always valid.
+    let null_stream = || unsafe { Timeline::from_hip_stream(std::ptr::null_mut()) };
+    // If there is no library or no device, this says which.
+    null_stream()?;
+    let names = ["libamdhip64.so.7", "libamdhip64.so.6", "libamdhip64.so"];
+    // SAFETY: the library is loaded already, and the types are those of `hip_runtime_api.h`.
+    unsafe {
+        let hip = names.into_iter().find_map(|name| libloading::Library::new(name).ok());
+        let hip = hip.ok_or("no library was found")?;
+        let get_version =
+            hip.get::<unsafe extern "C" fn(&mut i32) -> u32>("hipRuntimeGetVersion")?;
+        let set_device = hip.get::<unsafe extern "C" fn(i32) -> u32>("hipSetDevice")?;
+        let get_name =
+            hip.get::<unsafe extern "C" fn(&mut [u8; 256], i32, i32) -> u32>("hipDeviceGetName")?;
+        let mut version = 0;
+        get_version(&mut version);
+        let api = format!("HIP {}.{}", version / 10_000_000, version / 100_000 % 100);
+        for ordinal in (0..).take_while(|ordinal| set_device(*ordinal) == 0) {
+            let mut name = [0; 256];
+            get_name(&mut name, 256, ordinal);
+            let name = std::ffi::CStr::from_bytes_until_nul(&name)?.to_string_lossy();
+            survey.check(format!("{api} device {ordinal}: {name}"), null_stream()?);
+        }
+    }
+    Ok(())
 }
 
 #[cfg(not(feature = "opencl"))]

@@ -8,6 +8,8 @@ pub(crate) mod bench;
 pub(crate) mod cuda;
 #[cfg(feature = "profile")]
 pub(crate) mod fork;
+#[cfg(feature = "hip")]
+pub(crate) mod hip;
 pub(crate) mod host;
 #[cfg(feature = "profile")]
 pub(crate) mod kernels;
@@ -31,7 +33,7 @@ use {
 #[cfg(feature = "profile")]
 pub(crate) use cuda::retired::free_unused as free_unused_stamps;
 
-/// A stream of work in order: a CUDA stream, an OpenCL queue or the host's own thread.
+/// A stream of work in order: a CUDA or HIP stream, an OpenCL queue or the host's own thread.
 trait Backend {
     type Mark: BackendMark;
 
@@ -161,6 +163,8 @@ pub(crate) fn subscribe(listener: Arc<dyn Listener>) -> Result<Arc<dyn Tracer>> 
 pub(crate) enum Stream {
     Host(host::Host),
     Cuda(cuda::Stream),
+    #[cfg(feature = "hip")]
+    Hip(hip::Stream),
     #[cfg(feature = "opencl")]
     OpenCl(opencl::Stream),
 }
@@ -170,6 +174,8 @@ pub(crate) enum Stream {
 pub(crate) enum StreamRef<'a> {
     Host(&'a host::Host),
     Cuda(&'a cudarc::driver::CudaStream),
+    #[cfg(feature = "hip")]
+    Hip(&'a hip::Stream),
     #[cfg(feature = "opencl")]
     OpenCl(&'a opencl::Stream),
 }
@@ -179,6 +185,8 @@ pub(crate) enum StreamRef<'a> {
 pub(crate) enum Mark {
     Host(std::time::Instant),
     Cuda(cuda::event::Event),
+    #[cfg(feature = "hip")]
+    Hip(hip::event::Event),
     #[cfg(feature = "opencl")]
     OpenCl(opencl::event::Event),
 }
@@ -192,6 +200,8 @@ macro_rules! dispatch {
         match $value {
             $Enum::Host($inner) => dispatch!(@Host $($rest)*),
             $Enum::Cuda($inner) => dispatch!(@Cuda $($rest)*),
+            #[cfg(feature = "hip")]
+            $Enum::Hip($inner) => dispatch!(@Hip $($rest)*),
             #[cfg(feature = "opencl")]
             $Enum::OpenCl($inner) => dispatch!(@OpenCl $($rest)*),
         }

@@ -1,6 +1,8 @@
 //! The crate's one error type.
 
 mod cuda;
+#[cfg(feature = "hip")]
+mod hip;
 #[cfg(feature = "opencl")]
 mod opencl;
 
@@ -103,6 +105,20 @@ pub enum Error {
         /// The `CUptiResult` that it gave.
         code: u32,
     },
+    /// There is no `libamdhip64`, AMD's HIP runtime.
+    #[cfg(feature = "hip")]
+    HipMissing,
+    /// A HIP call failed, or HIP has no device.
+    #[cfg(feature = "hip")]
+    #[non_exhaustive]
+    Hip {
+        /// The call, such as `hipEventRecord`.
+        call: &'static str,
+        /// The `hipError_t` that it gave.
+        code: u32,
+        /// The runtime's name for that, such as `hipErrorNoDevice`.
+        name: &'static str,
+    },
     /// An OpenCL call failed, or there is no OpenCL library.
     #[cfg(feature = "opencl")]
     #[non_exhaustive]
@@ -192,11 +208,11 @@ impl fmt::Display for Error {
             ),
             Self::Capturing => f.write_str(
                 "a graph capture holds the stream, so nothing runs yet: time the graph's launch, \
-                 or install a `Profiler` (feature `profile`) to time scopes inside it",
+                 or on CUDA install a `Profiler` (feature `profile`) to time scopes inside it",
             ),
             Self::WrongThread => f.write_str(
                 "the timer is on another thread's per-thread stream: \
-                 `stop` it on the thread that started it, or use a stream from `new_stream`",
+                 `stop` it on the thread that started it, or make a stream of your own",
             ),
             Self::DriverTooOld { driver } => write!(
                 f,
@@ -233,6 +249,15 @@ impl fmt::Display for Error {
                 "{call} failed with CUptiResult {code}: \
                  use a libcupti that is no newer than the driver and supports this device"
             ),
+            #[cfg(feature = "hip")]
+            Self::HipMissing => f.write_str(
+                "no libamdhip64 was found: \
+                 install ROCm 6 or 7, and add its `lib` folder to `LD_LIBRARY_PATH`",
+            ),
+            #[cfg(feature = "hip")]
+            Self::Hip { call, code, name } => {
+                write!(f, "{call} failed with {name}: {}", hip::advice(*code))
+            }
             #[cfg(feature = "opencl")]
             Self::OpenCl { call, source } => {
                 write!(f, "{call} failed with {source}: {}", source.advice())

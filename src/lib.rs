@@ -1,8 +1,9 @@
 //! How long did the GPU work take?
 //!
 //! A kernel launch returns before the kernel has run, so [`Instant`](std::time::Instant) cannot tell
-//! you. This crate reads the GPU's own clock, on a [cudarc](https://docs.rs/cudarc) stream or an
-//! OpenCL queue. Where there is no GPU, the same code times the CPU.
+//! you. This crate reads the GPU's own clock, on a [cudarc](https://docs.rs/cudarc) stream,
+//! [another library's](manual::other_streams) or an OpenCL queue. Where there is no GPU, the same
+//! code times the CPU.
 //!
 //! ```
 //! use gpu_timer::cudarc::driver::CudaContext;
@@ -49,6 +50,7 @@
 //! | `tracing` | A layer that gives `tracing` spans their GPU time |
 //! | `nvtx` | Scopes as named ranges in NVIDIA's Nsight tools; needs libclang to build |
 //! | `suite` | A [runner](manual::suite) for a set of benchmarks, with saved baselines and plots |
+//! | `hip` | Timing on [AMD's HIP streams](manual::other_streams#hip) |
 //! | `opencl` | Timing on [OpenCL queues](manual::opencl) |
 //! | `detect-cuda-version` (default) | Builds cudarc for `nvcc`'s version, or its latest without `nvcc` |
 //!

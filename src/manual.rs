@@ -24,6 +24,7 @@ pages! {
     kernel_clock = "kernel-clock.md";
     kernels = "kernels.md" if feature = "cupti";
     opencl = "opencl.md" if feature = "opencl";
+    other_streams = "other-streams.md" if feature = "hip";
     profiler = "profiler.md" if feature = "profile";
     real_runs = "real-runs.md";
     // Never tested here: it quotes `examples/recipes` without the imports, and the suite runs those.

@@ -16,7 +16,7 @@ pub use target::{AsTimeline, TagTarget};
 
 use crate::backend::{Stream, Wait, cuda, host::Host};
 
-/// A CUDA stream, an OpenCL queue (feature `opencl`) or the CPU, chosen at run time.
+/// A CUDA or HIP stream, an OpenCL queue or the CPU, chosen at run time.
 ///
 /// Everything that takes a timeline also takes an `Arc<CudaStream>`, so this type is needed only
 /// to time anything else, to choose at run time, to give one a [name](Self::named), or to wait

@@ -332,3 +332,14 @@ fn raw_streams() {
         Timeline::from_cuda_stream => unsafe fn(*mut std::ffi::c_void) -> Result<Timeline>;
     }
 }
+
+#[cfg(feature = "hip")]
+fn hip(error: Error) {
+    signatures! {
+        Timeline::from_hip_stream => unsafe fn(*mut std::ffi::c_void) -> Result<Timeline>;
+    }
+    match error {
+        Error::HipMissing | Error::Hip { call: "", code: 0u32, name: "", .. } => {}
+        _ => {}
+    }
+}

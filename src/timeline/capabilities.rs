@@ -13,14 +13,14 @@ pub struct Capabilities {
 }
 
 impl Capabilities {
-    /// Whether the back end has a tag of its own, as CUDA and the host do: SYCL's aspect
+    /// Whether the back end has a tag of its own, as CUDA, HIP and the host do: SYCL's aspect
     /// `ext_oneapi_queue_profiling_tag`. OpenCL's are a fallback, built from a marker.
     pub fn is_native(&self) -> bool {
         self.native
     }
 
-    /// The clock's step: the documented one for CUDA, the device's own claim for OpenCL, and the
-    /// smallest one seen for the host. `None` if the device claims none, or none was seen.
+    /// The clock's step: the documented one for CUDA and HIP, the device's own claim for OpenCL, and
+    /// the smallest one seen for the host. `None` if the device claims none, or none was seen.
     pub fn resolution(&self) -> Option<Duration> {
         self.resolution
     }

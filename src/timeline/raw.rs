@@ -43,4 +43,24 @@ impl Timeline {
         let stream = unsafe { cuda::borrowed::stream(raw.cast()) }?;
         Ok(Self::of(Stream::Cuda(stream)))
     }
+
+    /// The timeline of a `hipStream_t`, on AMD's HIP 6 or 7. Does not wait.
+    ///
+    /// The null, legacy and per-thread handles mean those of the device that is current now. The
+    /// stream is never destroyed. The [manual](crate::manual::other_streams#hip) has an example, and
+    /// says what differs from CUDA.
+    ///
+    /// # Errors
+    /// [`Error::HipMissing`], [`Error::Unsupported`] for another version of the runtime, or
+    /// [`Error::Hip`], as where there is no device.
+    ///
+    /// # Safety
+    /// `raw` is a valid stream until the timeline, and each timer and scope on it, is dropped. Its
+    /// device is not reset while those, its tags or a profiler that timed a scope on it are left.
+    #[cfg(feature = "hip")]
+    pub unsafe fn from_hip_stream(raw: *mut c_void) -> Result<Self> {
+        // SAFETY: the caller's promise carries over.
+        let stream = unsafe { crate::backend::hip::Stream::new(raw) }?;
+        Ok(Self::of(Stream::Hip(stream)))
+    }
 }

@@ -21,14 +21,14 @@ use crate::backend::{StreamRef, Wait};
 /// ```
 #[diagnostic::on_unimplemented(
     note = "pass an `&Arc<CudaStream>` or a `&Timeline`: a timer keeps its stream alive, which a bare `&CudaStream` cannot do",
-    note = "for an OpenCL queue, make a timeline first: `Timeline::from_opencl(&queue)?`"
+    note = "for any other stream or queue, make a timeline first: `Timeline::from_cuda_stream`, `from_hip_stream` or `from_opencl`"
 )]
 pub trait AsTimeline: TagTarget + sealed::ToTimeline {}
 
 /// Where a [`Tag`](crate::Tag) can be recorded: anything [`AsTimeline`], and also a bare
 /// `CudaStream`, since a tag does not keep its stream. Sealed.
 #[diagnostic::on_unimplemented(
-    note = "pass a `&CudaStream` or a `&Timeline`; for an OpenCL queue, make a timeline first: `Timeline::from_opencl(&queue)?`"
+    note = "pass a `&CudaStream` or a `&Timeline`; for any other stream or queue, make a timeline first: `Timeline::from_cuda_stream`, `from_hip_stream` or `from_opencl`"
 )]
 pub trait TagTarget: sealed::AsTimelineRef {}
 

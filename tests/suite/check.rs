@@ -88,8 +88,10 @@ fn a_clock_that_goes_backwards_fails() -> AnyResult {
 fn the_doctor_checks_every_device_and_exits_with_the_verdict() -> AnyResult {
     // SAFETY: this test has its process to itself.
     unsafe { std::env::set_var("OCL_ICD_VENDORS", env!("CARGO_TARGET_TMPDIR")) };
+    // SAFETY: as above.
+    unsafe { std::env::set_var("HIP_VISIBLE_DEVICES", "-1") };
     let table = doctor::survey().to_string();
-    let [_, host, first, second, opencl] = table.lines().collect::<Vec<_>>()[..] else {
+    let [_, host, first, second, hip, opencl] = table.lines().collect::<Vec<_>>()[..] else {
         panic!("{table}")
     };
     for (line, words) in [(host, "host"), (first, "device 0"), (second, "device 1")] {
@@ -99,6 +101,7 @@ fn the_doctor_checks_every_device_and_exits_with_the_verdict() -> AnyResult {
         );
     }
     assert_says(first, " 500 ns ");
+    assert_says(hip, "absent: ");
     assert_says(opencl, "absent: ");
     assert_eq!(doctor::main(), ExitCode::SUCCESS);
 

@@ -2,7 +2,8 @@
 //!
 //! `cargo test` runs it against the stand-in driver in `tests/stand_in`.
 //! `cargo test -- --ignored gpu::` runs the same tests against the real one, and fails without a
-//! GPU. With the feature `opencl`, `-- --ignored opencl::` does the like on an OpenCL device.
+//! GPU. With the feature `opencl`, `-- --ignored opencl::` does the like on an OpenCL device,
+//! and `.ci/hip` does on AMD's runtime.
 #![cfg(target_os = "linux")]
 
 #[path = "../../examples/common/mod.rs"]
@@ -18,6 +19,8 @@ mod driver;
 #[cfg(feature = "profile")]
 mod env;
 mod faults;
+#[cfg(feature = "hip")]
+mod hip;
 mod imports;
 mod kernel_clock;
 #[cfg(feature = "cupti")]

@@ -1,6 +1,8 @@
 //! What tests stand on: a process each, a driver, kernels of known length and a log.
 
 pub mod graphs;
+#[cfg(feature = "hip")]
+pub mod hip;
 pub mod log;
 #[cfg(feature = "opencl")]
 pub mod opencl;
@@ -54,7 +56,7 @@ macro_rules! on_stand_in {
     };
 }
 
-/// Makes each function of a [`Backend`] a test on CUDA, as `on_both!` does, and on OpenCL.
+/// Makes each function of a [`Backend`] a test on CUDA, as `on_both!` does, on HIP and on OpenCL.
 macro_rules! on_all {
     ($($test:ident),* $(,)?) => {
         mod cuda {
@@ -63,8 +65,26 @@ macro_rules! on_all {
             })*
             on_both!($($test),*);
         }
+        #[cfg(feature = "hip")]
+        on_hip!($($test),*);
         #[cfg(feature = "opencl")]
         on_opencl!($($test),*);
+    };
+}
+
+/// Makes each function of a `hip::Rig` an ignored test.
+#[cfg(feature = "hip")]
+macro_rules! on_hip {
+    ($($test:ident),* $(,)?) => {
+        mod hip {$(
+            #[test]
+            #[ignore = "needs AMD's runtime: run .ci/hip"]
+            fn $test() {
+                $crate::rig::process::in_child(module_path!(), stringify!($test), true, || {
+                    super::$test(&$crate::rig::hip::Rig::new())
+                });
+            }
+        )*}
     };
 }
 
