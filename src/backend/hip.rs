@@ -3,7 +3,6 @@
 #[cfg(feature = "profile")]
 mod device;
 pub(crate) mod event;
-mod proxy;
 mod runtime;
 
 use std::ffi::{CStr, c_int, c_void};

@@ -2,10 +2,10 @@
 
 use std::ffi::{CStr, c_char, c_int, c_uint};
 use std::sync::OnceLock;
+use std::thread;
 
 use libloading::Library;
 
-use super::proxy;
 use crate::error::{Error, Result};
 
 /// A stream or an event.
@@ -125,8 +125,11 @@ impl Runtime {
                 result
             }
             _ if self.major >= 7 => calls(self),
-            _ => proxy::run(|| calls(self))
-                .unwrap_or_else(|| Err(self.error("pthread_create", OUT_OF_MEMORY))),
+            _ => thread::scope(|threads| {
+                let spawned = thread::Builder::new().spawn_scoped(threads, || calls(self));
+                let result = spawned.ok().and_then(|thread| thread.join().ok());
+                result.unwrap_or_else(|| Err(self.error("pthread_create", OUT_OF_MEMORY)))
+            }),
         }
     }
 
