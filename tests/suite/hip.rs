@@ -53,6 +53,13 @@ fn take_last_error() -> u32 {
     hip!(hipGetLastError())
 }
 
+/// The runtime's bytes too.
+fn in_use() -> usize {
+    // SAFETY: the call only reads the allocator's counts.
+    let counts = unsafe { libc::mallinfo2() };
+    counts.uordblks + counts.hblkhd
+}
+
 fn reads_leave_a_capture_on_their_stream_valid(rig: &Rig) -> AnyResult {
     let timer = stopped_around(rig, ms(100));
     let nodes = rig.capture(|| {
@@ -203,8 +210,6 @@ fn the_programs_last_error_is_kept(_: &Rig) -> AnyResult {
 }
 
 fn an_error_that_is_never_read_costs_no_memory(rig: &Rig) -> AnyResult {
-    // SAFETY: the call only reads the allocator's counts.
-    let in_use = || unsafe { libc::mallinfo2() }.uordblks;
     let tag = Tag::record(rig.timeline())?;
     fail_a_call();
     tag.duration_since(&tag)?;
@@ -336,6 +341,7 @@ mod profiled {
         a_profiler_starts_and_ends_during_another_threads_capture,
         scopes_keep_the_current_device_and_the_last_error,
         a_saved_report_describes_the_card,
+        sync_points_do_not_pile_up_in_the_runtime,
     );
 
     fn scopes_nest_and_never_wait(rig: &Rig) -> AnyResult {
@@ -450,6 +456,27 @@ mod profiled {
         ] {
             assert_says(&saved, field);
         }
+        Ok(())
+    }
+
+    /// The runtime would keep 1 KB for each, and each round makes one.
+    fn sync_points_do_not_pile_up_in_the_runtime(rig: &Rig) -> AnyResult {
+        let other = rig.sibling();
+        let (profiler, _on) = installed();
+        let mut growth = [0; 5];
+        for grown in &mut growth {
+            let before = in_use();
+            for _ in 0..32 {
+                drop(Scope::enter(rig.timeline(), "step"));
+                rig.sync();
+                std::thread::sleep(ms(26));
+                other.capture(|| Ok(profiler.take_report().map(drop)?))?;
+            }
+            *grown = in_use().saturating_sub(before);
+        }
+        // The median leaves out the pools that the runtime makes once.
+        growth.sort();
+        assert!(growth[2] < 20_000, "{growth:?}");
         Ok(())
     }
 }

@@ -1,6 +1,7 @@
 //! A device as the profiler uses it.
 
 use std::ffi::{c_int, c_uint};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
 use super::Stream;
@@ -17,7 +18,11 @@ impl ProfiledBackend for Stream {
     }
 
     fn open_device(&self) -> Result<Option<Arc<dyn profile::Device>>> {
-        Ok(Some(Arc::new(Device { ordinal: self.device, private: OnceLock::new() })))
+        Ok(Some(Arc::new(Device {
+            ordinal: self.device,
+            private: OnceLock::new(),
+            sync_points: 0.into(),
+        })))
     }
 
     /// There are no stamps to time a scope in a graph with, so no capture is usable.
@@ -32,6 +37,7 @@ struct Device {
     /// A stream on which nothing queues behind the application's work. It is made for the first
     /// sync point, and a failure to make it is theirs alone.
     private: OnceLock<Result<Handle>>,
+    sync_points: AtomicUsize,
 }
 
 impl Device {
@@ -78,7 +84,14 @@ impl SyncSource for Device {
             // SAFETY: both handles are alive.
             let record = || unsafe { call!(hip, hipEventRecord(event.raw, private)) };
             let poll = || Ok(event.poll(hip, event)?.is_some());
-            SyncPoint::catch(record, poll, poll)
+            let point = SyncPoint::catch(record, poll, poll)?;
+            // HIP keeps 1 KB for each record until the stream is waited for, or runs a host function.
+            if self.sync_points.fetch_add(1, Relaxed) % 16 == 15 {
+                extern "C" fn nothing(_: usize) {}
+                // SAFETY: the stream is ours.
+                unsafe { call!(hip, hipLaunchHostFunc(private, nothing, 0)) }?;
+            }
+            Ok(point)
         })
     }
 }

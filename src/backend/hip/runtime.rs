@@ -58,6 +58,7 @@ functions! {
     hipStreamCreateWithPriority(*mut Handle, c_uint, c_int) -> u32;
     hipStreamDestroy(Handle) -> u32;
     hipStreamIsCapturing(Handle, *mut c_int) -> u32;
+    hipLaunchHostFunc(Handle, extern "C" fn(usize), usize) -> u32;
     hipEventCreateWithFlags(*mut Handle, c_uint) -> u32;
     hipEventDestroy(Handle) -> u32;
     hipEventRecord(Handle, Handle) -> u32;

@@ -98,6 +98,7 @@ impl Rig {
         assert_eq!(ended, 0, "the capture was broken");
         let mut nodes = 0;
         assert_eq!(hip!(hipGraphGetNodes(graph => usize, 0 => usize, &mut nodes => &mut usize)), 0);
+        assert_eq!(hip!(hipGraphDestroy(graph => usize)), 0);
         Ok(nodes)
     }
 }
