@@ -18,6 +18,8 @@ const MEMSET: u32 = 2;
 const KERNEL: u32 = 10;
 const MAX_LIMIT_REACHED: Code = 12;
 const FORCED: u32 = 1;
+/// To the host, in nanoseconds on a frozen clock.
+const COST_OF_A_RECORD: u64 = 700;
 
 type Request = unsafe extern "C" fn(*mut usize, *mut usize, *mut usize);
 type Complete = unsafe extern "C" fn(usize, u32, usize, usize, usize);
@@ -106,7 +108,10 @@ impl Driver {
             };
             let ids = [(context == 2).into(), context as u32, number_of(stream)];
             match unsafe { self.record(&work, ids, node) } {
-                Some([start, end]) => queued.extend([Work::Signal(start), work, Work::Signal(end)]),
+                Some([start, end]) => {
+                    self.clock.skip(COST_OF_A_RECORD);
+                    queued.extend([Work::Signal(start), work, Work::Signal(end)]);
+                }
                 None => queued.push(work),
             }
         }

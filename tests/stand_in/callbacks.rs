@@ -11,6 +11,9 @@ use crate::*;
 pub const INVALID_PARAMETER: Code = 1;
 const MULTIPLE_SUBSCRIBERS: Code = 39;
 
+/// In nanoseconds, on a frozen clock.
+const COST_OF_A_CALLBACK: u64 = 100;
+
 const DRIVER_DOMAIN: u32 = 1;
 const RESOURCE_DOMAIN: u32 = 3;
 
@@ -21,15 +24,21 @@ pub const NODE_CLONED: u32 = 20;
 pub const NODE_UPDATED: u32 = 22;
 
 /// The calls that can be subscribed to, with their real ids.
-const CALLS: [(u32, &CStr); 15] = [
+const CALLS: [(u32, &CStr); 21] = [
     (17, c"cuCtxSynchronize"),
+    (118, c"cuEventCreate"),
+    (119, c"cuEventRecord"),
     (121, c"cuEventSynchronize"),
     (126, c"cuStreamSynchronize"),
     (216, c"cuMemsetD8Async"),
+    (243, c"cuMemAlloc_v2"),
+    (245, c"cuMemFree_v2"),
     (277, c"cuMemcpyHtoDAsync_v2"),
     (279, c"cuMemcpyDtoHAsync_v2"),
     (281, c"cuMemcpyDtoDAsync_v2"),
+    (295, c"cuStreamWaitEvent"),
     (307, c"cuLaunchKernel"),
+    (325, c"cuEventDestroy_v2"),
     (497, c"cuStreamEndCapture"),
     (514, c"cuGraphLaunch"),
     (527, c"cuLaunchHostFunc"),
@@ -129,6 +138,7 @@ pub unsafe fn around(name: &str, arguments: &[usize], call: impl FnOnce() -> Cod
             correlation: CORRELATION.get(),
         };
         callback(user_data, DRIVER_DOMAIN, *id, (&raw const data).cast());
+        driver().clock.skip(COST_OF_A_CALLBACK);
     };
     tell(0, 0);
     let result = call();

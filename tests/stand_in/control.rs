@@ -3,6 +3,7 @@
 use std::ffi::{CStr, c_char};
 use std::sync::atomic::Ordering::Relaxed;
 
+use crate::device::FROZEN;
 use crate::{Answer, Code, Driver, Handle, callbacks, driver};
 
 const LOG_LIMIT: usize = 100_000;
@@ -60,9 +61,13 @@ pub unsafe extern "C" fn stand_in_next_call(length: *mut usize) -> *const u8 {
 
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn stand_in_control(command: *const c_char, a: i64, b: i64) -> i64 {
+    let command = CStr::from_ptr(command).to_str().unwrap();
+    if command == "now" && FROZEN.load(Relaxed) > 0 {
+        return FROZEN.load(Relaxed) as i64;
+    }
     let mut d = driver();
     d.advance();
-    match CStr::from_ptr(command).to_str().unwrap() {
+    match command {
         "fail" => d.controls.failure = Some((a as u64, b as Code)),
         "disarm" => return d.controls.failure.take().is_some().into(),
         "only stream" => d.controls.only_stream = d.stream(a as Handle).ok(),

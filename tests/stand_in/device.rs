@@ -15,23 +15,28 @@ const LATENCY: u64 = 2_000;
 pub const OVERHEAD: u64 = 1_000;
 const QUEUE_LIMIT: usize = 1_021;
 
+/// 0 until the clock is frozen. It has no lock, since CUPTI's callbacks read it inside driver calls.
+pub static FROZEN: AtomicU64 = AtomicU64::new(0);
+
 /// Host time in nanoseconds. It follows the real clock until it is frozen, and from then on moves
 /// only with driver calls, waits and skips.
 pub struct Clock {
     origin: Instant,
-    frozen: Option<u64>,
     drift_ppm: i64,
 }
 
 impl Default for Clock {
     fn default() -> Self {
-        Self { origin: Instant::now(), frozen: None, drift_ppm: 0 }
+        Self { origin: Instant::now(), drift_ppm: 0 }
     }
 }
 
 impl Clock {
     pub fn host(&self) -> u64 {
-        self.frozen.unwrap_or_else(|| self.origin.elapsed().as_nanos() as u64)
+        match FROZEN.load(Relaxed) {
+            0 => self.origin.elapsed().as_nanos() as u64,
+            frozen => frozen,
+        }
     }
 
     /// What the device's own clock shows at a host time.
@@ -41,11 +46,12 @@ impl Clock {
     }
 
     pub fn freeze(&mut self, drift_ppm: i64) {
-        (self.frozen, self.drift_ppm) = (Some(self.host()), drift_ppm);
+        FROZEN.store(self.host(), Relaxed);
+        self.drift_ppm = drift_ppm;
     }
 
     pub fn skip(&mut self, nanos: u64) {
-        self.frozen = self.frozen.map(|now| now + nanos);
+        _ = FROZEN.fetch_update(Relaxed, Relaxed, |now| (now > 0).then_some(now + nanos));
     }
 
     pub fn tick(&mut self) {
@@ -63,6 +69,8 @@ pub enum Work {
     Signal(Reached),
     Await(Reached),
     Busy(u64),
+    /// It holds up its stream for so long, and CUPTI has no record of it.
+    HostFunction(u64),
     Kernel(Launch),
     /// The route is the direction and the kinds of memory at both ends.
     Copy {
@@ -122,7 +130,7 @@ impl Driver {
         let end = match work {
             Work::Record(_) => start + OVERHEAD,
             Work::Await(reached) => start.max(Some(reached.load(Relaxed)).filter(|at| *at > 0)?),
-            Work::Busy(nanos) => start + nanos,
+            Work::Busy(nanos) | Work::HostFunction(nanos) => start + nanos,
             Work::Copy { bytes, .. } => start + OVERHEAD + bytes / 25,
             Work::Node(..) => unreachable!("`traced` unwraps it"),
             Work::RecordNode(_) => unreachable!("a launch replaces it"),
@@ -159,7 +167,7 @@ pub fn run_in_background() {
     loop {
         std::thread::sleep(Duration::from_millis(2));
         let mut d = driver();
-        if d.clock.frozen.is_some() {
+        if FROZEN.load(Relaxed) > 0 {
             return;
         }
         d.advance();

@@ -116,6 +116,11 @@ entry_points! {
         ptx.find(&format!(" {name}[")).ok_or(NOT_FOUND)?;
         *address = table_of(module)
     }
+    // The tests' one host function sleeps for as many nanoseconds as its argument.
+    fn cuLaunchHostFunc(d, stream: Handle, function: usize, nanos: u64) {
+        let stream = d.stream(stream)?;
+        submit(d, stream, [Work::HostFunction(nanos)])?
+    }
     fn cuLaunchKernel(
         d, function: Handle, gx: u32, gy: u32, gz: u32, bx: u32, by: u32, bz: u32, shared: u32,
         stream: Handle, pointers: *const *const u64,
