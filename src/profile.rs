@@ -52,7 +52,7 @@
 // |-------------------------|--------------------------------|--------------------------------------|
 // | `KnownContext::loading` | Loading the stamps             | Their clock; the log and attribution |
 // | `Collector::recorders`  | The list of recorders          | A recorder, `Registry::known`        |
-// | `Recorder::state`       | One thread's frames and batch  | The labels, the inbox                |
+// | `Recorder::state`       | One thread's frames and batch  | The labels, the inbox, the log       |
 // | `Registry::known`       | Contexts and streams           | A queue                              |
 // | `Queue::state`          | One stream's closed scopes     | Its pool, its clock, the inbox       |
 // | `Stamps::sites`         | One context's captured scopes  | The inbox                            |
@@ -60,11 +60,11 @@
 // | `Collector::totals`     | All that a report shows        | The inbox                            |
 // | `Clock::chain`          | Anchors                        | Its map, the inbox                   |
 //
-// Nothing is taken under the other six: `Pool::free`, `Log`, `Labels::tree`, `ClockMap`,
-// `Shared::inbox` and `registry::ALL`. Only `loading` is held across a launch, a record, a wait or
-// the making of an event, and neither a read nor CUPTI's callback takes it. None is held across a
-// label's `Display`. Of the back end's locks, only CUPTI's session is ever held around these, as it
-// starts or stops. A child made by `fork` starts a new collector, and takes no lock of its parent's.
+// Nothing is taken under the other seven: `Pool::free`, `Pool::window`, `Log`, `Labels::tree`,
+// `ClockMap`, `Shared::inbox` and `registry::ALL`. Only `loading` is held across a launch, a record,
+// a wait or the making of an event, and neither a read nor CUPTI's callback takes it. None is held
+// across a label's `Display`. Of the back end's locks, only CUPTI's session is ever held around these,
+// as it starts or stops. A child made by `fork` starts a new collector, and takes no lock of its parent's.
 
 mod builder;
 mod collect;
@@ -82,7 +82,7 @@ pub use collect::Installed;
 pub(crate) use collect::{Span, current_position, current_recorder, enter_position};
 pub use model::{Kind, LeftOut, Limit, Reason};
 pub(crate) use record::{Adopted, Position, Recorder};
-pub use report::{Report, Row, SavedReport};
+pub use report::{Basis, Comparison, Difference, IdleCause, Report, Row, SavedReport};
 
 use crate::backend::free_unused_stamps;
 use crate::error::Result;

@@ -1,4 +1,5 @@
-//! What kernel mode needs of a back end: word of each launch, and later the records of what ran.
+//! What kernel mode needs of a back end: word of each call of the driver that can take time, and
+//! later the records of what ran.
 //!
 //! A launch is one call of the driver that queues kernels, copies or memsets. Its records come in
 //! numbered batches, and a batch comes only once all the work in it and in earlier ones has ended.
@@ -15,6 +16,8 @@ use crate::output::card::Card;
 pub(crate) trait Tracer: Send + Sync {
     /// By their numbers in records. A device that the program never uses may fail to tell.
     fn cards(&self) -> Vec<Option<Card>>;
+    /// `None` if it could not be measured.
+    fn overhead(&self) -> Option<Overhead>;
     /// Has the batches that are complete delivered before it returns, and looks for a fault. Does
     /// not wait for the device.
     fn flush(&self);
@@ -22,10 +25,23 @@ pub(crate) trait Tracer: Send + Sync {
     fn force_flush(&self);
 }
 
+/// An estimate of the host time that tracing adds, in nanoseconds.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Overhead {
+    /// To each driver call that the listener hears of.
+    pub call: u64,
+    /// To a launch besides, for each of its records.
+    pub record: u64,
+}
+
 /// No method may call the driver, and none may wait for the device.
 pub(crate) trait Listener: Send + Sync {
+    /// This thread is about to make a driver call that is no launch.
+    fn calling(&self, name: &'static str);
+    /// That call has returned.
+    fn called(&self);
     /// This thread is about to launch. `replay` is set if the launch is of a graph.
-    fn launching(&self, launch: LaunchId, replay: Option<&Arc<Origins>>);
+    fn launching(&self, launch: LaunchId, name: &'static str, replay: Option<&Arc<Origins>>);
     /// This thread's launch has been made, or has failed.
     fn launched(&self, launch: LaunchId, receipt: Receipt);
     /// This thread's launch is becoming a node of the graph whose capture has this number. `None`
@@ -51,6 +67,15 @@ pub(crate) struct Receipt {
     pub batches: u64,
     /// There is at least one, unless it is dropped. A copy of no bytes, for one, has none.
     pub has_record: bool,
+    /// What its thread has queued since its last launch or wait.
+    pub behind: Option<Obstacle>,
+}
+
+/// Work that holds up a stream and has no record.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Obstacle {
+    HostFunction,
+    Prefetch,
 }
 
 /// A stream, as records number it.

@@ -52,7 +52,7 @@ pub(crate) struct Slice {
     pub nanos: u64,
     pub host: Option<Interval>,
     pub device: Option<Interval>,
-    /// Of a kernel or a copy. Its `host` is then no slice, but the moment that its flow begins.
+    /// Of all but a scope. A kernel's or a copy's `host` is no slice, but the moment that its flow begins.
     pub detail: Option<Arc<Detail>>,
 }
 
@@ -62,6 +62,8 @@ pub(crate) struct Slice {
 pub(crate) enum Detail {
     Kernel { grid: [u32; 3], block: [u32; 3], registers: u16, shared_bytes: u32 },
     Copy { bytes: u64 },
+    Gap,
+    DriverCall,
 }
 
 /// The notes say what the slices lack.
@@ -176,7 +178,7 @@ impl<W: Write> Events<W> {
             let mut last_flow = i64::MIN;
             for &(index, interval) in track {
                 let slice = &slices[index];
-                if pid == HOST && slice.detail.is_some() {
+                if pid == HOST && slice.detail.is_some() && slice.device.is_some() {
                     self.launch(&lanes, index, interval.start)?;
                     continue;
                 }
@@ -255,8 +257,10 @@ impl<W: Write> Events<W> {
     ) -> io::Result<()> {
         let detail = slice.detail.as_deref();
         let device_us = micros(slice.nanos as i64);
-        let (cat, args) = match pid {
-            HOST => ("host", None),
+        let (cat, args) = match detail {
+            Some(Detail::Gap) => ("idle", None),
+            Some(Detail::DriverCall) => ("driver", None),
+            _ if pid == HOST => ("host", None),
             _ => (detail.map_or("gpu", |_| "kernel"), Some(Arguments { device_us, detail })),
         };
         let name = &*slice.label;

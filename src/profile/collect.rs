@@ -105,7 +105,7 @@ impl Collector {
     }
 
     fn recorder(&self, thread: u64, track: &Arc<Track>) -> Arc<Recorder> {
-        let new = || Arc::new(Recorder::new(self.sources.clone(), track.clone()));
+        let new = || Arc::new(Recorder::new(self.sources.clone(), thread, track.clone()));
         lock(&self.recorders).entry(thread).or_insert_with(new).clone()
     }
 

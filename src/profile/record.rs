@@ -13,7 +13,7 @@ pub(crate) use position::{Adopted, Position};
 pub(crate) use scope::OpenScope;
 
 use super::model::{Batch, Label, LabelIndex, Nesting, Renamed, Shared};
-use super::source::{KnownStream, Launcher, Sources};
+use super::source::{KnownStream, Launcher, Owner, Sources};
 use crate::backend::fork;
 use crate::backend::kernels::Origin;
 use crate::backend::profile::StreamId;
@@ -25,6 +25,7 @@ use frames::{Frames, Stack, TimedOn};
 pub(crate) struct Recorder {
     /// Unique in the process.
     number: u64,
+    thread: u64,
     forks: u64,
     track: Arc<Track>,
     /// Its own thread locks it twice for a scope. Others do so only to collect, and briefly.
@@ -38,6 +39,8 @@ impl RefUnwindSafe for Recorder {}
 #[derive(Default)]
 struct State {
     frames: Frames,
+    /// The frames' owner, as kernel mode last heard of it.
+    told: Owner,
     /// The labels that this thread has used since the last reset.
     labels: LabelIndex,
     /// The streams that it has used, which the registry may forget.
@@ -48,10 +51,10 @@ struct State {
 }
 
 impl Recorder {
-    pub(super) fn new(sources: Arc<Sources>, track: Arc<Track>) -> Self {
+    pub(super) fn new(sources: Arc<Sources>, thread: u64, track: Arc<Track>) -> Self {
         static NEXT: AtomicU64 = AtomicU64::new(0);
         let number = NEXT.fetch_add(1, Relaxed);
-        Self { number, forks: fork::count(), track, state: Mutex::default(), sources }
+        Self { number, thread, forks: fork::count(), track, state: Mutex::default(), sources }
     }
 
     /// A child made by `fork` must not touch its parent's recorder, whose lock may be held.
@@ -68,6 +71,19 @@ impl Recorder {
     #[inline]
     fn lock(&self) -> MutexGuard<'_, State> {
         lock(&self.state)
+    }
+
+    /// For a state whose frames have changed. Kernel mode follows each thread's innermost scope.
+    #[inline(always)]
+    fn unlock(&self, mut state: MutexGuard<'_, State>) {
+        if let Some(kernels) = &self.sources.kernels
+            && *state.frames.owner() != state.told
+        {
+            state.told = state.frames.owner().clone();
+            let is_due = kernels.moved(self.thread, state.told.clone());
+            drop(state);
+            kernels.keep_up(is_due);
+        }
     }
 
     pub(super) fn post(&self) {
@@ -98,11 +114,9 @@ impl Recorder {
         innermost
     }
 
-    /// For a launch that the thread makes now. `None` in a call that is not sampled.
-    pub(super) fn launcher(&self) -> Option<Launcher<'_>> {
-        let frames = &mut self.lock().frames;
-        let is_sampled = !is_unsampled(frames);
-        is_sampled.then(|| Launcher { call: frames.innermost_call(), thread: &self.track })
+    /// For a launch that the thread makes now.
+    pub(super) fn launcher(&self) -> Launcher<'_> {
+        Launcher { owner: self.lock().frames.owner().clone(), track: &self.track }
     }
 
     /// For a launch that the thread adds to this capture: the scopes around it that began after the
@@ -114,9 +128,4 @@ impl Recorder {
         let inside: Vec<_> = around.filter(|scope| scope.capture >= capture).collect();
         inside.into_iter().rev().cloned().collect()
     }
-}
-
-#[inline]
-fn is_unsampled(frames: &Frames) -> bool {
-    frames.top(Stack::Plain).is_some_and(|top| matches!(top.nesting, Nesting::NotSampled))
 }

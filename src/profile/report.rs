@@ -1,19 +1,25 @@
 //! What a profiler found, as plain data. Nothing here touches a device or takes a lock.
 
+mod account;
 mod comparison;
 mod coverage;
+mod differences;
+mod headline;
 mod kernel_table;
 mod names;
 mod notes;
-mod pairs;
 mod row;
 mod saved;
 mod table;
 
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 use std::{fmt, io};
 
+pub(super) use account::Account;
+pub use account::IdleCause;
+pub use comparison::Comparison;
 pub(super) use coverage::{Extent, Partial};
+pub use differences::{Basis, Difference};
 pub use row::Row;
 pub use saved::SavedReport;
 
@@ -21,7 +27,6 @@ use super::model::{LeftOut, Note};
 use crate::error::Error;
 use crate::output::card::Card;
 use crate::output::trace::{self, Slice};
-use comparison::Comparison;
 use coverage::Coverage;
 
 /// All that a report is made from.
@@ -30,6 +35,8 @@ pub(super) struct Findings {
     pub rows: Vec<Row>,
     /// In kernel mode, the longest first.
     pub kernels: Vec<Row>,
+    /// In kernel mode.
+    pub account: Option<Account>,
     pub slices: Vec<Slice>,
     /// In the order that they print in.
     pub notes: Vec<Note>,
@@ -44,6 +51,7 @@ pub(super) struct Findings {
 struct Profile {
     rows: Vec<Row>,
     kernels: Vec<Row>,
+    account: Option<Account>,
     /// The lines under the tables.
     notes: Vec<String>,
     coverage: Coverage,
@@ -53,17 +61,24 @@ impl Profile {
     fn new(
         mut rows: Vec<Row>,
         mut kernels: Vec<Row>,
+        account: Option<Account>,
         notes: Vec<String>,
         coverage: Coverage,
     ) -> Self {
         Row::share_out(&mut rows, &mut kernels);
-        Self { rows, kernels, notes, coverage }
+        rows.iter_mut().for_each(Row::add_up_causes);
+        Self { rows, kernels, account, notes, coverage }
+    }
+
+    fn wall(&self) -> Option<Duration> {
+        self.account.as_ref().map(|_| self.rows.iter().filter_map(Row::wall).sum())
     }
 }
 
 /// A profiler's statistics and trace at one moment. No method waits.
 ///
-/// It prints as a table, followed by a line for each thing that the table lacks.
+/// It prints as a table, followed by a line for each thing that the table lacks. In kernel mode a
+/// few lines come first that say what holds the program up.
 ///
 /// ```
 /// use gpu_timer::profile::{Profiler, Row};
@@ -91,10 +106,11 @@ pub struct Report {
 }
 
 impl Report {
-    pub(super) fn new(Findings { rows, kernels, slices, notes, card, began }: Findings) -> Self {
+    pub(super) fn new(findings: Findings) -> Self {
+        let Findings { rows, kernels, account, slices, notes, card, began } = findings;
         let lines = notes.iter().flat_map(|note| notes::lines(note, &rows)).collect();
         let mut report = Self {
-            profile: Profile::new(rows, kernels, lines, Coverage::new(&notes)),
+            profile: Profile::new(rows, kernels, account, lines, Coverage::new(&notes)),
             slices,
             card,
             began,
@@ -154,6 +170,13 @@ impl Report {
         &self.profile.kernels
     }
 
+    /// The run's [wall time](crate::manual::wall_time), to which the outermost rows'
+    /// [`wall`](Row::wall) adds up. Time at rest, left out or unknown is no part of it. `None`
+    /// outside kernel mode.
+    pub fn wall(&self) -> Option<Duration> {
+        self.profile.wall()
+    }
+
     /// What the profiler did not keep, and why. Empty if it kept everything.
     pub fn left_out(&self) -> &[LeftOut] {
         &self.left_out
@@ -202,11 +225,9 @@ impl Report {
         saved::write(&self.profile, self.card.clone(), out)
     }
 
-    /// How this run differs from a saved one, to print: the largest changes, and then each row's
-    /// mean time for a call, before and now. In kernel mode that is the busy time.
-    /// [`SavedReport`] has an example.
-    pub fn compare<'a>(&'a self, baseline: &'a SavedReport) -> impl fmt::Display + 'a {
-        Comparison { now: self, before: baseline }
+    /// How this run differs from a saved one, to print or as data.
+    pub fn compare(&self, baseline: &SavedReport) -> Comparison {
+        Comparison::new(self, baseline)
     }
 }
 

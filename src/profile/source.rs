@@ -10,7 +10,7 @@ mod stamps;
 
 use std::sync::Arc;
 
-pub(crate) use kernels::{Call, Kernels, Launcher};
+pub(crate) use kernels::{Call, Kernels, Launcher, Owner};
 pub(crate) use registry::{KnownStream, Registry};
 
 use super::model::{Batch, Kind, Label, Limit, Miss, Settings, Shared};
@@ -68,7 +68,7 @@ pub(crate) struct Closed<'a> {
     pub inside: Option<ScopeId>,
     /// How many scopes are `inside` this one.
     pub children: u32,
-    /// In kernel mode, if anything may have been launched in it.
+    /// In kernel mode.
     pub call: Option<Arc<Call>>,
     /// Its thread's. A replay has no thread, so a captured scope has that of its stream's graphs.
     pub track: &'a Arc<Track>,
@@ -81,8 +81,12 @@ pub(crate) enum Method {
     Events(StreamId),
     /// In a capture.
     Stamps(StreamId),
-    /// In kernel mode, for a scope of this kind.
-    Kernels(Kind),
+    /// In kernel mode.
+    Kernels {
+        kind: Kind,
+        /// Its own stream is capturing, so it is its replays that are calls.
+        is_captured: bool,
+    },
 }
 
 impl Method {
@@ -98,7 +102,7 @@ impl Method {
             Self::Host => Kind::Host,
             Self::Events(_) => Kind::Device,
             Self::Stamps(_) => Kind::Graph,
-            Self::Kernels(kind) => *kind,
+            Self::Kernels { kind, .. } => *kind,
         }
     }
 }
@@ -109,7 +113,7 @@ pub(crate) enum Token {
     Host(Option<Arc<str>>),
     Events(Arc<KnownStream>, events::Token),
     Stamps(Box<(Arc<KnownStream>, stamps::Token)>),
-    Kernels(kernels::Token),
+    Kernels,
 }
 
 /// One profiler's sources.
@@ -137,9 +141,10 @@ impl Sources {
 
     #[inline(always)]
     pub(crate) fn method(&self, on: StreamRef<'_>) -> Result<Method, Error> {
-        if self.uses_kernels(on) {
+        if let Some(kernels) = self.kernels.as_ref().filter(|_| self.uses_kernels(on)) {
             let kind = if on.has_kernel_records() { Kind::Device } else { Kind::Host };
-            return Ok(Method::Kernels(kind));
+            let is_captured = kernels.latest_capture() > 0 && on.capture() == Ok(Capture::Active);
+            return Ok(Method::Kernels { kind, is_captured });
         }
         let Some(id) = on.id() else { return Ok(Method::Host) };
         match on.capture()? {
@@ -151,10 +156,11 @@ impl Sources {
 
     /// Begins to time a scope that puts nothing on a stream.
     #[inline(always)]
-    pub(crate) fn open_on_host(&self, on: impl AsTimeline) -> Option<Token> {
-        match &self.kernels {
-            Some(kernels) => kernels.open(on).ok().map(Token::Kernels),
-            None => Some(Token::Host(on.timeline_ref().name.cloned())),
+    pub(crate) fn open_on_host(&self, method: &Method, on: impl AsTimeline) -> Option<Token> {
+        match (&self.kernels, method) {
+            (None, _) => Some(Token::Host(on.timeline_ref().name.cloned())),
+            (_, Method::Kernels { is_captured: true, .. }) => Some(Token::Kernels),
+            (Some(kernels), _) => kernels.open(on).ok().map(|()| Token::Kernels),
         }
     }
 
@@ -189,8 +195,8 @@ impl Sources {
                 let scope = Closed { track: &stream.graph_track, ..scope };
                 stream.context.stamps().map_or(Ok(()), |stamps| stamps.close(token, scope))
             }
-            Token::Kernels(token) => {
-                self.kernels.as_ref().map_or(Ok(()), |kernels| kernels.close(token, scope))
+            Token::Kernels => {
+                self.kernels.as_ref().map_or(Ok(()), |kernels| kernels.close((), scope))
             }
         }
     }

@@ -12,6 +12,7 @@ mod output;
 mod reads;
 mod runs;
 mod set_up;
+mod wall;
 
 use std::time::Duration;
 

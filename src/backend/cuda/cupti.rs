@@ -8,10 +8,11 @@ mod callbacks;
 mod graphs;
 mod library;
 mod listeners;
+mod overhead;
 mod records;
 
 use std::ptr::null_mut;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use cudarc::driver::sys::CUresult::CUDA_ERROR_CONTEXT_IS_DESTROYED;
 use cudarc::driver::{CudaContext, CudaStream, DriverError};
@@ -19,11 +20,12 @@ use cudarc::driver::{CudaContext, CudaStream, DriverError};
 use super::card;
 use super::driver::call;
 use crate::backend::host;
-use crate::backend::kernels::{Listener, StreamNumber, Tracer};
+use crate::backend::kernels::{Listener, Overhead, StreamNumber, Tracer};
 use crate::error::{Error, Result};
 use crate::output::card::Card;
 use crate::sync::lock;
 use library::{Cupti, Subscriber, cupti};
+use overhead::Probe;
 
 const ATTRIBUTE_PER_THREAD_BUFFERS: u32 = 9;
 /// CUDA 12.3, which brought that attribute.
@@ -32,6 +34,8 @@ const FLUSH_FORCED: u32 = 1;
 
 /// Held while a session starts or stops, which may wait. So no callback takes it.
 static SESSION: Mutex<Option<Subscriber>> = Mutex::new(None);
+/// Only the first session can measure it, since a part of it stays.
+static OVERHEAD: OnceLock<Option<Overhead>> = OnceLock::new();
 
 pub(crate) struct Subscription {
     cupti: &'static Cupti,
@@ -42,10 +46,12 @@ impl Subscription {
     pub(crate) fn new(listener: Arc<dyn Listener>) -> Result<Self> {
         let cupti = Cupti::load()?;
         let mut session = lock(&SESSION);
+        let probe = OVERHEAD.get().is_none().then(Probe::new).flatten();
         if session.is_none() {
             *session = Some(start(cupti)?);
         }
         listeners::add(&listener);
+        OVERHEAD.get_or_init(|| probe?.overhead(cupti));
         drop(session);
         graphs::announce_captures();
         listener.delivered(buffers::delivered());
@@ -57,6 +63,10 @@ impl Tracer for Subscription {
     fn cards(&self) -> Vec<Option<Card>> {
         let count = CudaContext::device_count().unwrap_or(0);
         (0..count as usize).map(|ordinal| card::of_ordinal(ordinal).ok()).collect()
+    }
+
+    fn overhead(&self) -> Option<Overhead> {
+        *OVERHEAD.get()?
     }
 
     fn flush(&self) {

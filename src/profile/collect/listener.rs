@@ -33,14 +33,19 @@ impl Subscriber {
 }
 
 impl Listener for Subscriber {
-    fn launching(&self, id: LaunchId, graph: Option<&Arc<Origins>>) {
+    fn calling(&self, name: &'static str) {
+        self.kernels.calling(name);
+    }
+
+    fn called(&self) {
+        self.kernels.called();
+    }
+
+    fn launching(&self, id: LaunchId, name: &'static str, graph: Option<&Arc<Origins>>) {
+        let since = backend::host::nanos() as u64;
         let recorder = self.recorder();
-        if graph.is_some() {
-            self.kernels.launching_graph(recorder.is_some());
-        }
-        if let Some(launcher) = recorder.as_deref().and_then(Recorder::launcher) {
-            self.kernels.launching(id, launcher, graph.cloned());
-        }
+        let launcher = recorder.as_deref().map(Recorder::launcher);
+        self.kernels.launching((id, name), graph, launcher, since);
     }
 
     fn launched(&self, id: LaunchId, receipt: Receipt) {

@@ -4,7 +4,7 @@ use super::Collector;
 use super::totals::Totals;
 use super::unfinished::unfinished;
 use crate::profile::model::{Kind, Note};
-use crate::profile::report::{Findings, Report};
+use crate::profile::report::{Account, Findings, Report};
 use crate::profile::source::{Drain, Sources, most_drains};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -27,12 +27,13 @@ pub(super) fn report(collector: &Collector, read: Read) -> Report {
 
     // Paused across the snapshot, so that no record comes between the two.
     let mut paused = kernels.as_ref().map(|kernels| kernels.pause());
-    let kernel_mode = paused.as_mut().map(|attribution| attribution.summary());
+    let mut kernel_mode = paused.as_mut().map(|attribution| attribution.summary());
+    let ledger = kernel_mode.as_ref().map(|summary| &summary.ledger);
     let mut snapshot = if resets {
         paused.iter_mut().for_each(|attribution| attribution.reset());
-        take_totals(collector).snapshot()
+        take_totals(collector).snapshot(ledger)
     } else {
-        collector.merged_totals().snapshot()
+        collector.merged_totals().snapshot(ledger)
     };
     drop(paused);
     if resets {
@@ -40,13 +41,18 @@ pub(super) fn report(collector: &Collector, read: Read) -> Report {
         shared.labels.forget_unused();
     }
 
-    if let Some(summary) = &kernel_mode {
+    let account = ledger.map(Account::new);
+    if let Some(summary) = &mut kernel_mode {
+        snapshot.trace.push(std::mem::take(&mut summary.last_entries));
         snapshot.pending += summary.pending;
         let [operations, busy, total] = summary.unscoped;
         let unscoped = snapshot.rows.iter_mut().filter(|row| row.kind() == Kind::Unscoped);
-        unscoped.for_each(|row| row.set_one_call(operations, busy, total));
+        unscoped
+            .filter(|_| operations > 0)
+            .for_each(|row| row.set_one_call(operations, busy, total));
     }
-    let slices = snapshot.trace.slices(&snapshot.labels, &mut snapshot.losses);
+    let names = kernel_mode.as_ref().map_or(&[][..], |summary| &summary.names);
+    let slices = snapshot.trace.slices(&snapshot.labels, names, &mut snapshot.losses);
     let mut notes = vec![
         Note::Skipped { calls: settings.sampling.skip, only_skipped },
         Note::Sampled { one_in: settings.sampling.one_in },
@@ -59,6 +65,7 @@ pub(super) fn report(collector: &Collector, read: Read) -> Report {
     Report::new(Findings {
         rows: snapshot.rows,
         kernels: snapshot.kernels,
+        account,
         slices,
         notes,
         card: collector.sources.card(),

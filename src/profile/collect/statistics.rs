@@ -27,6 +27,8 @@ pub(super) struct Statistics {
     /// In kernel mode.
     launches: Option<u64>,
     bytes: u64,
+    latency: u128,
+    longest_latency: u64,
 }
 
 enum Readings {
@@ -89,6 +91,8 @@ impl Statistics {
         let mut total = sample.nanos;
         if let Some(launches) = sample.launches {
             *self.launches.get_or_insert(0) += launches.count;
+            self.latency += u128::from(launches.latency_nanos);
+            self.longest_latency = self.longest_latency.max(launches.latency_nanos);
             if launches.count == 0 {
                 return;
             }
@@ -119,6 +123,8 @@ impl Statistics {
         self.launches =
             other.launches.map(|more| self.launches.unwrap_or(0) + more).or(self.launches);
         self.bytes = self.bytes.saturating_add(other.bytes);
+        self.latency += other.latency;
+        self.longest_latency = self.longest_latency.max(other.longest_latency);
     }
 
     pub(super) fn to_row(&self, label: &Label) -> Row {
@@ -131,6 +137,7 @@ impl Statistics {
         row.self_time = time(self.self_time);
         row.host_time = time(self.host);
         row.launched = self.launches.map(|launches| (launches, time(self.sum)));
+        row.latency = self.launches.map(|_| [self.latency, self.longest_latency.into()].map(time));
         row.bytes = (label.kind == Kind::Copy).then_some(self.bytes);
         row.summary = self.range.map(|[min, max]| {
             let histogram = self.readings.histogram();

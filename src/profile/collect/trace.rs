@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use hashbrown::HashMap;
 
-use crate::output::trace::{Interval, Slice, Track};
+use crate::output::trace::{Detail, Interval, Slice, Track};
 use crate::profile::model::{Limit, Losses, Reason, Settings, TraceEntry};
 
 /// Readers share whole pages, so that a snapshot copies next to nothing.
@@ -92,25 +92,39 @@ pub(super) struct Pages {
 }
 
 impl Pages {
-    /// The slices, on the host's clock. It counts the entries that give none.
+    /// For entries that only this read shows.
+    pub(super) fn push(&mut self, entries: Vec<TraceEntry>) {
+        self.pages.push(Arc::new(entries));
+    }
+
+    /// The slices, on the host's clock. It counts the entries that give none. The `names` are those
+    /// of gaps and driver calls.
     pub(super) fn slices(
         &self,
         labels: &HashMap<u64, Arc<str>>,
+        names: &[&str],
         losses: &mut Losses,
     ) -> Vec<Slice> {
+        let names: Vec<_> = names.iter().map(|name| Arc::from(*name)).collect();
         let entries = self.pages.iter().flat_map(|page| page.iter()).skip(self.excess);
-        let slices: Vec<_> = entries.clone().filter_map(|entry| to_slice(entry, labels)).collect();
+        let slices: Vec<_> =
+            entries.clone().filter_map(|entry| to_slice(entry, labels, &names)).collect();
         losses.count(Reason::Unplaced, (entries.count() - slices.len()) as u64);
         losses.untraced += (self.dropped + self.excess) as u64;
         slices
     }
 }
 
-fn to_slice(entry: &TraceEntry, labels: &HashMap<u64, Arc<str>>) -> Option<Slice> {
+fn to_slice(
+    entry: &TraceEntry,
+    labels: &HashMap<u64, Arc<str>>,
+    names: &[Arc<str>],
+) -> Option<Slice> {
+    let name = usize::try_from(!entry.label).ok().and_then(|index| names.get(index));
     let interval =
         |track: &Arc<Track>, [start, end]: [i64; 2]| Interval { track: track.clone(), start, end };
     let mut slice = Slice {
-        label: labels.get(&entry.label)?.clone(),
+        label: name.or(labels.get(&entry.label))?.clone(),
         nanos: entry.nanos,
         host: entry.host.as_ref().map(|(track, time)| interval(track, *time)),
         device: None,
@@ -120,6 +134,10 @@ fn to_slice(entry: &TraceEntry, labels: &HashMap<u64, Arc<str>>) -> Option<Slice
         let time = on.clock.as_ref().map_or(Some(*time), |clock| clock.to_host(*time))?;
         slice.device = Some(interval(&on.track, time));
         slice.detail.clone_from(&on.detail);
+    }
+    if name.is_some() {
+        let detail = if slice.device.is_some() { Detail::Gap } else { Detail::DriverCall };
+        slice.detail = Some(Arc::new(detail));
     }
     Some(slice)
 }

@@ -22,6 +22,8 @@ pub(crate) struct Launches {
     pub count: u64,
     /// From the first one's start to the last one's end.
     pub total_nanos: u64,
+    /// From the call's opening to its close or its last operation's end, whichever is later.
+    pub latency_nanos: u64,
     pub bytes: u64,
 }
 

@@ -61,8 +61,8 @@ impl Label {
         key(self.parent.as_ref(), self.kind, &self.text)
     }
 
-    pub(crate) fn root(&self) -> &Self {
-        self.parent.as_deref().map_or(self, Self::root)
+    pub(crate) fn root(self: &Arc<Self>) -> &Arc<Self> {
+        self.parent.as_ref().map_or(self, Self::root)
     }
 
     /// Its text, after those of its ancestors.

@@ -30,11 +30,15 @@ pub enum Limit {
     /// Rows of kernels and copies in kernel mode, one for each name in each scope. Default 8,192.
     /// Further ones are still timed, in a row of their scope's that is called `(other names)`.
     KernelNames,
+    /// In kernel mode, the beginnings and ends of scopes and driver calls that are kept until the
+    /// records of their time have come, at 40 bytes each. Default 524,288. Past it the oldest are
+    /// forgotten, and the idle time among them is unknown.
+    History,
 }
 
 impl Limit {
     /// In the order of declaration.
-    pub(crate) const ALL: [Self; 9] = [
+    pub(crate) const ALL: [Self; 10] = [
         Self::Pending,
         Self::Labels,
         Self::LabelLength,
@@ -44,6 +48,7 @@ impl Limit {
         Self::RingSlots,
         Self::TraceEvents,
         Self::KernelNames,
+        Self::History,
     ];
 }
 

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::LeftOut;
+use crate::backend::kernels::Overhead;
 use crate::error::Error;
 
 /// The most streams, and the most scopes at a fault, that a report names.
@@ -40,6 +41,7 @@ pub(in crate::profile) enum Note {
         cut_copies: u64,
         /// Calls whose busy time is an estimate.
         estimates: u64,
+        overhead: Option<Overhead>,
     },
 }
 

@@ -47,6 +47,7 @@ impl Default for Settings {
             Limit::RingSlots => 262_144,
             Limit::TraceEvents => 200_000,
             Limit::KernelNames => 8_192,
+            Limit::History => 524_288,
         };
         Self {
             sampling: Sampling::ALL,

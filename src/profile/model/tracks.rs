@@ -8,7 +8,8 @@ use crate::output::trace::{Detail, Track};
 /// A call's start and end on each of its tracks, by that track's clock.
 #[derive(Clone)]
 pub(crate) struct TraceEntry {
-    /// The id of the label of its sample, which is in the same batch.
+    /// The id of the label of its sample, which is in the same batch. A gap or a driver call has
+    /// no sample, and this is the complement of its name's index.
     pub label: u64,
     pub nanos: u64,
     /// A replay has none. For a kernel or a copy, it is the moment of the launch.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use crate::backend::kernels::CapturedScope;
 use crate::profile::model::Nesting;
-use crate::profile::source::Call;
+use crate::profile::source::Owner;
 
 /// Finds a frame for as long as it is open.
 pub(super) type Key = usize;
@@ -33,8 +33,8 @@ pub(super) struct Frame {
     /// The closed scopes that are part of its time, and on the host how long they took.
     pub children: u32,
     pub children_nanos: u64,
-    /// In kernel mode, whose launches those inside it are.
-    pub call: FrameCall,
+    /// In kernel mode, whose the launches and the time inside it are.
+    pub owner: Owner,
     /// In kernel mode, the innermost scope that began during a capture.
     pub captured: Option<Arc<CapturedScope>>,
     stack: Stack,
@@ -51,19 +51,6 @@ pub(super) enum TimedOn {
     /// Events or stamps on the stream with this number, which is 0 until the stream is looked up.
     Stream(u64),
     Kernels,
-}
-
-/// A frame gets its call only at its first launch, so a scope with none allocates nothing.
-#[derive(Default)]
-pub(super) enum FrameCall {
-    /// It has none yet. It will be inside that of the frame below.
-    #[default]
-    InsideBelow,
-    /// It has none yet. It will be inside a `Parent`'s.
-    Inside(Option<Arc<Call>>),
-    Own(Arc<Call>),
-    /// Kernel mode does not time it, so its launches go to this call around it.
-    Outer(Option<Arc<Call>>),
 }
 
 /// Two linked lists, so that a frame in the middle goes in constant time.
@@ -115,11 +102,9 @@ impl Frames {
         {
             parent.above = Some(key);
             frame.captured.clone_from(&parent.captured);
+            frame.owner.clone_from(&parent.owner);
             // A scope may outlive the guard, and must not then fall to the frames below.
-            if let (true, FrameCall::Outer(call)) = (parent.is_stand_in, &parent.call) {
-                frame.call = FrameCall::Inside(call.clone());
-                frame.is_detached = parent.is_detached;
-            }
+            frame.is_detached = parent.is_stand_in && parent.is_detached;
         }
         key
     }
@@ -143,7 +128,7 @@ impl Frames {
         }
         let frame = &mut self.slots[key];
         frame.nesting = Nesting::Outermost;
-        frame.call = FrameCall::InsideBelow;
+        frame.owner = Owner::NoScope;
         frame.captured = None;
         self.free.push(key);
     }
@@ -175,36 +160,8 @@ impl Frames {
         None
     }
 
-    /// The call that a launch would be part of now, or `None` in no scope.
-    pub(super) fn innermost_call(&mut self) -> Option<Arc<Call>> {
-        // Down to the first frame that knows of a call, and then up, making the missing ones.
-        let mut lowest = None;
-        let mut call = None;
-        for (key, frame) in self.iter(Stack::Plain) {
-            match &frame.call {
-                FrameCall::InsideBelow => {
-                    lowest = Some(key);
-                    continue;
-                }
-                FrameCall::Inside(outer) => {
-                    lowest = Some(key);
-                    call.clone_from(outer);
-                }
-                FrameCall::Own(own) => call = Some(own.clone()),
-                FrameCall::Outer(outer) => call.clone_from(outer),
-            }
-            break;
-        }
-        while let Some(frame) = lowest.map(|key| &mut self.slots[key]) {
-            frame.call = match (frame.timed_on, &frame.nesting) {
-                (TimedOn::Kernels, Nesting::Under(label)) => {
-                    let own = Call::new(label.clone(), call.take());
-                    FrameCall::Own(call.insert(own).clone())
-                }
-                _ => FrameCall::Outer(call.clone()),
-            };
-            lowest = frame.above;
-        }
-        call
+    /// Whose a launch would be now.
+    pub(super) fn owner(&self) -> &Owner {
+        self.top(Stack::Plain).map_or(&Owner::NoScope, |top| &top.owner)
     }
 }

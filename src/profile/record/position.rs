@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use super::Recorder;
-use super::frames::{FrameCall, Frames, Key, Stack};
+use super::frames::{Frames, Key, Stack};
 use crate::backend::kernels::CapturedScope;
 use crate::profile::model::Nesting;
-use crate::profile::source::{Call, ScopeId};
+use crate::profile::source::{Owner, ScopeId};
 
 /// What a `Parent` holds. The default is in no scope.
 #[derive(Clone, Default)]
@@ -17,7 +17,7 @@ struct Innermost {
     /// The top of each [`Stack`].
     frames: [Option<(ScopeId, Nesting)>; 2],
     /// In kernel mode.
-    call: Option<Arc<Call>>,
+    owner: Owner,
     captured: Option<Arc<CapturedScope>>,
 }
 
@@ -30,13 +30,13 @@ pub(super) struct Adoption<'a> {
 
 impl Position {
     pub(in crate::profile) fn of(recorder: &Recorder) -> Self {
-        let open = &mut recorder.lock().frames;
+        let open = &recorder.lock().frames;
         let frames = [Stack::Plain, Stack::Captured].map(|stack| {
             open.top(stack).map(|top| ((recorder.number, top.number), top.nesting.clone()))
         });
-        let call = open.innermost_call();
+        let owner = open.owner().clone();
         let captured = open.top(Stack::Plain).and_then(|top| top.captured.clone());
-        Self(Some(Arc::new(Innermost { profiler: recorder.shared().id, frames, call, captured })))
+        Self(Some(Arc::new(Innermost { profiler: recorder.shared().id, frames, owner, captured })))
     }
 
     #[inline]
@@ -52,12 +52,10 @@ impl Position {
         let frames = [Stack::Plain, Stack::Captured].map(|stack| {
             let key = state.frames.push(stack, adoption.nesting(stack).clone());
             adoption.adopt(&mut state.frames, key, stack);
-            let frame = state.frames.get_mut(key);
-            frame.is_stand_in = true;
-            frame.call = FrameCall::Outer(adoption.call());
+            state.frames.get_mut(key).is_stand_in = true;
             key
         });
-        drop(state);
+        recorder.unlock(state);
         Adopted { frames, recorder }
     }
 }
@@ -73,17 +71,13 @@ impl<'a> Adoption<'a> {
         self.parent(stack).map_or(&Nesting::Outermost, |(_, nesting)| nesting)
     }
 
-    fn call(self) -> Option<Arc<Call>> {
-        self.innermost?.call.clone()
-    }
-
     /// Makes this the parent of a frame that has just been pushed.
     #[inline]
     pub(super) fn adopt(self, frames: &mut Frames, key: Key, stack: Stack) {
         let below = frames.number_below(key).map(|number| (self.recorder, number));
         let frame = frames.get_mut(key);
         frame.is_detached = self.parent(stack).map(|(id, _)| *id) != below;
-        frame.call = FrameCall::Inside(self.call());
+        frame.owner = self.innermost.map(|innermost| innermost.owner.clone()).unwrap_or_default();
         frame.captured = self.innermost.and_then(|innermost| innermost.captured.clone());
     }
 }
@@ -99,7 +93,8 @@ impl Drop for Adopted {
         if self.recorder.is_inherited() {
             return std::mem::forget(self.recorder.clone());
         }
-        let open = &mut self.recorder.lock().frames;
-        self.frames.iter().for_each(|key| open.remove(*key));
+        let mut state = self.recorder.lock();
+        self.frames.iter().for_each(|key| state.frames.remove(*key));
+        self.recorder.unlock(state);
     }
 }

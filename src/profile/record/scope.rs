@@ -4,16 +4,16 @@ use std::fmt;
 use std::iter::once_with;
 use std::sync::{Arc, Weak};
 
-use super::frames::{FrameCall, Key, Stack, TimedOn};
+use super::frames::{Key, Stack, TimedOn};
 use super::position::Position;
-use super::{Recorder, State, is_unsampled};
+use super::{Recorder, State};
 use crate::backend::StreamRef;
 use crate::backend::kernels::CapturedScope;
 use crate::backend::profile::StreamId;
 use crate::profile::model::{
-    Batch, Label, LabelText, Launches, Limit, Miss, Nesting, Reason, Sample, Sampling, TraceEntry,
+    Batch, Label, LabelText, Limit, Miss, Nesting, Reason, Sample, Sampling, TraceEntry,
 };
-use crate::profile::source::{Closed, Kernels, KnownStream, Method, Token};
+use crate::profile::source::{Call, Closed, Kernels, KnownStream, Method, Owner, Token};
 use crate::timeline::AsTimeline;
 
 /// It must be [closed](Self::close), on any thread.
@@ -43,7 +43,7 @@ impl OpenScope {
         let frame = Some(key);
         let Some(mut start) = start else { return Self { recorder, frame, token: None, start: 0 } };
         let Some(id) = method.stream() else {
-            let token = recorder.sources.open_on_host(on);
+            let token = recorder.sources.open_on_host(&method, on);
             return Self { recorder, frame, token, start };
         };
         let known = known.map_or_else(|| recorder.meet(id, stream, key, &mut start), Ok);
@@ -73,7 +73,9 @@ impl OpenScope {
         }
         let Some(key) = self.frame.take() else { return false };
         if self.token.is_none() {
-            recorder.lock().frames.remove(key);
+            let mut state = recorder.lock();
+            state.frames.remove(key);
+            recorder.unlock(state);
             return false;
         }
         let end = recorder.shared().now();
@@ -102,19 +104,20 @@ impl Recorder {
         let is_captured = matches!(method, Method::Stamps(_));
         let stack = if is_captured { Stack::Captured } else { Stack::Plain };
         let capture = self.sources.kernels.as_deref().map_or(0, Kernels::latest_capture);
-        let untimed = |key| Admitted { key, start: None, known: None };
         // A label is formatted outside the lock, so only an extra look can spare that.
         let may_be_unsampled = shared.settings.sampling != Sampling::ALL && parent.is_none();
         if may_be_unsampled && label.as_str().is_none() && !is_captured && capture == 0 {
             let frames = &mut self.lock().frames;
-            if is_unsampled(frames) {
-                return untimed(frames.push(stack, Nesting::NotSampled));
+            if frames.top(stack).is_some_and(|top| matches!(top.nesting, Nesting::NotSampled)) {
+                let key = frames.push(stack, Nesting::NotSampled);
+                return Admitted { key, start: None, known: None };
             }
         }
         let text = LabelText::new(label, shared.settings.limit(Limit::LabelLength));
         let parent = parent.map(|parent| parent.seen_by(self));
 
-        let State { frames, labels, streams, batch, .. } = &mut *self.lock();
+        let mut state = self.lock();
+        let State { frames, labels, streams, batch, .. } = &mut *state;
         let inside = match parent {
             Some(parent) => parent.nesting(stack),
             None => frames.top(stack).map_or(&Nesting::Outermost, |top| &top.nesting),
@@ -125,25 +128,36 @@ impl Recorder {
         parent.inspect(|parent| parent.adopt(frames, key, stack));
         let frame = frames.get_mut(key);
         // Even a scope that is not sampled, since the graph's replays may be.
-        if capture > 0 && matches!(method, Method::Kernels(_)) {
+        if capture > 0 && matches!(method, Method::Kernels { .. }) {
             let deepest = shared.settings.limit(Limit::Depth);
             CapturedScope::nest(&mut frame.captured, capture, text.as_str(), deepest);
         }
-        if !matches!(frame.nesting, Nesting::Under(_)) {
-            frame.nesting.limit().inspect(|limit| batch.losses.miss(*limit));
-            return untimed(key);
-        }
+        let Nesting::Under(label) = &frame.nesting else {
+            match frame.nesting.limit() {
+                Some(limit) => batch.losses.miss(limit),
+                None => frame.owner = Owner::LeftOut,
+            }
+            self.unlock(state);
+            return Admitted { key, start: None, known: None };
+        };
         if text.is_cut() {
             batch.losses.miss(Limit::LabelLength);
         }
         let known = method.stream().and_then(|id| streams.get(id)).and_then(Weak::upgrade);
         frame.timed_on = match method {
             Method::Host => TimedOn::Host,
-            Method::Kernels(_) => TimedOn::Kernels,
+            Method::Kernels { is_captured, .. } => {
+                let outer = frame.owner.call().cloned();
+                let call = Call::of_scope(label.clone(), outer, self.thread, *is_captured);
+                frame.owner = Owner::Call(call);
+                TimedOn::Kernels
+            }
             _ => TimedOn::Stream(known.as_ref().map_or(0, |stream| stream.queue.number)),
         };
         frame.start = shared.now();
-        Admitted { key, start: Some(frame.start), known }
+        let start = Some(frame.start);
+        self.unlock(state);
+        Admitted { key, start, known }
     }
 
     /// Asks the registry for the stream of the frame with this key. `start` moves past that.
@@ -187,7 +201,7 @@ impl Recorder {
         let id = (self.number, frame.number);
         let children = frame.children;
         let self_nanos = host_nanos.saturating_sub(frame.children_nanos);
-        let call = if let FrameCall::Own(call) = &frame.call { Some(call.clone()) } else { None };
+        let call = frame.owner.call().cloned();
         let nesting = std::mem::take(&mut frame.nesting);
         frames.remove(key);
         let Nesting::Under(label) = nesting else { return };
@@ -197,16 +211,8 @@ impl Recorder {
                 let sample = Sample { nanos: host_nanos, self_nanos, host_nanos, launches: None };
                 self.add_sample(&mut state, label, sample, name.as_ref(), host);
             }
-            // It launched nothing.
-            Some(Token::Kernels(token))
-                if !is_abandoned && call.is_none() && !token.is_captured =>
-            {
-                let launches = Some(Launches::default());
-                let sample = Sample { host_nanos, launches, ..Sample::default() };
-                self.add_sample(&mut state, label, sample, None, host);
-            }
             _ => {
-                drop(state);
+                self.unlock(state);
                 let track = &self.track;
                 let scope = Closed { id, label, host, is_abandoned, inside, children, call, track };
                 if let Some(Err(miss)) = token.take().map(|token| self.sources.close(token, scope))

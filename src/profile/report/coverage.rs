@@ -62,7 +62,8 @@ impl Coverage {
                 Note::Sampled { one_in } => coverage.sampled_one_in = *one_in,
                 Note::LeftOut(left_out) => match left_out.reason {
                     // These are in their rows.
-                    Reason::Over(Limit::LabelLength | Limit::TraceEvents) | Reason::Unplaced => {}
+                    Reason::Over(Limit::LabelLength | Limit::TraceEvents | Limit::History)
+                    | Reason::Unplaced => {}
                     _ => coverage.left_out += left_out.count,
                 },
                 Note::Fault(error) => coverage.fault = Some(error.to_string()),

@@ -1,98 +1,166 @@
-//! Kernel mode's two tables: the scopes with their top kernels, and the top kernels of the run.
+//! Kernel mode's two tables: the scopes with their largest parts, and the top kernels of the run.
 
+use std::cmp::Reverse;
 use std::time::Duration;
 
-use super::Row;
-use super::names::shorten;
+use super::names::ShortNames;
+use super::{Profile, Row};
 use crate::output::duration::display;
 use crate::output::rate::percent;
 use crate::output::tree::{Label, Tree};
 use crate::profile::model::Kind;
 
 pub(super) const WIDTH: usize = 120;
-/// How many kernels are named under each scope, and for the whole run.
-const TOP_OF_A_SCOPE: usize = 3;
-const TOP_OF_THE_RUN: usize = 12;
+/// What the figures and a few levels of branches leave of it.
+const NAME_WIDTH: usize = 44;
+/// How many kernels and causes are named under each scope, and how many kernels for the whole run.
+const TOP_OF_A_SCOPE: usize = 4;
+const TOP_OF_THE_RUN: usize = 8;
 
 const SCOPE_HEADINGS: &[&str] =
-    &["scope", "busy", "share", "idle", "launches", "host", "calls", "median"];
-const KERNEL_HEADINGS: &[&str] = &["top kernels", "busy", "share", "launches", "median", "max"];
+    &["scope", "wall/call", "share", "busy/call", "launches", "calls", "longest"];
+const KERNEL_HEADINGS: &[&str] = &["top kernels", "wall", "share", "launches", "median", "max"];
 
-/// The tables that have a row, and so none outside kernel mode. `kernels` is in order of time.
-pub(super) fn tables(rows: &[Row], kernels: &[Row]) -> Vec<String> {
+/// The tables that have a row, and so none outside kernel mode.
+pub(super) fn tables(profile: &Profile) -> Vec<String> {
+    let Profile { rows, kernels, .. } = profile;
+    let tables = Tables {
+        run: rows.iter().map(size).sum(),
+        has_wall: profile.account.is_some(),
+        names: ShortNames::new(kernels.iter().map(Row::label), NAME_WIDTH),
+    };
     let mut scopes = Tree::new(SCOPE_HEADINGS);
-    for row in rows.iter().filter(|row| is_shown(row)) {
-        // Between launches in no scope the device may be running the scopes' work.
-        let has_idle = row.kind() != Kind::Unscoped || rows.len() == 1;
-        add_scope(&mut scopes, row, has_idle, 0);
-    }
-    let mut top_kernels = Tree::new(KERNEL_HEADINGS);
-    for kernels in top(kernels.iter().collect(), TOP_OF_THE_RUN) {
-        let (label, figures) = summarize(&kernels);
-        top_kernels.push(0, label, figures);
-    }
-    let trees = [scopes, top_kernels].into_iter().filter(|tree| !tree.is_empty());
+    tables.add_parts(&mut scopes, None, rows, 0);
+    let trees = [scopes, tables.top_kernels(kernels)].into_iter().filter(|tree| !tree.is_empty());
     trees.map(|tree| tree.table_within(WIDTH).to_string()).collect()
 }
 
-/// Whether the row or one below it was timed in kernel mode, and not by OpenCL's markers.
+/// What a row has a share by. A file of release 0.1.1 has no wall time.
+fn size(row: &Row) -> Duration {
+    let busy = row.busy().filter(|_| row.calls() > 0);
+    row.wall().or(busy).unwrap_or_else(|| row.children().iter().map(size).sum())
+}
+
+/// Whether the row or one below it was timed in kernel mode, and not by events.
 fn is_shown(row: &Row) -> bool {
     row.busy().is_some() || row.children().iter().any(is_shown)
 }
 
-fn add_scope(tree: &mut Tree, row: &Row, has_idle: bool, depth: usize) {
-    let cell = |text: Option<String>| text.filter(|_| row.calls() > 0).unwrap_or("-".into());
-    let launched = |text: Option<String>| cell(text.filter(|_| row.launches() > Some(0)));
-    let is_scope = row.kind() != Kind::Unscoped;
-    let figures = [
-        launched(row.busy().map(time)),
-        launched(Some(percent(row.share()))),
-        launched(row.idle().filter(|_| has_idle).map(time)),
-        cell(row.launches().map(|launches| launches.to_string())),
-        cell(row.host_time().map(time)),
-        cell(is_scope.then(|| row.calls().to_string())),
-        launched(row.median().filter(|_| is_scope).map(time)),
-    ];
-    tree.push(depth, row.label_with_kind(), figures);
+struct Tables {
+    run: Duration,
+    has_wall: bool,
+    names: ShortNames,
+}
 
-    let children = row.children().iter().filter(|row| is_shown(row));
-    let (kernels, scopes): (Vec<_>, Vec<_>) = children.partition(|row| row.kind().is_operation());
-    for kernels in top(kernels, TOP_OF_A_SCOPE) {
-        let (label, [busy, share, launches, median, _]) = summarize(&kernels);
-        let none = String::new;
-        tree.push_detail(depth + 1, label, [busy, share, none(), launches, none(), none(), median]);
+/// A line that has no branch: a kernel's, a cause's, or that of all which is folded.
+struct Detail<'a> {
+    label: Label,
+    time: Duration,
+    operation: Option<&'a Row>,
+}
+
+impl Tables {
+    fn is_small(&self, time: Duration) -> bool {
+        time < self.run / 100
     }
-    for scope in scopes {
-        add_scope(tree, scope, true, depth + 1);
+
+    /// The first two figures, for a part of the scope's time.
+    fn wall_and_share(&self, scope: Option<&Row>, part: Duration) -> [String; 2] {
+        let each = scope.map_or(part, |scope| scope.per_call(part));
+        let share = part.div_duration_f64(self.run.max(Duration::from_nanos(1)));
+        [time(Some(each).filter(|_| self.has_wall)), percent(share)]
+    }
+
+    /// Adds all that a scope's time is made of, or with none the run's.
+    fn add_parts(&self, tree: &mut Tree, scope: Option<&Row>, rows: &[Row], depth: usize) {
+        let rows = rows.iter().filter(|row| is_shown(row));
+        let (operations, mut scopes): (Vec<_>, Vec<_>) =
+            rows.partition(|row| row.kind().is_operation());
+        let causes = scope.into_iter().flat_map(|scope| &scope.own_causes).map(|cause| Detail {
+            label: format!("idle: {}", cause.label()).into(),
+            time: cause.time(),
+            operation: None,
+        });
+        let mut details: Vec<_> =
+            operations.into_iter().map(|row| self.detail(row)).chain(causes).collect();
+        details.sort_by_key(|detail| Reverse(detail.time));
+
+        let large =
+            details.iter().take(TOP_OF_A_SCOPE).filter(|detail| !self.is_small(detail.time));
+        let named = large.count();
+        let all_scopes = scopes.len();
+        let small = scopes.iter().map(|row| size(row)).filter(|time| self.is_small(*time));
+        let folded: Vec<_> =
+            details[named..].iter().map(|detail| detail.time).chain(small).collect();
+        if folded.len() > 1 {
+            details.truncate(named);
+            scopes.retain(|row| !self.is_small(size(row)));
+            details.push(more(&folded));
+        }
+        // A last line whose share reads as zero says nothing, unless it stands for scopes.
+        details.pop_if(|last| scopes.len() == all_scopes && last.time < self.run / 2_000);
+
+        for Detail { label, time: part, operation } in details {
+            let own = operation.zip(scope).map_or_else(Default::default, |(operation, scope)| {
+                let busy = time(operation.busy().map(|busy| scope.per_call(busy)));
+                [busy, operation.calls().to_string(), String::new(), time(operation.max())]
+            });
+            tree.push_detail(depth, label, [&self.wall_and_share(scope, part)[..], &own].concat());
+        }
+        scopes.into_iter().for_each(|row| self.add_scope(tree, row, depth));
+    }
+
+    fn add_scope(&self, tree: &mut Tree, row: &Row, depth: usize) {
+        let count = |count: Option<u64>| count.map_or("-".into(), |count| count.to_string());
+        let own = [
+            time(row.busy().filter(|busy| !busy.is_zero()).map(|busy| row.per_call(busy))),
+            count(row.launches().filter(|_| row.calls() > 0)),
+            count((row.kind() != Kind::Unscoped).then_some(row.calls())),
+            time(row.max_latency()),
+        ];
+        let figures = [&self.wall_and_share(Some(row), size(row))[..], &own].concat();
+        tree.push(depth, row.label_with_kind(), figures);
+        if !self.is_small(size(row)) {
+            self.add_parts(tree, Some(row), row.children(), depth + 1);
+        }
+    }
+
+    fn top_kernels(&self, kernels: &[Row]) -> Tree {
+        let mut details: Vec<_> = kernels.iter().map(|row| self.detail(row)).collect();
+        details.sort_by_key(|detail| Reverse(detail.time));
+        if details.len() > TOP_OF_THE_RUN + 1 {
+            let folded: Vec<_> =
+                details.drain(TOP_OF_THE_RUN..).map(|detail| detail.time).collect();
+            details.push(more(&folded));
+        }
+        let mut tree = Tree::new(KERNEL_HEADINGS);
+        for Detail { label, time: part, operation } in details {
+            let own = operation.map_or_else(Default::default, |operation| {
+                [operation.calls().to_string(), time(operation.median()), time(operation.max())]
+            });
+            tree.push(0, label, [&self.wall_and_share(None, part)[..], &own].concat());
+        }
+        tree
+    }
+
+    fn detail<'a>(&self, operation: &'a Row) -> Detail<'a> {
+        let tail = operation.bytes().map_or(String::new(), |bytes| {
+            let rate = bytes as f64 / operation.total().as_nanos().max(1) as f64;
+            let decimals = if rate < 1.0 { 3 } else { 1 };
+            format!(", {rate:.decimals$} GB/s")
+        });
+        let is_kernel = operation.kind() == Kind::Kernel;
+        let name = if is_kernel { self.names.get(operation.label()) } else { operation.label() };
+        let label = Label { name: name.into(), tail };
+        Detail { label, time: size(operation), operation: Some(operation) }
     }
 }
 
-/// The first `count` kernels one by one, and then the rest together.
-fn top(mut kernels: Vec<&Row>, count: usize) -> impl Iterator<Item = Vec<&Row>> {
-    let rest = kernels.split_off(count.min(kernels.len()));
-    kernels.into_iter().map(|kernel| vec![kernel]).chain((!rest.is_empty()).then_some(rest))
+fn more<'a>(times: &[Duration]) -> Detail<'a> {
+    let label = format!("{} more", times.len()).into();
+    Detail { label, time: times.iter().sum(), operation: None }
 }
 
-/// The label of one kernel or of several, and their busy time, share, launches, median and max.
-fn summarize(kernels: &[&Row]) -> (Label, [String; 5]) {
-    let only = kernels.first().filter(|_| kernels.len() == 1);
-    let figures = [
-        time(kernels.iter().map(|kernel| kernel.total()).sum()),
-        percent(kernels.iter().map(|kernel| kernel.share()).sum()),
-        kernels.iter().map(|kernel| u128::from(kernel.calls())).sum::<u128>().to_string(),
-        only.and_then(|only| only.median()).map(time).unwrap_or_default(),
-        only.and_then(|only| only.max()).map(time).unwrap_or_default(),
-    ];
-    (only.map_or_else(|| format!("{} more", kernels.len()).into(), |only| label_of(only)), figures)
-}
-
-fn label_of(operation: &Row) -> Label {
-    let Some(bytes) = operation.bytes() else { return shorten(operation.label()).into() };
-    let rate = bytes as f64 / operation.total().as_nanos().max(1) as f64;
-    let decimals = if rate < 1.0 { 3 } else { 1 };
-    Label { name: operation.label().into(), tail: format!(", {rate:.decimals$} GB/s") }
-}
-
-fn time(time: Duration) -> String {
-    display(time).to_string()
+fn time(time: Option<Duration>) -> String {
+    time.map_or("-".into(), |time| display(time).to_string())
 }

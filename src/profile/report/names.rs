@@ -12,10 +12,8 @@ use crate::output::tree::cut;
 const MOST_MARKS: usize = 16;
 
 /// For each of a table's names, a short form that no other has.
-#[allow(dead_code)]
 pub(super) struct ShortNames(HashMap<String, String>);
 
-#[allow(dead_code)]
 impl ShortNames {
     /// Each form is at most `width` columns. Names that would look alike keep the parts in which they
     /// differ. Where those do not fit, or are only hashes, they get a number, which needs 8 columns.
@@ -53,11 +51,6 @@ impl ShortNames {
     pub(super) fn get(&self, name: &str) -> &str {
         self.0.get(name).map_or("?", String::as_str)
     }
-}
-
-/// A demangled name without its parameters and namespaces.
-pub(super) fn shorten(name: &str) -> String {
-    plain(&stable(name), &[]).0
 }
 
 /// Gives each of these sorted texts its marks: the offsets at which it parts from the others.

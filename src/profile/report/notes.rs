@@ -2,8 +2,10 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::{Coverage, Partial, Row};
+use crate::backend::kernels::Overhead;
 use crate::output::duration::display;
 use crate::output::text::OneLine;
 use crate::profile::model::{
@@ -47,8 +49,10 @@ pub(super) fn lines(note: &Note, rows: &[Row]) -> Vec<String> {
         Note::LeftOut(left_out) => vec![left_out.to_string()],
         Note::Fault(error) => vec![format!("fault: {error}")],
         Note::InFlight { streams, has_more } => in_flight(streams, *has_more),
-        Note::KernelMode { untraced_nodes, cut_copies, estimates } => {
-            kernel_mode(*untraced_nodes, *cut_copies, *estimates)
+        Note::KernelMode { untraced_nodes, cut_copies, estimates, overhead } => {
+            let mut lines = kernel_mode(*untraced_nodes, *cut_copies, *estimates);
+            lines.push(own_cost(*overhead));
+            lines
         }
     }
 }
@@ -173,12 +177,19 @@ fn kernel_mode(untraced_nodes: u64, cut_copies: u64, estimates: u64) -> Vec<Stri
              they had been summed up already)"
         ));
     }
-    lines.push(
-        "CUPTI adds about 1 µs to each launch, which shows as idle time, \
-         and reads a kernel about 0.9 µs over `Bench`"
-            .into(),
-    );
     lines
+}
+
+fn own_cost(overhead: Option<Overhead>) -> String {
+    let Some(Overhead { call, record }) = overhead else {
+        return "`profiler` lacks CUPTI's part, which could not be measured at set-up: it is in the \
+                driver's calls"
+            .into();
+    };
+    let [launch, call] = [call + record, call].map(|nanos| display(Duration::from_nanos(nanos)));
+    format!(
+        "`profiler` is an estimate: tracing added {launch} to a launch at set-up, and {call} to other driver calls"
+    )
 }
 
 impl fmt::Display for LeftOut {
@@ -186,6 +197,7 @@ impl fmt::Display for LeftOut {
         let what = match self.reason {
             Reason::Over(Limit::LabelLength) => "labels cut",
             Reason::Over(Limit::KernelNames) => "launches under `(other names)`",
+            Reason::Over(Limit::History) => "host events forgotten",
             Reason::Dropped => "records dropped",
             Reason::Over(Limit::TraceEvents) | Reason::Unplaced => "left out of the trace",
             _ => "left out",

@@ -4,14 +4,15 @@ use std::cmp::Reverse;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::IdleCause;
 use crate::output::summary::{Summary, from_nanos};
 use crate::output::tree::Label;
-use crate::profile::model::Kind;
+use crate::profile::model::{Kind, Part};
 
 /// The calls of one label under one parent.
 #[derive(Clone, Debug)]
 pub struct Row {
-    label: Arc<str>,
+    pub(super) label: Arc<str>,
     kind: Kind,
     share: f64,
     pub(crate) calls: u64,
@@ -20,6 +21,14 @@ pub struct Row {
     pub(crate) host_time: Duration,
     /// In kernel mode, the launches and the busy time.
     pub(crate) launched: Option<(u64, Duration)>,
+    /// In kernel mode, that of all calls together and of the longest.
+    pub(crate) latency: Option<[Duration; 2]>,
+    pub(super) wall: Option<Duration>,
+    /// Without its children's. These three lists have the largest first.
+    pub(super) own_causes: Vec<IdleCause>,
+    idle_causes: Vec<IdleCause>,
+    /// See [`Part::driver_calls`].
+    pub(super) driver_calls: Vec<IdleCause>,
     pub(crate) bytes: Option<u64>,
     /// In nanoseconds.
     pub(crate) summary: Option<Summary>,
@@ -37,19 +46,45 @@ impl Row {
             self_time: Duration::ZERO,
             host_time: Duration::ZERO,
             launched: None,
+            latency: None,
+            wall: None,
+            own_causes: Vec::new(),
+            idle_causes: Vec::new(),
+            driver_calls: Vec::new(),
             bytes: None,
             summary: None,
             children: Vec::new(),
         }
     }
 
-    /// Puts its kernels after its scopes, the longest first. A row with no finished call is of
-    /// kernel mode if its children are.
-    pub(crate) fn arrange_kernels(&mut self) {
+    /// For kernel mode, once it has its children. Puts its kernels after its scopes, the longest first.
+    pub(crate) fn set_wall(&mut self, own: Option<&Part>) {
         self.children.sort_by_key(|row| row.kind.is_operation().then_some(Reverse(row.total)));
-        if self.calls == 0 && self.children.iter().any(|row| row.launched.is_some()) {
+        // A row with no finished call may also be one that events time.
+        if self.calls == 0
+            && (own.is_some() || self.children.iter().any(|row| row.busy().is_some()))
+        {
             self.launched = Some((0, Duration::ZERO));
         }
+        if let Some(own) = own {
+            self.own_causes = IdleCause::list(&own.idle);
+            self.driver_calls = IdleCause::list(&own.driver_calls);
+        }
+        let running = Duration::from_nanos(own.map_or(0, |own| own.running));
+        let idle = self.own_causes.iter().map(IdleCause::time);
+        let children = self.children.iter().filter_map(Self::wall);
+        self.wall = Some(running + idle.chain(children).sum());
+    }
+
+    pub(super) fn add_up_causes(&mut self) {
+        self.children.iter_mut().for_each(Self::add_up_causes);
+        let inner = self.children.iter().flat_map(Self::idle_causes);
+        self.idle_causes = IdleCause::merge(self.own_causes.iter().chain(inner).cloned());
+    }
+
+    /// The time for each call. That of a row with none finished is all of it.
+    pub(super) fn per_call(&self, time: Duration) -> Duration {
+        time.div_f64(self.calls.max(1) as f64)
     }
 
     /// Makes it a row of one call in kernel mode, with no child scope. Times are in nanoseconds.
@@ -133,6 +168,30 @@ impl Row {
     /// kernel, a copy or a memset, and its children's count too. `None` outside kernel mode.
     pub fn busy(&self) -> Option<Duration> {
         self.launched.map(|(_, busy)| busy)
+    }
+
+    /// Its part of the run's [wall time](crate::manual::wall_time), with its children's. A call
+    /// that is still open has its part so far. `None` outside kernel mode.
+    pub fn wall(&self) -> Option<Duration> {
+        self.wall
+    }
+
+    /// Why no device worked during its [wall](Self::wall) time and its children's, the largest
+    /// cause first. Empty outside kernel mode.
+    pub fn idle_causes(&self) -> &[IdleCause] {
+        &self.idle_causes
+    }
+
+    /// Over all calls, the time from a call's opening to its close or its last operation's end,
+    /// whichever is later. It passes the [wall](Self::wall) time where calls overlap. `None` outside
+    /// kernel mode.
+    pub fn latency(&self) -> Option<Duration> {
+        self.latency.map(|[all, _]| all)
+    }
+
+    /// The [latency](Self::latency) of the longest call.
+    pub fn max_latency(&self) -> Option<Duration> {
+        self.latency.map(|[_, longest]| longest)
     }
 
     /// The total less the busy time: gaps between launches, and waiting. `None` outside kernel mode.

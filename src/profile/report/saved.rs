@@ -1,13 +1,13 @@
 //! A report as a file. `docs/saved-results.md` describes the format.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::path::Path;
 use std::time::Duration;
 use std::{fmt, io};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Coverage, Extent, Profile, Row};
+use super::{Account, Coverage, Extent, IdleCause, Profile, Row};
 use crate::output::card::Card;
 use crate::output::file::cannot_read;
 use crate::output::saved::{Machine, Payload, Saved};
@@ -44,13 +44,14 @@ impl SavedReport {
     pub fn read(path: impl AsRef<Path>) -> io::Result<Self> {
         let path = path.as_ref();
         let Saved { result, created, machine, .. } = Saved::<SavedProfile>::read(path)?;
-        let SavedProfile { rows, kernels, notes, coverage } = result;
+        let SavedProfile { rows, kernels, account, notes, coverage } = result;
         if let Some(row) = repeated_row(&rows.0).or_else(|| repeated_row(&kernels.0)) {
             let cause = format!("it has the row `{}` twice; save it again", OneLine(&row));
             return Err(cannot_read(path, &io::Error::new(io::ErrorKind::InvalidData, cause)));
         }
         let coverage = coverage.unwrap_or_else(|| Coverage::migrate(&notes));
-        Ok(Self { profile: Profile::new(rows.0, kernels.0, notes, coverage), created, machine })
+        let profile = Profile::new(rows.0, kernels.0, account, notes, coverage);
+        Ok(Self { profile, created, machine })
     }
 
     /// As [`Report::rows`](super::Report::rows).
@@ -61,6 +62,11 @@ impl SavedReport {
     /// As [`Report::kernels`](super::Report::kernels).
     pub fn kernels(&self) -> &[Row] {
         &self.profile.kernels
+    }
+
+    /// As [`Report::wall`](super::Report::wall). A file of release 0.1.1 has none.
+    pub fn wall(&self) -> Option<Duration> {
+        self.profile.wall()
     }
 
     /// The lines under the report's table: sampling, what was left out, and any fault.
@@ -89,9 +95,14 @@ impl fmt::Display for SavedReport {
 }
 
 pub(super) fn write(profile: &Profile, card: Option<Card>, out: impl io::Write) -> io::Result<()> {
-    let Profile { rows, kernels, notes, coverage } = profile.clone();
-    let result =
-        SavedProfile { rows: Tree(rows), kernels: Tree(kernels), notes, coverage: Some(coverage) };
+    let Profile { rows, kernels, account, notes, coverage } = profile.clone();
+    let result = SavedProfile {
+        rows: Tree(rows),
+        kernels: Tree(kernels),
+        account,
+        notes,
+        coverage: Some(coverage),
+    };
     let mut out = io::BufWriter::new(out);
     Saved::new(card, result).write(&mut out)?;
     io::Write::flush(&mut out)
@@ -101,6 +112,8 @@ pub(super) fn write(profile: &Profile, card: Option<Card>, out: impl io::Write) 
 struct SavedProfile {
     rows: Tree,
     kernels: Tree,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    account: Option<Account>,
     notes: Vec<String>,
     /// Release 0.1.1 saved none.
     coverage: Option<Coverage>,
@@ -132,6 +145,16 @@ struct Line {
     launches: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     bytes: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    wall_ns: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    latency_ns: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    max_latency_ns: Option<u64>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    own_idle_ns: BTreeMap<String, u64>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    driver_calls_ns: BTreeMap<String, u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     per_call: Option<PerCall>,
 }
@@ -189,6 +212,9 @@ impl Line {
                 [min, median, mean, p95, p99, max].map(|nanos| nanos.round() as u64);
             PerCall { min_ns, median_ns, mean_ns, p95_ns, p99_ns, max_ns }
         });
+        let by_name = |causes: &[IdleCause]| {
+            causes.iter().map(|cause| (cause.label().into(), nanos(cause.time()))).collect()
+        };
         Self {
             depth,
             label: row.label().into(),
@@ -200,6 +226,11 @@ impl Line {
             busy_ns: row.busy().map(nanos),
             launches: row.launches(),
             bytes: row.bytes(),
+            wall_ns: row.wall().map(nanos),
+            latency_ns: row.latency().map(nanos),
+            max_latency_ns: row.max_latency().map(nanos),
+            own_idle_ns: by_name(&row.own_causes),
+            driver_calls_ns: by_name(&row.driver_calls),
             per_call,
         }
     }
@@ -215,6 +246,13 @@ impl Line {
         row.launched = self.launches.zip(self.busy_ns.map(Duration::from_nanos));
         row.calls = self.calls;
         row.bytes = self.bytes;
+        row.wall = self.wall_ns.map(Duration::from_nanos);
+        let latency = self.latency_ns.zip(self.max_latency_ns);
+        row.latency = latency.map(|(all, longest)| [all, longest].map(Duration::from_nanos));
+        [row.own_causes, row.driver_calls] =
+            [self.own_idle_ns, self.driver_calls_ns].map(|times| {
+                IdleCause::merge(times.iter().map(|(name, ns)| IdleCause::new(name, *ns)))
+            });
         row.summary = self.per_call.map(|of| {
             let [min, median, mean, p95, p99, max] =
                 [of.min_ns, of.median_ns, of.mean_ns, of.p95_ns, of.p99_ns, of.max_ns]

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use unicode_width::UnicodeWidthStr;
 
-use super::{Profile, Row, kernel_table};
+use super::{Profile, Row, headline, kernel_table};
 use crate::output::duration::display;
 use crate::output::rate::percent;
 use crate::output::text::OneLine;
@@ -14,9 +14,9 @@ use crate::output::tree::Tree;
 const HEADINGS: &[&str] =
     &["scope", "calls", "total", "self", "share", "host", "min", "median", "p99", "max"];
 
-/// The tables, and then a line for each note.
+/// The headline, the tables, and then a line for each note.
 pub(super) fn write(f: &mut fmt::Formatter<'_>, profile: &Profile) -> fmt::Result {
-    let mut tables = kernel_table::tables(&profile.rows, &profile.kernels);
+    let mut tables = kernel_table::tables(profile);
     let width = if tables.is_empty() { usize::MAX } else { kernel_table::WIDTH };
     let mut tree = Tree::new(HEADINGS);
     add_outermost(&mut tree, &profile.rows);
@@ -26,9 +26,17 @@ pub(super) fn write(f: &mut fmt::Formatter<'_>, profile: &Profile) -> fmt::Resul
     if tables.is_empty() {
         tables.push("no scope was timed".into());
     }
+    let headline: Vec<_> = headline::lines(profile).iter().map(|line| wrap(line, width)).collect();
+    if !headline.is_empty() {
+        tables.insert(0, headline.join("\n"));
+    }
     f.write_str(&tables.join("\n\n"))?;
-    // A file's notes can hold anything.
-    profile.notes.iter().try_for_each(|note| write_note(f, &OneLine(note).to_string(), width))
+    let account = profile
+        .account
+        .iter()
+        .flat_map(|account| account.lines(profile.wall().unwrap_or_default()));
+    let mut notes = account.chain(profile.notes.iter().cloned());
+    notes.try_for_each(|note| write!(f, "\n{}", wrap(&note, width)))
 }
 
 /// The rows that kernel mode did not time: all the rows outside it, and OpenCL's in it.
@@ -64,12 +72,17 @@ fn add_scope(tree: &mut Tree, row: &Row, root: Option<&Row>, depth: usize) {
     }
 }
 
-/// Writes a sentence on a new line, and on more where it is too wide.
-fn write_note(f: &mut fmt::Formatter<'_>, note: &str, width: usize) -> fmt::Result {
-    let mut room = 0;
-    note.split(' ').try_for_each(|word| {
-        let fits = word.width() < room;
-        room = if fits { room - 1 } else { width }.saturating_sub(word.width());
-        write!(f, "{}{word}", if fits { ' ' } else { '\n' })
-    })
+/// A sentence, on several lines where it is too wide. One from a file can hold anything.
+fn wrap(sentence: &str, width: usize) -> String {
+    let mut lines = Vec::<String>::new();
+    for word in OneLine(sentence).to_string().split(' ') {
+        match lines
+            .last_mut()
+            .filter(|line| width == usize::MAX || line.width() + word.width() < width)
+        {
+            Some(line) => *line += &format!(" {word}"),
+            None => lines.push(word.into()),
+        }
+    }
+    lines.join("\n")
 }

@@ -1,8 +1,9 @@
 //! Kernel mode: a scope records nothing, and owns what its thread launches while it is open.
 //!
-//! A launching thread only adds its innermost [`Call`] to a log. The thread that brings a batch of
-//! records, or a reader, takes the log and does the rest (`attribution`): it adds each operation to
-//! its calls, and makes samples of the calls that are finished.
+//! A thread only logs its scopes, its launches and its other driver calls. The thread that brings a
+//! batch of records, or a reader, takes the log and does the rest (`attribution`): it adds each
+//! operation to its [`Call`]s, makes samples of those that are finished, and gives each instant
+//! that is now known to its place in the account of `wall` time.
 
 mod attribution;
 mod busy;
@@ -11,44 +12,34 @@ mod log;
 mod names;
 mod replay;
 mod samples;
+mod wall;
 
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, Weak};
 use std::time::{Duration, Instant};
 
 use super::{Closed, Drain, Source};
+use crate::backend::host::thread_number;
 use crate::backend::kernels::{LaunchId, Operation, Origins, Receipt, Tracer};
-use crate::backend::profile::Capture;
-use crate::backend::{host, nap};
+use crate::backend::nap;
 use crate::error::Error;
 use crate::output::card::Card;
 use crate::output::trace::Track;
-use crate::profile::model::{Limit, Miss, Shared};
+use crate::profile::model::{Limit, Miss, Shared, cause};
 use crate::sync::{lock, try_lock};
 use crate::timeline::AsTimeline;
 use attribution::Attribution;
-pub(crate) use calls::Call;
 use calls::Ending;
+pub(crate) use calls::{Call, Owner};
 use log::{Log, Logged};
-use replay::GraphLaunch;
 
 /// A read that waits gives up once no launch has finished for this long.
 const PATIENCE: Duration = Duration::from_secs(5);
-/// In entries of the log.
-const KEEP_UP_EVERY: usize = 64;
-/// Launches in a capture bring no batch, so a thread takes the log itself at this length.
-const LONGEST_LOG: usize = 65_536;
 
-pub(crate) struct Token {
-    /// Its own stream is capturing, so it is its replays that are calls.
-    pub is_captured: bool,
-}
-
-/// Who makes a launch that is to be timed.
+/// Who makes a launch, where its thread's scopes go to this profiler.
 pub(crate) struct Launcher<'a> {
-    /// `None` in no scope.
-    pub call: Option<Arc<Call>>,
-    pub thread: &'a Arc<Track>,
+    pub owner: Owner,
+    pub track: &'a Arc<Track>,
 }
 
 /// The source for all of CUDA and the host.
@@ -68,25 +59,24 @@ pub(crate) struct Kernels {
 }
 
 impl Source for Kernels {
-    type Token = Token;
+    type Token = ();
 
     #[inline(always)]
-    fn open(&self, on: impl AsTimeline) -> Result<Token, Miss> {
+    fn open(&self, on: impl AsTimeline) -> Result<(), Miss> {
         let on = on.timeline_ref();
-        let is_captured = self.latest_capture() > 0 && on.stream.capture() == Ok(Capture::Active);
-        if let Some(name) = on.name.filter(|_| self.shared.is_tracing() && !is_captured)
+        if let Some(name) = on.name.filter(|_| self.shared.is_tracing())
             && let Some(stream) = on.stream.number()
         {
             self.log(Logged::Named { stream, name: name.clone() });
         }
-        Ok(Token { is_captured })
+        Ok(())
     }
 
-    fn close(&self, token: Token, scope: Closed<'_>) -> Result<(), Miss> {
+    fn close(&self, (): (), scope: Closed<'_>) -> Result<(), Miss> {
         let Closed { call: Some(call), host, track, .. } = scope else { return Ok(()) };
         let ending = match scope.is_abandoned {
             true => Ending::Abandoned,
-            false => Ending::Scope { host, thread: track.clone(), is_captured: token.is_captured },
+            false => Ending::Scope { host, track: track.clone() },
         };
         self.log(Logged::Closed { call, ending });
         Ok(())
@@ -140,9 +130,11 @@ impl Kernels {
         }
     }
 
+    /// The run begins here.
     pub(crate) fn connect(&self, tracer: &Arc<dyn Tracer>) {
         self.tracer.get_or_init(|| Arc::downgrade(tracer));
         self.cards.get_or_init(|| tracer.cards());
+        self.attribution().begin_run(tracer.overhead());
     }
 
     fn tracer(&self) -> Option<Arc<dyn Tracer>> {
@@ -180,45 +172,72 @@ impl Kernels {
         attribution
     }
 
+    /// Gives whether the log is due to be taken in.
     #[inline]
-    fn log(&self, logged: Logged) {
-        let length = self.log.push(logged);
-        if length.is_multiple_of(KEEP_UP_EVERY) {
-            self.keep_up(length);
+    fn log(&self, logged: Logged) -> bool {
+        self.log.push(thread_number(), logged)
+    }
+
+    /// A thread's innermost scope has changed. Gives the argument for [`keep_up`](Self::keep_up).
+    pub(crate) fn moved(&self, thread: u64, to: Owner) -> bool {
+        self.log.push(thread, Logged::Moved(to))
+    }
+
+    /// What a thread does between its driver calls, so that nothing piles up.
+    #[inline]
+    pub(crate) fn keep_up(&self, is_log_due: bool) {
+        let is_behind = self.is_behind.load(Relaxed);
+        if !is_log_due && !is_behind {
+            return;
+        }
+        match try_lock(&self.attribution) {
+            Some(mut attribution) if is_log_due => self.as_own_cost(|| {
+                attribution.take_in(&self.log);
+                attribution.settle();
+            }),
+            // Where records are read more slowly than they are made, as in a debug build, this holds
+            // the thread back while a batch is read. That is better than losing its launches.
+            None if is_behind => self.as_own_cost(|| drop(lock(&self.attribution))),
+            _ => {}
         }
     }
 
-    /// What a launching thread does now and then, so that nothing piles up.
     #[cold]
-    fn keep_up(&self, log_length: usize) {
-        // Where records are read more slowly than they are made, as in a debug build, this holds
-        // the thread back while a batch is read. That is better than losing its launches.
-        if self.is_behind.load(Relaxed) {
-            drop(lock(&self.attribution));
-        }
-        if log_length >= LONGEST_LOG
-            && let Some(mut attribution) = try_lock(&self.attribution)
-        {
-            attribution.take_in(&self.log);
-            attribution.settle();
-        }
+    fn as_own_cost(&self, work: impl FnOnce()) {
+        self.log(Logged::Calling(cause::PROFILER));
+        work();
+        self.log(Logged::Called);
     }
 }
 
 /// What the back end tells, as its [`Listener`](crate::backend::kernels::Listener) describes.
 impl Kernels {
-    /// `is_ours` if the launching thread's scopes go to this profiler.
-    pub(crate) fn launching_graph(&self, is_ours: bool) {
-        self.log(Logged::Graph(GraphLaunch { began: host::nanos() as u64, is_ours }));
+    pub(crate) fn calling(&self, name: &'static str) {
+        self.log(Logged::Calling(name));
     }
 
-    pub(crate) fn launching(&self, id: LaunchId, by: Launcher<'_>, graph: Option<Arc<Origins>>) {
-        let from = self.shared.is_tracing().then(|| (by.thread.clone(), self.shared.now()));
-        self.log(Logged::Launching { id, call: by.call, graph, from });
+    pub(crate) fn called(&self) {
+        self.keep_up(self.log(Logged::Called));
+    }
+
+    /// The callback began at the time `since`. With no launcher, the launch is not this profiler's.
+    pub(crate) fn launching(
+        &self,
+        (id, name): (LaunchId, &'static str),
+        graph: Option<&Arc<Origins>>,
+        by: Option<Launcher<'_>>,
+        since: u64,
+    ) {
+        if graph.is_some() {
+            self.log(Logged::Graph { is_ours: by.is_some() });
+        }
+        let Some(Launcher { owner, track }) = by else { return self.calling(name) };
+        let track = self.shared.is_tracing().then(|| track.clone());
+        self.log(Logged::Launching { id, name, owner, graph: graph.cloned(), track, since });
     }
 
     pub(crate) fn launched(&self, id: LaunchId, receipt: Receipt) {
-        self.log(Logged::Launched { id, receipt });
+        self.keep_up(self.log(Logged::Launched { id, receipt }));
     }
 
     pub(crate) fn captures_changed(&self, begun: u64, any_open: bool) {

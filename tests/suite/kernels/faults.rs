@@ -50,7 +50,7 @@ fn fault(rig: &Rig, profiler: &Profiler) -> AnyResult {
 fn assert_cut_off(report: &Report) {
     assert_eq!(
         (outline(report.rows()).as_str(), report.pending()),
-        ("before 1 [spin 1]", 0),
+        ("before 1 [spin 1], faulty 0", 0),
         "{report}"
     );
     assert_eq!([Reason::Failed, Reason::Incomplete].map(|reason| lost(report, reason)), [1, 1]);

@@ -12,16 +12,17 @@ on_both!(
     the_table_names_the_top_kernels_and_fits_120_columns,
     the_trace_has_each_kernel_with_its_shape_and_a_flow_from_its_scope,
     a_replay_is_drawn_on_one_track,
+    the_trace_has_long_driver_calls_and_each_gap_with_its_cause,
     a_named_timeline_names_its_streams_track_without_waiting,
 );
 
 /// The empty kernel, under another name.
-fn kernel_named(rig: &Rig, name: &str) -> AnyResult<CudaFunction> {
+pub fn kernel_named(rig: &Rig, name: &str) -> AnyResult<CudaFunction> {
     let ptx = PTX.replace(".entry empty(", &format!(".entry {name}("));
     Ok(rig.gpu.context.load_module(Ptx::from_src(ptx))?.load_function(name)?)
 }
 
-fn launch(rig: &Rig, kernel: &CudaFunction, config: LaunchConfig) -> AnyResult {
+pub fn launch(rig: &Rig, kernel: &CudaFunction, config: LaunchConfig) -> AnyResult {
     // SAFETY: the kernel takes no argument.
     Ok(unsafe { rig.stream.launch_builder(kernel).launch(config) }.map(drop)?)
 }
@@ -29,7 +30,7 @@ fn launch(rig: &Rig, kernel: &CudaFunction, config: LaunchConfig) -> AnyResult {
 fn the_table_names_the_top_kernels_and_fits_120_columns() -> AnyResult {
     let rig = rig();
     let long = format!("gemm_{}_tile64", "bf16_".repeat(60));
-    let names = ["_ZN3ntt4foldILi8EEEvv", &long, "a", "b"];
+    let names = ["_ZN3ntt4foldILi8EEEvv", &long, "_ZN1a6kernelEv", "_ZN1b6kernelEv"];
     let kernels = names.map(|name| kernel_named(&rig, name).unwrap());
     let (profiler, _on) = installed();
     {
@@ -44,15 +45,15 @@ fn the_table_names_the_top_kernels_and_fits_120_columns() -> AnyResult {
 
     let text = report.to_string();
     assert!(text.lines().all(|line| line.chars().count() <= 120), "{text}");
-    let lines: Vec<Vec<&str>> =
-        text.lines().map(|line| line.split_whitespace().collect()).collect();
-    assert_eq!(lines[0][..6], ["scope", "busy", "share", "idle", "launches", "host"]);
-    assert!(lines[1][0].starts_with(r"step\né") && lines[1].contains(&"83"), "{text}");
-    assert_eq!([&lines[2][..2], &lines[3][..2]], [["·", "spin"], ["·", "fold<8>"]]);
-    assert!(lines[4][1].starts_with("gemm_") && lines[4][1].ends_with("_tile64"), "{text}");
-    assert_eq!(lines[5][..3], ["·", "2", "more"]);
-    assert_eq!((&lines[7][..2], lines[8][0]), (&["top", "kernels"][..], "spin"));
-    assert_says(&text, "CUPTI adds about 1 µs to each launch");
+    let [_, scopes, kernels] = text.split("\n\n").collect::<Vec<_>>()[..] else { panic!("{text}") };
+    let scopes: Vec<Vec<_>> =
+        scopes.lines().map(|line| line.split_whitespace().collect()).collect();
+    assert_eq!(scopes[0][..3], ["scope", "wall/call", "share"]);
+    assert!(scopes[1][0].starts_with(r"step\né") && scopes[1].contains(&"83"), "{text}");
+    for name in ["\nspin ", "\nfold<8> ", "\ngemm_bf16", "_tile64 ", "\na::kernel ", "\nb::kernel "]
+    {
+        assert_says(kernels, name);
+    }
     Ok(())
 }
 
@@ -118,9 +119,35 @@ fn a_replay_is_drawn_on_one_track() -> AnyResult {
     })?;
     graph.launch()?;
     let events = events_of(&profiler.report()?)?;
-    let slices: Vec<_> = events.iter().filter(|event| event["ph"] == "X").collect();
+    let slices: Vec<_> =
+        events.iter().filter(|event| event["cat"] == "gpu" || event["cat"] == "kernel").collect();
     assert_eq!(slices.len(), 30);
     assert!(slices.iter().all(|slice| slice["tid"] == slices[0]["tid"]));
+    Ok(())
+}
+
+fn the_trace_has_long_driver_calls_and_each_gap_with_its_cause() -> AnyResult {
+    let (rig, (profiler, _on)) = (rig(), installed());
+    {
+        scope!(Timeline::host(), "step");
+        std::thread::sleep(ms(20));
+        rig.spin(ms(300));
+        rig.sync();
+        std::thread::sleep(ms(20));
+    }
+    let events = events_of(&profiler.report()?)?;
+    let slices = |cat: &str, name: &str| -> Vec<_> {
+        events.iter().filter(|event| event["cat"] == cat && event["name"] == name).collect()
+    };
+    let ends = |slice: &Value| {
+        let start = slice["ts"].as_f64().unwrap();
+        [start, start + slice["dur"].as_f64().unwrap()].map(|micros| (micros * 1e3).round())
+    };
+    let [wait] = slices("driver", "cuStreamSynchronize")[..] else { panic!("{events:?}") };
+    assert_eq!(wait["tid"], slices("host", "step")[0]["tid"]);
+    let [start, end] = ends(slices("kernel", "spin")[0]);
+    let [before, after] = slices("idle", "host code")[..] else { panic!("{events:?}") };
+    assert_eq!([ends(before)[1], ends(after)[0]], [start, end]);
     Ok(())
 }
 
@@ -143,7 +170,7 @@ fn a_named_timeline_names_its_streams_track_without_waiting() -> AnyResult {
     Ok(())
 }
 
-fn events_of(report: &Report) -> AnyResult<Vec<Value>> {
+pub fn events_of(report: &Report) -> AnyResult<Vec<Value>> {
     let mut file = Vec::new();
     report.write_chrome_trace(&mut file)?;
     Ok(serde_json::from_value(serde_json::from_slice::<Value>(&file)?["traceEvents"].take())?)

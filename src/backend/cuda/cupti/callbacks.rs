@@ -2,6 +2,7 @@
 //!
 //! The runtime API and libraries such as cuBLAS launch through these same driver calls.
 
+use std::cell::Cell;
 use std::ffi::{CStr, c_char, c_void};
 use std::ptr::null;
 use std::sync::OnceLock;
@@ -13,7 +14,7 @@ use super::graphs::{self, LAUNCH, Launch};
 use super::library::{Cupti, INVALID_PARAMETER, SUCCESS, Subscriber, cupti};
 use super::listeners::{guarded, listeners};
 use crate::backend::cuda::driver::failed;
-use crate::backend::kernels::Receipt;
+use crate::backend::kernels::{Obstacle, Receipt};
 use crate::error::{Error, Result};
 
 const DRIVER_DOMAIN: u32 = 1;
@@ -22,7 +23,7 @@ const RESOURCE_DOMAIN: u32 = 3;
 const DRIVER_CALLS: u32 = 1024;
 
 /// What a driver call means here.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy)]
 enum Role {
     Kernel,
     Copy,
@@ -33,11 +34,16 @@ enum Role {
     Update,
     /// A wait, which is where most programs learn of a fault.
     Wait,
+    Queue(Obstacle),
+    /// It matters only for the time that it takes.
+    Other,
 }
 
 /// Calls go by the start of their names, which covers `_v2`, `_ptsz` and whatever a version adds.
-const ROLES: [(&str, Option<Role>); 14] = [
-    ("cuLaunchHostFunc", None),
+const ROLES: [(&str, Option<Role>); 16] = [
+    ("cuLaunchHostFunc", Some(Role::Queue(Obstacle::HostFunction))),
+    ("cuStreamAddCallback", Some(Role::Queue(Obstacle::HostFunction))),
+    ("cuMemPrefetch", Some(Role::Queue(Obstacle::Prefetch))),
     ("cuLaunch", Some(Role::Kernel)),
     ("cuMemcpy", Some(Role::Copy)),
     ("cuMemset", Some(Role::Copy)),
@@ -52,6 +58,20 @@ const ROLES: [(&str, Option<Role>); 14] = [
     ("cuStreamSynchronize", Some(Role::Wait)),
     ("cuEventSynchronize", Some(Role::Wait)),
 ];
+
+/// Those of [`Role::Other`]. Getters and polls are left as host code: a callback would cost them
+/// more than they do, and a loop of them would fill the account's history.
+#[rustfmt::skip]
+const OTHERS: [&str; 27] = [
+    "cuMemAlloc", "cuMemFree", "cuMemHostAlloc", "cuMemHostRegister", "cuMemHostUnregister",
+    "cuMemCreate", "cuMemRelease", "cuMemMap", "cuMemUnmap", "cuMemSetAccess", "cuMemPoolTrimTo",
+    "cuMemGetInfo", "cuModuleLoad", "cuModuleUnload", "cuModuleGetFunction", "cuLibraryLoad",
+    "cuEventCreate", "cuEventDestroy", "cuEventRecord", "cuStreamWaitEvent", "cuStreamCreate",
+    "cuStreamDestroy", "cuGraphInstantiate", "cuGraphUpload", "cuGraphExecDestroy", "cuCtxCreate",
+    "cuDevicePrimaryCtxRetain",
+];
+
+thread_local!(static BEHIND: Cell<Option<Obstacle>> = const { Cell::new(None) });
 
 /// By callback id, with their names.
 static CALLS: OnceLock<Vec<Option<(&str, Role)>>> = OnceLock::new();
@@ -92,8 +112,9 @@ fn role_of(cupti: &Cupti, id: u32) -> Option<(&'static str, Role)> {
         let status = (cupti.cuptiGetCallbackName)(DRIVER_DOMAIN, id, &mut name);
         (status == SUCCESS && !name.is_null()).then(|| CStr::from_ptr(name))?
     };
-    let name = name.to_str().ok()?;
-    Some((name, ROLES.iter().find(|(start, _)| name.starts_with(start))?.1?))
+    let name = name.to_str().ok()?.split('_').next()?;
+    let mut roles = ROLES.into_iter().chain(OTHERS.map(|start| (start, Some(Role::Other))));
+    Some((name, roles.find(|(start, _)| name.starts_with(start))?.1?))
 }
 
 /// # Safety
@@ -105,7 +126,7 @@ pub(super) unsafe extern "C" fn receive(_: *mut c_void, domain: u32, id: u32, da
         match (domain, call) {
             (RESOURCE_DOMAIN, _) => graphs::receive(id, data),
             (DRIVER_DOMAIN, Some((name, role))) => match &*data.cast::<DriverCall>() {
-                call if call.is_exit == 0 => enter(role, call),
+                call if call.is_exit == 0 => enter(name, role, call),
                 call => exit(name, role, call),
             },
             _ => {}
@@ -115,20 +136,22 @@ pub(super) unsafe extern "C" fn receive(_: *mut c_void, domain: u32, id: u32, da
 
 /// # Safety
 /// `call` is CUPTI's, for a call of this role.
-unsafe fn enter(role: Role, call: &DriverCall) {
+unsafe fn enter(name: &'static str, role: Role, call: &DriverCall) {
     // SAFETY: the roles that ask have so many handles first.
     let argument = |index| unsafe { *call.arguments.add(index) };
     match role {
         Role::Kernel | Role::Copy | Role::Replay => {
             LAUNCH.set(Launch::Queued);
-            let replay = (role == Role::Replay).then(|| graphs::origins(argument(0)));
-            listeners().iter().for_each(|to| to.launching(call.correlation, replay.as_ref()));
+            let replay = matches!(role, Role::Replay).then(|| graphs::origins(argument(0)));
+            let id = call.correlation;
+            return listeners().iter().for_each(|to| to.launching(id, name, replay.as_ref()));
         }
         Role::BeginCapture => graphs::begin_capture(None),
         Role::BeginCaptureToGraph => graphs::begin_capture(Some(argument(1))),
         Role::Update => graphs::begin_update(argument(0), argument(1)),
-        Role::EndCapture | Role::Wait => {}
+        Role::EndCapture | Role::Wait | Role::Queue(_) | Role::Other => {}
     }
+    listeners().iter().for_each(|to| to.calling(name));
 }
 
 /// # Safety
@@ -137,16 +160,24 @@ unsafe fn exit(name: &'static str, role: Role, call: &DriverCall) {
     // SAFETY: every driver call returns a `CUresult`.
     let result = unsafe { *call.result };
     let succeeded = result == CUDA_SUCCESS;
+    if let Role::Kernel | Role::Copy | Role::Replay = role {
+        let behind = BEHIND.take();
+        let has_record = matches!(role, Role::Kernel);
+        let receipt = match LAUNCH.replace(Launch::None) {
+            Launch::Queued if succeeded => {
+                Receipt { batches: buffers::ever_lent(), has_record, behind }
+            }
+            _ => Receipt::default(),
+        };
+        listeners().iter().for_each(|to| to.launched(call.correlation, receipt));
+    } else {
+        listeners().iter().for_each(|to| to.called());
+    }
     match role {
-        Role::Kernel | Role::Copy | Role::Replay => {
-            let receipt = match LAUNCH.replace(Launch::None) {
-                Launch::Queued if succeeded => {
-                    Receipt { batches: buffers::ever_lent(), has_record: role == Role::Kernel }
-                }
-                _ => Receipt::default(),
-            };
-            listeners().iter().for_each(|to| to.launched(call.correlation, receipt));
-        }
+        // Clean-up after a context has gone fails too, and is no fault of a device.
+        Role::Other => return,
+        Role::Queue(obstacle) if succeeded => BEHIND.set(Some(obstacle)),
+        Role::Wait => BEHIND.set(None),
         Role::BeginCapture | Role::BeginCaptureToGraph if !succeeded => graphs::end_capture(),
         Role::EndCapture if CAPTURE_ENDED.contains(&result) => graphs::end_capture(),
         // SAFETY: an update's first argument is the executable graph.

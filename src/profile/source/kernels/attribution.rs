@@ -3,12 +3,16 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
-use super::calls::{Call, Calls, Ending};
-use super::log::{Log, Logged};
-use super::replay::{GraphLaunches, Replay};
-use super::samples::{LaunchSite, Samples};
-use crate::backend::kernels::{LaunchId, Operation, Receipt};
-use crate::profile::model::{Kind, LabelIndex, Limit, Note, Reason, Shared};
+use super::calls::{Call, Calls, Ending, Owner};
+use super::log::{Entry, Log, Logged};
+use super::replay::{GraphLaunch, GraphLaunches, Replay};
+use super::samples::Samples;
+use super::wall::{Account, Change, Launched, Run};
+use crate::backend::kernels::{LaunchId, Operation, Overhead, Receipt, Work};
+use crate::output::trace::Track;
+use crate::profile::model::{
+    Kind, Label, LabelIndex, Ledger, Limit, Note, Reason, Shared, TraceEntry,
+};
 
 /// How many finished replays are remembered, in case the device adds records to them later.
 const RECENT_REPLAYS: usize = 1_024;
@@ -17,13 +21,17 @@ const RECENT_REPLAYS: usize = 1_024;
 struct Launch {
     /// In the order of the log.
     place: u64,
-    /// `None` in no scope.
-    call: Option<Arc<Call>>,
+    owner: Owner,
     replay: Option<Box<Replay>>,
-    from: Option<LaunchSite>,
+    /// Its thread's, while there is a trace.
+    track: Option<Arc<Track>>,
+    began: u64,
+    /// Its beginning's, in the account.
+    number: u64,
+    launched: Launched,
     /// `None` while its thread is in the driver.
     receipt: Option<Receipt>,
-    has_record: bool,
+    records: u64,
 }
 
 pub(crate) struct Attribution {
@@ -32,9 +40,10 @@ pub(crate) struct Attribution {
     pub(super) has_faulted: bool,
     pub(super) first_device: Option<u32>,
     /// Empty, and kept for its memory.
-    spare_log: Vec<Logged>,
-    /// How much of the log has been taken in.
+    spare_log: Vec<Entry>,
+    /// How much of the log has been taken in, and up to what time.
     logged: u64,
+    logged_until: u64,
     launches: BTreeMap<LaunchId, Launch>,
     recent_replays: VecDeque<LaunchId>,
     graph_launches: GraphLaunches,
@@ -43,6 +52,8 @@ pub(crate) struct Attribution {
     pending_calls: usize,
     since_reset: SinceReset,
     samples: Samples,
+    account: Account,
+    overhead: Option<Overhead>,
     shared: Arc<Shared>,
 }
 
@@ -63,6 +74,11 @@ pub(in crate::profile) struct Summary {
     /// The operations, busy time and total of the launches in no scope. They are one call that never
     /// ends, so they make no sample.
     pub unscoped: [u64; 3],
+    pub ledger: Ledger,
+    /// The trace's entries for the time after the last operation, which a later read may see otherwise.
+    pub last_entries: Vec<TraceEntry>,
+    /// Those of the trace's gaps and driver calls.
+    pub names: Vec<&'static str>,
 }
 
 impl Attribution {
@@ -73,6 +89,7 @@ impl Attribution {
             first_device: None,
             spare_log: Vec::new(),
             logged: 0,
+            logged_until: 0,
             launches: BTreeMap::new(),
             recent_replays: VecDeque::new(),
             graph_launches: GraphLaunches::default(),
@@ -80,8 +97,15 @@ impl Attribution {
             pending_calls: 0,
             since_reset: SinceReset::default(),
             samples: Samples::new(shared.clone()),
+            account: Account::default(),
+            overhead: None,
             shared,
         }
+    }
+
+    pub(super) fn begin_run(&mut self, overhead: Option<Overhead>) {
+        self.account = Account::new(self.logged_until);
+        self.overhead = overhead;
     }
 
     pub(super) fn logged(&self) -> u64 {
@@ -99,42 +123,71 @@ impl Attribution {
     }
 
     pub(super) fn take_in(&mut self, log: &Log) {
-        let mut taken = log.take(std::mem::take(&mut self.spare_log));
-        for logged in taken.drain(..) {
-            self.logged += 1;
-            let place = self.logged;
-            match logged {
-                Logged::Launching { id, call, graph, from } => {
-                    let replay = graph.map(|origins| Box::new(Replay::new(origins)));
-                    self.begin(
-                        id,
-                        Launch { place, call, replay, from, receipt: None, has_record: false },
-                    );
-                }
-                Logged::Launched { id, receipt } => self.launched(id, receipt),
-                Logged::Graph(launch) => self.graph_launches.push(launch),
-                Logged::Named { stream, name } => self.samples.name_stream(stream, &name),
-                Logged::Closed { call, ending } => match self.calls.close(&call, place, ending) {
-                    Some(finished) => self.samples.add_call(finished),
-                    None => self.pending_calls += 1,
-                },
-            }
-        }
+        let (mut taken, until) = log.take(std::mem::take(&mut self.spare_log));
+        taken.drain(..).for_each(|entry| self.take_entry(entry));
         self.spare_log = taken;
+        self.logged_until = until;
+    }
+
+    fn take_entry(&mut self, Entry { at, thread, logged }: Entry) {
+        self.logged += 1;
+        let place = self.logged;
+        let cost = self.overhead.unwrap_or_default().call as u32;
+        match logged {
+            Logged::Moved(to) => _ = self.account.note(at, thread, Change::Moved(to)),
+            Logged::Calling(name) => _ = self.account.note(at, thread, Change::Calling(name, cost)),
+            Logged::Called => _ = self.account.note(at, thread, Change::Called),
+            Logged::Launching { id, name, owner, graph, track, since } => {
+                let number = self.account.note(at, thread, Change::Calling(name, cost));
+                self.account.add_cost(number, at - since);
+                track.as_ref().inspect(|track| self.samples.name_thread(thread, track));
+                let launch = Launch {
+                    place,
+                    owner,
+                    replay: graph.map(|origins| Box::new(Replay::new(origins))),
+                    track,
+                    began: at,
+                    number,
+                    launched: Launched { thread, ..Launched::default() },
+                    receipt: None,
+                    records: 0,
+                };
+                self.begin(id, launch);
+            }
+            Logged::Launched { id, receipt } => {
+                self.account.note(at, thread, Change::Called);
+                self.launched(id, receipt, at);
+            }
+            Logged::Graph { is_ours } => {
+                self.graph_launches.push(GraphLaunch { began: at, is_ours });
+            }
+            Logged::Named { stream, name } => self.samples.name_stream(stream, &name),
+            Logged::Closed { call, ending } => match self.calls.close(&call, place, ending) {
+                Some(finished) => self.samples.add_call(finished),
+                None => self.pending_calls += 1,
+            },
+        }
     }
 
     fn begin(&mut self, id: LaunchId, launch: Launch) {
-        if self.launches.len() >= self.shared.settings.limit(Limit::Pending) {
-            launch.call.inspect(|call| self.calls.lose(call, launch.place));
-            return self.samples.batch.losses.miss(Limit::Pending);
+        let call = launch.owner.call();
+        if self.launches.len() < self.shared.settings.limit(Limit::Pending) {
+            call.inspect(|call| self.calls.begin_launch(call, launch.place));
+            self.launches.insert(id, launch);
+            return;
         }
-        launch.call.as_ref().inspect(|call| self.calls.begin_launch(call, launch.place));
-        self.launches.insert(id, launch);
+        self.account.lose(launch.began..launch.began);
+        call.inspect(|call| self.calls.lose(call, launch.place));
+        if launch.owner != Owner::LeftOut {
+            self.samples.batch.losses.miss(Limit::Pending);
+        }
     }
 
-    fn launched(&mut self, id: LaunchId, receipt: Receipt) {
+    fn launched(&mut self, id: LaunchId, receipt: Receipt, at: u64) {
         let Some(launch) = self.launches.get_mut(&id) else { return };
         launch.receipt = Some(receipt);
+        launch.launched.returned = Some(at);
+        launch.launched.behind = receipt.behind;
         // At once, so that the launches of a large capture never count as pending.
         if receipt.batches <= self.batches {
             self.end(id);
@@ -143,45 +196,71 @@ impl Attribution {
 
     pub(super) fn receive(&mut self, records: &[Operation<'_>], dropped: u64) {
         self.samples.batch.losses.count(Reason::Dropped, dropped);
-        records.iter().for_each(|operation| self.attribute(operation));
+        if dropped > 0 || records.iter().any(|operation| operation.time.is_none()) {
+            self.account.lose(self.horizon()..self.logged_until);
+        }
+        for operation in records {
+            let launched = self.launches.get(&operation.launch).map(|launch| launch.launched);
+            let owner = self.attribute(operation);
+            let Some(time) = operation.time.clone() else { continue };
+            // What the device launches by itself is never late.
+            let returned = owner.as_ref().map(|_| 0);
+            self.account.add(Run {
+                time,
+                device: operation.stream.device,
+                is_kernel: matches!(operation.work, Work::Kernel(_)),
+                owner,
+                launch: launched.unwrap_or(Launched { returned, ..Launched::default() }),
+            });
+        }
     }
 
-    fn attribute(&mut self, operation: &Operation<'_>) {
+    /// Adds an operation to its row and its calls. Gives the row and the innermost call.
+    fn attribute(&mut self, operation: &Operation<'_>) -> Option<(Arc<Label>, Arc<Call>)> {
         let Operation { launch: id, graph_node: node, .. } = *operation;
         let (owner, place, from) = match self.launches.get_mut(&id) {
             Some(launch) => {
-                launch.has_record = true;
-                let mut owner = launch.call.clone();
-                if let Some(replay) = &mut launch.replay {
+                launch.records += 1;
+                let mut owner = launch.owner.clone();
+                if let Some(replay) = launch.replay.as_mut().filter(|_| owner != Owner::LeftOut) {
                     self.since_reset.untraced_nodes += u64::from(!replay.knows(node));
                     let labels = (&self.shared.labels, &mut self.since_reset.labels);
-                    let losses = &mut self.samples.batch.losses;
-                    let Some(inside) = replay.owner(node, owner, labels, losses) else { return };
-                    owner = inside;
+                    owner = replay.owner(node, owner, labels, &mut self.samples.batch.losses);
                 }
-                (owner, launch.place, launch.from.clone().filter(|_| launch.call.is_some()))
+                let track = launch.track.clone().filter(|_| launch.owner != Owner::NoScope);
+                (owner, launch.place, track.map(|track| (track, launch.began)))
             }
             // The body of a conditional node is launched by the device, and recorded afterwards.
             None if id == 0 && self.graph_launches.is_ours(operation)
                 || node != 0 && self.recent_replays.contains(&id) =>
             {
                 self.since_reset.untraced_nodes += 1;
-                (None, self.logged, None)
+                (Owner::NoScope, self.logged, None)
             }
-            // It was not sampled, or was launched while this profiler was not installed.
-            None => return,
+            // It was launched while this profiler was not installed.
+            None => return None,
+        };
+        let call = match owner {
+            Owner::NoScope => self.unscoped(),
+            Owner::Call(call) => call,
+            Owner::LeftOut => return None,
         };
         self.first_device.get_or_insert(operation.stream.device);
-        let call = owner.unwrap_or_else(|| self.unscoped());
         let Some(time) = &operation.time else {
             self.calls.lose(&call, place);
             let reason = if self.has_faulted { Reason::Failed } else { Reason::Unfinished };
-            return self.samples.batch.losses.count(reason, 1);
+            self.samples.batch.losses.count(reason, 1);
+            return None;
         };
         self.since_reset.cut_copies += u64::from(operation.is_cut);
         let placed = self.samples.place(operation.stream, time);
         self.calls.add(&call, place, &placed);
-        self.samples.add_operation(&call.label, operation, &placed, from);
+        Some((self.samples.add_operation(&call.label, operation, &placed, from), call))
+    }
+
+    /// No operation that has yet to come can have started before this.
+    fn horizon(&self) -> u64 {
+        self.launches.values().map(|launch| launch.began).fold(self.logged_until, u64::min)
     }
 
     fn unscoped(&mut self) -> Arc<Call> {
@@ -195,12 +274,26 @@ impl Attribution {
         let settled: Vec<_> =
             made.take_while(|(_, receipt)| receipt.batches <= self.batches).collect();
         settled.into_iter().for_each(|(id, _)| self.end(id));
+
+        let horizon = self.horizon();
+        self.account.advance(horizon);
+        let most = self.shared.settings.limit(Limit::History);
+        let forgotten = self.account.limit_history(most, horizon);
+        self.samples.batch.losses.count(Reason::Over(Limit::History), forgotten);
+        let entries = self.samples.entries_of(&mut self.account.books.drawn);
+        self.samples.batch.entries.extend(entries);
         self.shared.post(&mut self.samples.batch);
     }
 
     fn end(&mut self, id: LaunchId) {
         let Some(launch) = self.launches.remove(&id) else { return };
-        if let Some(replay) = launch.replay {
+        let cost = launch.records * self.overhead.unwrap_or_default().record;
+        self.account.add_cost(launch.number, cost);
+        let is_lost = launch.records == 0 && launch.receipt.is_some_and(|made| made.has_record);
+        if is_lost {
+            self.account.lose(launch.began..launch.launched.returned.unwrap_or(launch.began));
+        }
+        if let Some(replay) = launch.replay.filter(|_| launch.owner != Owner::LeftOut) {
             for call in replay.calls.iter().rev() {
                 let finished = self.calls.close(call, self.logged, Ending::Replay);
                 finished.into_iter().for_each(|finished| self.samples.add_call(finished));
@@ -208,8 +301,8 @@ impl Attribution {
             self.recent_replays.truncate(RECENT_REPLAYS - 1);
             self.recent_replays.push_front(id);
         }
-        let Some(call) = launch.call else { return };
-        if !launch.has_record && launch.receipt.is_some_and(|receipt| receipt.has_record) {
+        let Owner::Call(call) = launch.owner else { return };
+        if is_lost {
             self.calls.lose(&call, launch.place);
         }
         self.calls.settle_launch(&call, launch.place, |finished| {
@@ -218,27 +311,40 @@ impl Attribution {
         });
     }
 
+    /// It must have been settled.
     pub(in crate::profile) fn summary(&mut self) -> Summary {
         let SinceReset { untraced_nodes, cut_copies, .. } = self.since_reset;
         let mut estimates = self.samples.estimates;
+        let overhead = self.overhead;
         let unscoped = self.since_reset.unscoped.as_ref().map_or([0; 3], |call| {
             let tally = self.calls.tally(call);
             let [all, _] = tally.times();
             estimates += u64::from(all.is_estimate);
             [tally.operations, all.busy, all.total]
         });
-        let in_no_closed_call =
-            |launch: &&Launch| launch.call.as_ref().is_none_or(|call| call.is_open());
+        let in_no_closed_call = |launch: &&Launch| match &launch.owner {
+            Owner::NoScope => true,
+            Owner::Call(call) => call.is_open(),
+            Owner::LeftOut => false,
+        };
+        // A copy is closed, so that a read does not decide whose the last gap is.
+        let mut account = self.account.clone();
+        account.close(self.horizon());
         Summary {
             pending: self.pending_calls + self.launches.values().filter(in_no_closed_call).count(),
-            note: Note::KernelMode { untraced_nodes, cut_copies, estimates },
+            note: Note::KernelMode { untraced_nodes, cut_copies, estimates, overhead },
             unscoped,
+            ledger: account.books.ledger,
+            last_entries: self.samples.entries_of(&mut account.books.drawn),
+            names: self.samples.names.clone(),
         }
     }
 
-    /// Forgets what a summary has given. It must have been settled.
+    /// Forgets what a summary has given.
     pub(crate) fn reset(&mut self) {
         std::mem::take(&mut self.since_reset).unscoped.inspect(|call| _ = self.calls.remove(call));
         self.samples = Samples::new(self.shared.clone());
+        self.account.close(self.horizon());
+        self.account.books = Default::default();
     }
 }

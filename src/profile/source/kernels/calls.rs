@@ -21,13 +21,31 @@ const MOST_STREAMS: usize = 64;
 pub(crate) struct Call {
     pub(super) label: Arc<Label>,
     parent: Option<Arc<Call>>,
+    /// The one that opened it. A replay's has none, which is 0.
+    pub(super) thread: u64,
+    /// Its own stream was capturing, so it is its replays that are calls.
+    pub(super) is_captured: bool,
     /// Its closing's place, or the greatest while it is open. Only the attribution uses it.
     closed_at: AtomicU64,
 }
 
 impl Call {
-    pub(crate) fn new(label: Arc<Label>, parent: Option<Arc<Self>>) -> Arc<Self> {
-        Arc::new(Self { label, parent, closed_at: u64::MAX.into() })
+    pub(super) fn new(label: Arc<Label>, parent: Option<Arc<Self>>) -> Arc<Self> {
+        Self::of_scope(label, parent, 0, false)
+    }
+
+    pub(crate) fn of_scope(
+        label: Arc<Label>,
+        parent: Option<Arc<Self>>,
+        thread: u64,
+        is_captured: bool,
+    ) -> Arc<Self> {
+        Arc::new(Self { label, parent, thread, is_captured, closed_at: u64::MAX.into() })
+    }
+
+    /// This call, and those around it.
+    pub(super) fn outwards(self: &Arc<Self>) -> impl Iterator<Item = &Arc<Self>> {
+        std::iter::successors(Some(self), |call| call.parent.as_ref())
     }
 
     pub(super) fn is_open(&self) -> bool {
@@ -36,8 +54,30 @@ impl Call {
 
     /// The calls that its launch at `place` is part of, from this one outwards.
     fn owners(self: &Arc<Self>, place: u64) -> impl Iterator<Item = &Arc<Self>> {
-        let outwards = std::iter::successors(Some(self), |call| call.parent.as_ref());
-        outwards.filter(move |call| place < call.closed_at.load(Relaxed))
+        self.outwards().filter(move |call| place < call.closed_at.load(Relaxed))
+    }
+}
+
+impl PartialEq for Call {
+    fn eq(&self, other: &Self) -> bool {
+        std::ptr::eq(self, other)
+    }
+}
+
+/// Whose a thread's launches and time are.
+#[derive(Clone, Default, PartialEq)]
+pub(crate) enum Owner {
+    #[default]
+    NoScope,
+    Call(Arc<Call>),
+    /// A call that sampling or skipping leaves out.
+    LeftOut,
+}
+
+impl Owner {
+    #[inline]
+    pub(crate) fn call(&self) -> Option<&Arc<Call>> {
+        if let Self::Call(call) = self { Some(call) } else { None }
     }
 }
 
@@ -45,8 +85,7 @@ impl Call {
 pub(super) enum Ending {
     Scope {
         host: [i64; 2],
-        thread: Arc<Track>,
-        is_captured: bool,
+        track: Arc<Track>,
     },
     /// A captured scope's part of one replay.
     Replay,
@@ -58,6 +97,7 @@ pub(super) enum Ending {
 #[derive(Default)]
 pub(super) struct Tally {
     pub operations: u64,
+    pub last_end: u64,
     /// A record was lost, so the times would be too short.
     pub is_incomplete: bool,
     /// Its slice on each stream, from the first start to the last end.
@@ -82,6 +122,7 @@ impl Tally {
 
     fn add(&mut self, Placed { stream, time, drawn }: &Placed, is_own: bool) {
         self.operations += 1;
+        self.last_end = self.last_end.max(time.end);
         self.all.add(stream.device, time.clone());
         if is_own {
             self.own.add(stream.device, time.clone());
@@ -96,7 +137,7 @@ impl Tally {
 
 /// A call that has closed, and all of whose records have come.
 pub(super) struct Finished {
-    pub label: Arc<Label>,
+    pub call: Arc<Call>,
     pub ending: Ending,
     pub tally: Tally,
 }
@@ -107,7 +148,7 @@ pub(super) struct Calls(HashMap<usize, Progress>);
 
 struct Progress {
     /// Held so that no other has its address.
-    call: Arc<Call>,
+    _call: Arc<Call>,
     /// Its launches whose records may still come.
     unsettled: usize,
     ending: Option<Ending>,
@@ -116,8 +157,12 @@ struct Progress {
 
 impl Calls {
     fn progress(&mut self, call: &Arc<Call>) -> &mut Progress {
-        let new =
-            || Progress { call: call.clone(), unsettled: 0, ending: None, tally: Tally::default() };
+        let new = || Progress {
+            _call: call.clone(),
+            unsettled: 0,
+            ending: None,
+            tally: Tally::default(),
+        };
         self.0.entry(Arc::as_ptr(call).addr()).or_insert_with(new)
     }
 
@@ -173,8 +218,7 @@ impl Calls {
     fn take_if_finished(&mut self, call: &Arc<Call>) -> Option<Finished> {
         let progress = self.progress(call);
         let ending = progress.ending.take_if(|_| progress.unsettled == 0)?;
-        let label = progress.call.label.clone();
-        Some(Finished { label, ending, tally: self.remove(call)? })
+        Some(Finished { call: call.clone(), ending, tally: self.remove(call)? })
     }
 }
 
@@ -245,9 +289,9 @@ mod tests {
 
             let closed = models.iter().filter(|model| !model.is_open).count();
             assert_eq!(finished.len(), closed, "seed {seed}");
-            assert!(calls.0.values().all(|progress| progress.call.is_open()), "seed {seed}");
-            for Finished { label, mut tally, .. } in finished {
-                let model = &models[label.text.parse::<usize>().unwrap()];
+            assert!(calls.0.values().all(|progress| progress._call.is_open()), "seed {seed}");
+            for Finished { call, mut tally, .. } in finished {
+                let model = &models[call.label.text.parse::<usize>().unwrap()];
                 let busy = model.marks.each_ref().map(|marks| marks.len() as u64);
                 assert_eq!(tally.times().map(|times| times.busy), busy, "seed {seed}");
                 assert_eq!(tally.operations, model.operations, "seed {seed}");

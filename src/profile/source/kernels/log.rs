@@ -1,25 +1,49 @@
-//! What launching threads leave for the attribution, in one order.
+//! What the program's threads leave for the attribution, in the order of time.
 
 use std::sync::{Arc, Mutex};
 
-use super::calls::{Call, Ending};
-use super::replay::GraphLaunch;
-use super::samples::LaunchSite;
+use super::calls::{Call, Ending, Owner};
+use crate::backend::host;
 use crate::backend::kernels::{LaunchId, Origins, Receipt, StreamNumber};
+use crate::output::trace::Track;
 use crate::sync::lock;
 
+/// A batch of records has the log taken in. No batch comes of launches in a capture, so a thread
+/// takes it in itself at this length,
+const LONGEST: usize = 131_072;
+/// or so many entries after the last launch.
+const LONGEST_WITH_NO_LAUNCH: usize = 4_096;
+
+pub(super) struct Entry {
+    /// On the records' clock.
+    pub at: u64,
+    pub thread: u64,
+    pub logged: Logged,
+}
+
 pub(super) enum Logged {
+    /// The thread's innermost scope has changed.
+    Moved(Owner),
+    Calling(&'static str),
+    Called,
     Launching {
         id: LaunchId,
-        call: Option<Arc<Call>>,
+        name: &'static str,
+        owner: Owner,
         graph: Option<Arc<Origins>>,
-        from: Option<LaunchSite>,
+        /// While there is a trace.
+        track: Option<Arc<Track>>,
+        /// When the profiler's callback began.
+        since: u64,
     },
     Launched {
         id: LaunchId,
         receipt: Receipt,
     },
-    Graph(GraphLaunch),
+    /// A launch of a graph anywhere in the process, and whether this profiler was installed for it.
+    Graph {
+        is_ours: bool,
+    },
     Closed {
         call: Arc<Call>,
         ending: Ending,
@@ -31,19 +55,31 @@ pub(super) enum Logged {
 }
 
 #[derive(Default)]
-pub(super) struct Log(Mutex<Vec<Logged>>);
+pub(super) struct Log(Mutex<Entries>);
+
+#[derive(Default)]
+struct Entries {
+    all: Vec<Entry>,
+    since_launch: usize,
+}
 
 impl Log {
-    /// Gives its new length.
+    /// Gives whether the log is due to be taken in.
     #[inline]
-    pub(super) fn push(&self, logged: Logged) -> usize {
-        let mut all = lock(&self.0);
-        all.push(logged);
-        all.len()
+    pub(super) fn push(&self, thread: u64, logged: Logged) -> bool {
+        let Entries { all, since_launch } = &mut *lock(&self.0);
+        let is_launch = matches!(logged, Logged::Launching { .. });
+        *since_launch = if is_launch { 0 } else { *since_launch + 1 };
+        // The clock is read under the lock, so that the entries' times never go back.
+        all.push(Entry { at: host::nanos() as u64, thread, logged });
+        all.len() >= LONGEST || *since_launch >= LONGEST_WITH_NO_LAUNCH
     }
 
-    /// Trades it all for an empty list, so that both keep their memory.
-    pub(super) fn take(&self, empty: Vec<Logged>) -> Vec<Logged> {
-        std::mem::replace(&mut lock(&self.0), empty)
+    /// Trades it all for an empty list, so that both keep their memory. Gives the time too, before
+    /// which no more entries will come.
+    pub(super) fn take(&self, empty: Vec<Entry>) -> (Vec<Entry>, u64) {
+        let Entries { all, since_launch } = &mut *lock(&self.0);
+        *since_launch = 0;
+        (std::mem::replace(all, empty), host::nanos() as u64)
     }
 }

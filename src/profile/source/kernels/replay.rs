@@ -3,19 +3,16 @@
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 
-use super::calls::Call;
+use super::calls::{Call, Owner};
 use crate::backend::kernels::{Operation, Origins};
 use crate::profile::model::{Kind, LabelIndex, Labels, Losses, Nesting};
 
 const MOST_LAUNCHES: usize = 1_024;
 
-/// The call that an operation belongs to, or `None` in no scope.
-type Owner = Option<Arc<Call>>;
-
 pub(super) struct Replay {
     origins: Arc<Origins>,
-    /// By the address of a captured scope, which `origins` keeps alive. `None` if not sampled.
-    owners: HashMap<usize, Option<Owner>>,
+    /// By the address of a captured scope, which `origins` keeps alive.
+    owners: HashMap<usize, Owner>,
     /// The calls that it has made, parents first.
     pub calls: Vec<Arc<Call>>,
 }
@@ -29,32 +26,36 @@ impl Replay {
         self.origins.contains_key(&node)
     }
 
-    /// Whose operation a node's is, where `owner` launched the graph. `None` if it is not sampled.
+    /// Whose operation a node's is, where `owner` launched the graph.
     pub(super) fn owner(
         &mut self,
         node: u64,
         mut owner: Owner,
         (labels, cache): (&Labels, &mut LabelIndex),
         losses: &mut Losses,
-    ) -> Option<Owner> {
+    ) -> Owner {
         for scope in self.origins.get(&node).into_iter().flat_map(|origin| origin.iter()) {
             let open = || {
-                let under = |call: &Arc<Call>| Nesting::Under(call.label.clone());
-                let inside = owner.as_ref().map_or(Nesting::Outermost, under);
+                let inside = match &owner {
+                    Owner::NoScope => Nesting::Outermost,
+                    Owner::Call(call) => Nesting::Under(call.label.clone()),
+                    Owner::LeftOut => Nesting::NotSampled,
+                };
                 match labels.admit(cache, &inside, (Kind::Graph, &scope.label), true) {
                     Nesting::Under(label) => {
-                        self.calls.push(Call::new(label, owner.clone()));
-                        Some(self.calls.last().cloned())
+                        let call = Call::new(label, owner.call().cloned());
+                        self.calls.push(call.clone());
+                        Owner::Call(call)
                     }
-                    left_out => {
-                        losses.miss(left_out.limit()?);
-                        Some(owner.clone())
-                    }
+                    left_out => left_out.limit().map_or(Owner::LeftOut, |limit| {
+                        losses.miss(limit);
+                        owner.clone()
+                    }),
                 }
             };
-            owner = self.owners.entry(Arc::as_ptr(scope).addr()).or_insert_with(open).clone()?;
+            owner = self.owners.entry(Arc::as_ptr(scope).addr()).or_insert_with(open).clone();
         }
-        Some(owner)
+        owner
     }
 }
 

@@ -1,0 +1,104 @@
+//! What CUPTI adds to the driver's calls: the same calls, timed before it starts and after.
+
+use std::ptr::null_mut;
+use std::sync::Arc;
+use std::time::Instant;
+
+use cudarc::driver::sys::{CUevent_flags, CUstream, CUstream_flags};
+use cudarc::driver::{CudaContext, result};
+
+use super::library::{Cupti, cupti};
+use crate::backend::cuda::context::Context;
+use crate::backend::cuda::driver::call;
+use crate::backend::cuda::module::{Kernel, Module};
+use crate::backend::kernels::Overhead;
+use crate::error::Result;
+
+const PTX: &str = ".version 6.0\n.target sm_50\n.address_size 64\n\
+                   .visible .entry gpu_timer_empty() { ret; }";
+/// The quickest round counts. All their launches together fit in a stream's queue.
+const ROUNDS: u32 = 8;
+const CALLS: u32 = 16;
+
+pub(super) struct Probe {
+    stream: CUstream,
+    kernel: Kernel<0>,
+    _module: Module,
+    context: Context,
+    /// Of an ordinary call and of a launch, in nanoseconds.
+    untraced: [u64; 2],
+}
+
+impl Probe {
+    /// **Waits** for the work that is queued. `None` if a call fails or no context can be had.
+    pub(super) fn new() -> Option<Self> {
+        let context = Context::new(&primary_context()?).ok()?;
+        let module = Module::load(&context, PTX).ok()?;
+        let kernel = module.kernel(c"gpu_timer_empty").ok()?;
+        let mut stream = null_mut();
+        let flags = CUstream_flags::CU_STREAM_NON_BLOCKING as u32;
+        // SAFETY: the pointer is to a local.
+        context.relaxed(|| unsafe { call!(cuStreamCreate(&mut stream, flags)) }).ok()?;
+        let mut probe = Self { stream, kernel, _module: module, context, untraced: [0; 2] };
+        probe.untraced = probe.costs().ok()?;
+        Some(probe)
+    }
+
+    /// For when CUPTI has started.
+    pub(super) fn overhead(self, cupti: &Cupti) -> Option<Overhead> {
+        let traced = self.costs();
+        // SAFETY: the call takes no pointer.
+        let _ = unsafe { cupti!(cupti, cuptiActivityFlushAll(0)) };
+        let traced = traced.ok()?;
+        let [call, launch] = [0, 1].map(|of| traced[of].saturating_sub(self.untraced[of]));
+        Some(Overhead { call, record: launch.saturating_sub(call) })
+    }
+
+    fn costs(&self) -> Result<[u64; 2]> {
+        // SAFETY: the event is the closure's own, and the kernel has run before the probe drops.
+        self.context.relaxed(|| unsafe {
+            let two_calls = quickest(|| {
+                let mut event = null_mut();
+                call!(cuEventCreate(&mut event, CUevent_flags::CU_EVENT_DISABLE_TIMING as u32))?;
+                call!(cuEventDestroy_v2(event))
+            });
+            let launch = quickest(|| self.kernel.launch(&self.context, self.stream, []));
+            call!(cuStreamSynchronize(self.stream))?;
+            Ok([two_calls? / 2, launch?])
+        })
+    }
+}
+
+impl Drop for Probe {
+    fn drop(&mut self) {
+        // SAFETY: the stream is ours.
+        let _ = self.context.relaxed(|| unsafe { call!(cuStreamDestroy_v2(self.stream)) });
+    }
+}
+
+fn quickest(call: impl Fn() -> Result<()>) -> Result<u64> {
+    (0..ROUNDS).try_fold(u64::MAX, |least, _| {
+        let began = Instant::now();
+        (0..CALLS).try_for_each(|_| call())?;
+        Ok(least.min((began.elapsed() / CALLS).as_nanos() as u64))
+    })
+}
+
+/// One that the program has, or that of the only device. One on any other device would take memory
+/// where other processes may need it.
+fn primary_context() -> Option<Arc<CudaContext>> {
+    let count = CudaContext::device_count().ok()?;
+    let is_active = |ordinal: &i32| {
+        let mut is_active = 0;
+        let Ok(device) = result::device::get(*ordinal) else { return false };
+        // SAFETY: the pointers are to locals.
+        let _ = unsafe { call!(cuDevicePrimaryCtxGetState(device, &mut 0, &mut is_active)) };
+        is_active != 0
+    };
+    let ordinal = (0..count).find(|ordinal| count == 1 || is_active(ordinal))?;
+    let current = result::ctx::get_current().ok()?.unwrap_or(null_mut());
+    let context = CudaContext::new(ordinal as usize);
+    // SAFETY: it is the context that cudarc has just put aside.
+    let _ = unsafe { call!(cuCtxSetCurrent(current)) };
+    context.ok()
+}

@@ -1,0 +1,99 @@
+//! What kernel mode knows of a run's time, besides the rows' parts of it.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::output::duration::display;
+use crate::output::rate::percent;
+use crate::profile::model::{Ledger, Times};
+
+/// One reason why no device worked, and for how long. See [`Row::idle_causes`](super::Row::idle_causes).
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct IdleCause {
+    pub(super) label: Arc<str>,
+    time: Duration,
+}
+
+impl IdleCause {
+    pub(super) fn new(label: &str, nanos: u64) -> Self {
+        Self { label: label.into(), time: Duration::from_nanos(nanos) }
+    }
+
+    pub(super) fn list(times: &Times) -> Vec<Self> {
+        Self::merge(times.0.iter().map(|(label, nanos)| Self::new(label, *nanos)))
+    }
+
+    /// One for each label, the largest first.
+    pub(super) fn merge(causes: impl Iterator<Item = Self>) -> Vec<Self> {
+        let mut times = BTreeMap::<_, Duration>::new();
+        causes.for_each(|cause| *times.entry(cause.label).or_default() += cause.time);
+        let mut merged: Vec<_> =
+            times.into_iter().map(|(label, time)| Self { label, time }).collect();
+        merged.sort_by_key(|cause| Reverse(cause.time));
+        merged
+    }
+
+    /// A driver call's name, such as `cuMemFree`, or one of `host code`, `launching`, `profiler`,
+    /// `host function`, `prefetch` and `device gap`. The [manual](crate::manual::wall_time) explains them.
+    pub fn label(&self) -> &str {
+        &self.label
+    }
+
+    /// Over all the row's calls.
+    pub fn time(&self) -> Duration {
+        self.time
+    }
+}
+
+/// As the [`Ledger`] has them, and as they are saved.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(in crate::profile) struct Account {
+    rest_ns: u64,
+    left_out_ns: u64,
+    pub(super) unknown_ns: u64,
+    devices: Vec<Device>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+struct Device {
+    number: u32,
+    busy_ns: u64,
+}
+
+impl Account {
+    pub(in crate::profile) fn new(ledger: &Ledger) -> Self {
+        let device = |(&number, &busy_ns)| Device { number, busy_ns };
+        Self {
+            rest_ns: ledger.rest,
+            left_out_ns: ledger.left_out,
+            unknown_ns: ledger.unknown,
+            devices: ledger.busy.iter().map(device).collect(),
+        }
+    }
+
+    /// What stands under the tables of a run with this wall time.
+    pub(super) fn lines(&self, wall: Duration) -> Vec<String> {
+        let outside = [
+            (self.rest_ns, "at rest, with no scope open"),
+            (self.left_out_ns, "in calls that were not timed"),
+            (self.unknown_ns, "unknown"),
+        ];
+        let outside = outside.into_iter().filter(|(nanos, _)| *nanos > 0);
+        let outside =
+            outside.map(|(nanos, what)| format!("{} {what}", display(Duration::from_nanos(nanos))));
+        let busy = |Device { number, busy_ns }: &Device| {
+            format!("GPU {number} {}", percent(*busy_ns as f64 / wall.as_nanos().max(1) as f64))
+        };
+        let busy = self.devices.iter().filter(|_| self.devices.len() > 1).map(busy);
+        let lists: [(_, Vec<_>); 2] = [
+            ("busy share of the wall time", busy.collect()),
+            ("outside the wall time", outside.collect()),
+        ];
+        let lists = lists.into_iter().filter(|(_, list)| !list.is_empty());
+        lists.map(|(heading, list)| format!("{heading}: {}", list.join("; "))).collect()
+    }
+}

@@ -1,0 +1,264 @@
+//! The account of wall time, which gives each instant to one place. `docs/wall-time.md` has the rule.
+//!
+//! Operations come late and in any order. The account goes through them in the order of time, up to
+//! a *horizon* before which no more can start.
+
+mod threads;
+
+use std::collections::{BTreeMap, VecDeque};
+use std::ops::Range;
+use std::sync::Arc;
+
+pub(super) use threads::Change;
+use threads::Threads;
+
+use super::calls::Call;
+use crate::backend::kernels::Obstacle;
+use crate::profile::model::{Label, Ledger, Times, cause};
+
+/// The usual start delay is the median of so many of the latest.
+const DELAYS: usize = 15;
+/// In nanoseconds. The device's own gaps are shorter, and would double the trace.
+const SHORTEST_GAP_DRAWN: u64 = 2_000;
+
+/// A kernel, a copy or a memset. Times are on the records' clock.
+#[derive(Clone)]
+pub(super) struct Run {
+    pub time: Range<u64>,
+    pub device: u32,
+    pub is_kernel: bool,
+    /// Its row and its scope's call. `None` if it is left out.
+    pub owner: Option<(Arc<Label>, Arc<Call>)>,
+    pub launch: Launched,
+}
+
+/// What is known of an operation's launch.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Launched {
+    pub thread: u64,
+    /// `None` if it was not seen to return before the operation ended.
+    pub returned: Option<u64>,
+    pub behind: Option<Obstacle>,
+}
+
+/// A gap with its largest cause, or a long driver call with its thread.
+#[derive(Clone)]
+pub(super) struct Drawn {
+    pub name: &'static str,
+    pub thread: Option<u64>,
+    pub time: Range<u64>,
+}
+
+/// What the account has come to, for others to take.
+#[derive(Clone, Default)]
+pub(super) struct Books {
+    pub ledger: Ledger,
+    pub drawn: Vec<Drawn>,
+    /// The causes of the gap that is being entered.
+    gap: Times,
+}
+
+impl Books {
+    fn add_idle(&mut self, scope: Option<&Arc<Label>>, cause: &'static str, nanos: u64) {
+        match scope {
+            _ if nanos == 0 => {}
+            Some(label) => {
+                self.ledger.part(label).idle.add(cause, nanos);
+                self.gap.add(cause, nanos);
+            }
+            None => self.ledger.left_out += nanos,
+        }
+    }
+}
+
+#[derive(Clone, Default)]
+pub(super) struct Account {
+    pub books: Books,
+    /// Every instant before this is in the books.
+    now: u64,
+    /// When the last operation ended.
+    idle_since: u64,
+    /// By start, and then in the order that they came.
+    waiting: BTreeMap<(u64, u64), Run>,
+    added: u64,
+    /// Each with its part of the time so far.
+    running: Vec<(Run, u64)>,
+    threads: Threads,
+    /// From a launch's return to its operation's start, on an idle device.
+    delays: VecDeque<u64>,
+    /// When launches were made that have lost records.
+    lost: Option<Range<u64>>,
+    /// What the threads did before this has been forgotten.
+    remembers_from: u64,
+}
+
+impl Account {
+    pub(super) fn new(now: u64) -> Self {
+        Self { now, idle_since: now, ..Self::default() }
+    }
+
+    /// Gives a number by which to [`add_cost`](Self::add_cost).
+    pub(super) fn note(&mut self, at: u64, thread: u64, change: Change) -> u64 {
+        self.threads.note(at, thread, change)
+    }
+
+    /// Adds to what the profiler has cost a driver call.
+    pub(super) fn add_cost(&mut self, number: u64, nanos: u64) {
+        self.threads.add_cost(number, nanos);
+    }
+
+    pub(super) fn add(&mut self, run: Run) {
+        self.added += 1;
+        self.waiting.insert((run.time.start, self.added), run);
+    }
+
+    /// Work that was launched at this time has no record. So a gap may be no gap, until an
+    /// operation starts that was launched afterwards.
+    pub(super) fn lose(&mut self, launched: Range<u64>) {
+        let lost = self.lost.get_or_insert(launched.clone());
+        *lost = lost.start.min(launched.start)..lost.end.max(launched.end);
+    }
+
+    /// Enters the time up to the horizon, but for a last gap, whose next operation is not known.
+    pub(super) fn advance(&mut self, horizon: u64) {
+        while self.now < horizon {
+            self.start_due();
+            let next = self.waiting.first_key_value().map(|(_, run)| run);
+            let start = next.map_or(u64::MAX, |run| run.time.start);
+            match self.running.iter().map(|(run, _)| run.time.end).min() {
+                Some(end) => self.enter_busy(horizon.min(start).min(end)),
+                None if start <= horizon => self.enter_gap(start, next.cloned()),
+                None => break,
+            }
+        }
+        self.threads.skip_to(self.now, &mut self.books);
+    }
+
+    /// Enters all the time up to the horizon, as for a read.
+    pub(super) fn close(&mut self, horizon: u64) {
+        self.advance(horizon);
+        if self.now < horizon {
+            self.enter_gap(horizon, None);
+        }
+        for index in 0..self.running.len() {
+            self.post(index);
+        }
+    }
+
+    /// Keeps the threads' history to the `most` entries. Gives how many it had to forget.
+    pub(super) fn limit_history(&mut self, most: usize, horizon: u64) -> u64 {
+        if self.threads.len() <= most {
+            return 0;
+        }
+        self.close(horizon);
+        let excess = self.threads.len().saturating_sub(most);
+        for _ in 0..excess {
+            self.remembers_from = self.threads.take_next(&mut self.books);
+        }
+        excess as u64
+    }
+
+    fn start_due(&mut self) {
+        while let Some(first) = self.waiting.first_entry().filter(|run| run.key().0 <= self.now) {
+            let run = first.remove();
+            self.lost.take_if(|lost| run.launch.returned > Some(lost.end));
+            if let Some((_, call)) = &run.owner {
+                self.threads.has_run(call);
+            }
+            if run.time.end > self.now {
+                self.running.push((run, 0));
+            }
+        }
+    }
+
+    /// For a stretch in which the same operations run.
+    fn enter_busy(&mut self, until: u64) {
+        let length = until - self.now;
+        let has_kernel = self.running.iter().any(|(run, _)| run.is_kernel);
+        let count = self.running.iter().filter(|(run, _)| run.is_kernel == has_kernel).count();
+        let sharing = self.running.iter_mut().filter(|(run, _)| run.is_kernel == has_kernel);
+        sharing.zip(equal_parts(length, count)).for_each(|((_, time), part)| *time += part);
+
+        let timed = self.running.iter().filter(|(run, _)| run.owner.is_some());
+        let devices = timed.map(|(run, _)| run.device);
+        for (index, device) in devices.clone().enumerate() {
+            if !devices.clone().take(index).any(|earlier| earlier == device) {
+                *self.books.ledger.busy.entry(device).or_default() += length;
+            }
+        }
+
+        self.now = until;
+        self.idle_since = until;
+        while let Some(index) = self.running.iter().position(|(run, _)| run.time.end <= until) {
+            self.post(index);
+            self.running.swap_remove(index);
+        }
+    }
+
+    /// Moves a running operation's time to the ledger.
+    fn post(&mut self, index: usize) {
+        let (run, time) = &mut self.running[index];
+        let ledger = &mut self.books.ledger;
+        let place = match &run.owner {
+            Some((label, _)) => &mut ledger.part(label).running,
+            None if self.lost.as_ref().is_some_and(|lost| lost.start <= run.time.start) => {
+                &mut ledger.unknown
+            }
+            None => &mut ledger.left_out,
+        };
+        *place += std::mem::take(time);
+    }
+
+    /// For a stretch in which nothing runs, and which the `next` operation ends.
+    fn enter_gap(&mut self, until: u64, next: Option<Run>) {
+        let from = self.now;
+        let sure_until = self.lost.as_ref().map_or(until, |lost| lost.start.clamp(from, until));
+        let Launched { thread, returned, behind } =
+            next.as_ref().map_or_else(Launched::default, |run| run.launch);
+        let call = next.and_then(|run| run.owner).map(|(_, call)| call);
+        let scope = call.as_ref().map(|call| &call.label);
+        let behind = behind.map(|obstacle| match obstacle {
+            Obstacle::HostFunction => cause::HOST_FUNCTION,
+            Obstacle::Prefetch => cause::PREFETCH,
+        });
+
+        self.threads.skip_to(from, &mut self.books);
+        if returned.is_some_and(|returned| self.was_queued(returned)) {
+            self.books.add_idle(scope, behind.unwrap_or(cause::DEVICE_GAP), sure_until - from);
+        } else {
+            let launched = returned.unwrap_or(until).clamp(from, sure_until);
+            let remembered = self.remembers_from.clamp(from, launched);
+            self.books.ledger.unknown += remembered - from;
+            self.threads.enter(remembered..launched, (thread, call.as_ref()), &mut self.books);
+            let delay = (behind.unwrap_or(cause::LAUNCHING), sure_until - launched);
+            self.threads.charge(thread, scope, delay, &mut self.books);
+        }
+        self.books.ledger.unknown += until - sure_until;
+        self.now = until;
+
+        // Only an operation that was surely not queued shows the delay.
+        let is_late = |returned: &u64| (self.idle_since..until).contains(returned);
+        if let Some(returned) = returned.filter(is_late).filter(|_| behind.is_none()) {
+            self.delays.truncate(DELAYS - 1);
+            self.delays.push_front(until - returned);
+        }
+        let largest = self.books.gap.0.drain(..).max_by_key(|(_, nanos)| *nanos);
+        if let Some((name, _)) = largest.filter(|_| until - from >= SHORTEST_GAP_DRAWN) {
+            self.books.drawn.push(Drawn { name, thread: None, time: from..until });
+        }
+    }
+
+    /// An operation starts some time after its launch returns. So one whose launch returned just
+    /// before the gap began was still too late.
+    fn was_queued(&self, returned: u64) -> bool {
+        let Some(lead) = self.idle_since.checked_sub(returned) else { return false };
+        let covered = self.delays.iter().filter(|delay| **delay <= lead).count();
+        2 * covered >= self.delays.len()
+    }
+}
+
+/// They add up to the whole.
+fn equal_parts(whole: u64, count: usize) -> impl Iterator<Item = u64> {
+    let count = count as u64;
+    (0..count).map(move |index| whole / count + u64::from(index < whole % count))
+}

@@ -1,0 +1,232 @@
+//! What the program's threads were doing, and so whose fault an idle instant was.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::ops::Range;
+use std::sync::Arc;
+
+use hashbrown::HashMap;
+
+use super::{Books, Drawn, equal_parts};
+use crate::profile::model::{Kind, Label, cause};
+use crate::profile::source::kernels::calls::{Call, Owner};
+
+/// In nanoseconds. A driver call this long has waited for something, and is drawn in the trace.
+const LONG_CALL: u64 = 50_000;
+
+#[derive(Clone)]
+pub(in crate::profile::source::kernels) enum Change {
+    Moved(Owner),
+    /// With the nanoseconds that the profiler adds to the call.
+    Calling(&'static str, u32),
+    Called,
+}
+
+#[derive(Clone)]
+struct Event {
+    at: u64,
+    thread: u64,
+    change: Change,
+}
+
+/// The threads at one instant, and what they did next.
+#[derive(Clone, Default)]
+pub(super) struct Threads {
+    history: VecDeque<Event>,
+    /// How many events have left it.
+    taken: u64,
+    states: BTreeMap<u64, Thread>,
+    /// By a call's address: how many other threads work for it, through a `Parent`.
+    workers: HashMap<usize, usize>,
+    has_scopes: bool,
+    /// The row of launches in no scope, once one has run. It has the gaps until a scope opens.
+    unscoped: Option<Arc<Label>>,
+}
+
+#[derive(Clone, Default)]
+struct Thread {
+    scope: Owner,
+    /// The driver call that it is in, and since when.
+    calling: Option<(&'static str, u64)>,
+    /// How far the profiler has set it back. Its next launch would have come this much sooner, so
+    /// the first idle time that the thread causes is the profiler's.
+    setback: u64,
+}
+
+impl Threads {
+    pub(super) fn len(&self) -> usize {
+        self.history.len()
+    }
+
+    pub(super) fn note(&mut self, at: u64, thread: u64, change: Change) -> u64 {
+        self.history.push_back(Event { at, thread, change });
+        self.taken + self.history.len() as u64 - 1
+    }
+
+    pub(super) fn add_cost(&mut self, number: u64, nanos: u64) {
+        let index = number.checked_sub(self.taken);
+        let event = index.and_then(|index| self.history.get_mut(index as usize));
+        if let Some(Event { change: Change::Calling(_, cost), .. }) = event {
+            *cost = cost.saturating_add(nanos.try_into().unwrap_or(u32::MAX));
+        }
+    }
+
+    /// Notes that an operation of this call has started.
+    pub(super) fn has_run(&mut self, call: &Call) {
+        if !self.has_scopes && call.label.kind == Kind::Unscoped {
+            self.unscoped.get_or_insert_with(|| call.label.clone());
+        }
+    }
+
+    /// Goes on to a time, and enters nothing.
+    pub(super) fn skip_to(&mut self, time: u64, books: &mut Books) {
+        while self.history.front().is_some_and(|event| event.at <= time) {
+            self.take_next(books);
+        }
+    }
+
+    /// Enters idle time in which the next operation had yet to be launched: by this thread, if that
+    /// is known, and in this call.
+    pub(super) fn enter(
+        &mut self,
+        Range { mut start, end }: Range<u64>,
+        (launcher, call): (u64, Option<&Arc<Call>>),
+        books: &mut Books,
+    ) {
+        let mut sharing = Vec::new();
+        while start < end {
+            self.skip_to(start, books);
+            let until = self.history.front().map_or(end, |next| next.at.min(end));
+            self.find_sharing(launcher, call, &mut sharing);
+            for (thread, part) in sharing.iter().zip(equal_parts(until - start, sharing.len())) {
+                let state = &self.states[thread];
+                let scope = state.scope.call().map(|call| call.label.clone());
+                self.charge(*thread, scope.as_ref(), (state.cause(), part), books);
+            }
+            match self.unscoped.clone().filter(|_| call.is_some()) {
+                _ if !sharing.is_empty() => {}
+                Some(label) => {
+                    let cause = self.states.get(&launcher).map_or(cause::HOST_CODE, Thread::cause);
+                    self.charge(launcher, Some(&label), (cause, until - start), books);
+                }
+                None => books.ledger.rest += until - start,
+            }
+            start = until;
+        }
+        self.skip_to(end, books);
+    }
+
+    /// Enters idle time that a thread has caused.
+    pub(super) fn charge(
+        &mut self,
+        thread: u64,
+        scope: Option<&Arc<Label>>,
+        (cause, nanos): (&'static str, u64),
+        books: &mut Books,
+    ) {
+        let own = self.states.get_mut(&thread).map_or(0, |state| {
+            let own = state.setback.min(nanos);
+            state.setback -= own;
+            own
+        });
+        books.add_idle(scope, cause::PROFILER, own);
+        books.add_idle(scope, cause, nanos - own);
+    }
+
+    /// The threads whose innermost scopes share this instant.
+    fn find_sharing(&self, launcher: u64, call: Option<&Arc<Call>>, sharing: &mut Vec<u64>) {
+        let parents = call.into_iter().flat_map(Call::outwards).map(|call| call.thread);
+        let in_scope = |(_, state): &(&u64, &Thread)| state.scope != Owner::NoScope;
+        let mut candidates = [launcher].into_iter().chain(parents);
+        let chosen =
+            candidates.find_map(|thread| self.states.get_key_value(&thread).filter(in_scope));
+        sharing.clear();
+        if let Some((thread, _)) = chosen.filter(|chosen| !self.waits_for_workers(*chosen)) {
+            return sharing.push(*thread);
+        }
+        let around = chosen.and_then(|(_, state)| state.scope.call());
+        let is_inside = |state: &Thread| {
+            let mut outwards = state.scope.call().into_iter().flat_map(Call::outwards);
+            around.is_none_or(|around| outwards.any(|call| call == around))
+        };
+        let all = self.states.iter().filter(in_scope);
+        let working = all.filter(|one| is_inside(one.1) && !self.waits_for_workers(*one));
+        sharing.extend(working.map(|(thread, _)| *thread));
+    }
+
+    fn waits_for_workers(&self, (thread, state): (&u64, &Thread)) -> bool {
+        let own = state.scope.call().filter(|call| call.thread == *thread);
+        state.calling.is_none() && own.is_some_and(|own| self.workers.contains_key(&address(own)))
+    }
+
+    /// Goes on past the next event, and gives its time.
+    pub(super) fn take_next(&mut self, books: &mut Books) -> u64 {
+        let Some(Event { at, thread, change }) = self.history.pop_front() else { return 0 };
+        self.taken += 1;
+        // Threads end unseen.
+        if self.states.len().is_multiple_of(64) && !self.states.contains_key(&thread) {
+            self.states.retain(|_, state| state.scope != Owner::NoScope || state.calling.is_some());
+        }
+        let state = self.states.entry(thread).or_default();
+        match change {
+            Change::Moved(to) => self.move_to(thread, to, books),
+            Change::Calling(name, cost) => {
+                state.calling = Some((name, at));
+                state.setback += u64::from(cost);
+            }
+            Change::Called => match state.calling.take() {
+                // The wait has made up for the setback.
+                Some((name, since)) if at - since >= LONG_CALL => {
+                    state.setback = 0;
+                    books.drawn.push(Drawn { name, thread: Some(thread), time: since..at });
+                }
+                Some((name, since)) => {
+                    let root = state.scope.call().map(|call| call.label.root());
+                    if let Some(root) = root.or(self.unscoped.as_ref()) {
+                        books.ledger.part(root).driver_calls.add(name, at - since);
+                    }
+                }
+                None => {}
+            },
+        }
+        at
+    }
+
+    fn move_to(&mut self, thread: u64, to: Owner, books: &mut Books) {
+        self.has_scopes = true;
+        // The program has scopes after all, so it was at rest between its earlier launches.
+        if let Some(label) = self.unscoped.take() {
+            let part = books.ledger.part(&label);
+            part.driver_calls.0.clear();
+            let is_rest = |(cause, _): &mut (&str, u64)| !cause::AFTER_LAUNCH.contains(cause);
+            let rest: u64 = part.idle.0.extract_if(.., is_rest).map(|(_, nanos)| nanos).sum();
+            books.ledger.rest += rest;
+        }
+        // A captured scope's row is of its replays, so the capture's time goes to the scope around.
+        let scope = match &to {
+            Owner::Call(call) => {
+                let outside = call.outwards().find(|call| !call.is_captured);
+                outside.cloned().map_or(Owner::NoScope, Owner::Call)
+            }
+            _ => to,
+        };
+        let parent = |scope: &Owner| {
+            scope.call()?.outwards().find(|call| call.thread != thread).map(address)
+        };
+        parent(&scope).inspect(|parent| *self.workers.entry(*parent).or_default() += 1);
+        let before = std::mem::replace(&mut self.states.entry(thread).or_default().scope, scope);
+        if let Some(parent) = parent(&before) {
+            let one_less = |_: &usize, count: usize| (count > 1).then(|| count - 1);
+            self.workers.entry(parent).and_replace_entry_with(one_less);
+        }
+    }
+}
+
+impl Thread {
+    fn cause(&self) -> &'static str {
+        self.calling.map_or(cause::HOST_CODE, |(name, _)| name)
+    }
+}
+
+fn address(call: &Arc<Call>) -> usize {
+    Arc::as_ptr(call).addr()
+}

@@ -1,0 +1,418 @@
+//! The account of wall time, and how it reads. Exact values need the stand-in's frozen clock.
+
+mod comparisons;
+mod printed;
+mod whole;
+
+use std::ffi::c_void;
+use std::sync::mpsc;
+use std::time::Instant;
+
+use gpu_timer::profile::Limit;
+use gpu_timer::{Parent, Scope, Timeline, scope};
+use serde_json::Value;
+
+use super::*;
+
+on_both!(
+    host_code_that_no_kernel_hides_goes_to_its_scope,
+    kernels_share_an_instant_and_hide_a_copy,
+    a_host_function_is_named,
+    requests_at_once_share_the_wall_time_and_keep_their_latency,
+);
+on_stand_in!(exact:
+    a_driver_call_is_a_cause_only_while_nothing_runs,
+    only_the_thread_that_launches_next_is_charged,
+    a_thread_with_no_scope_leaves_the_gap_to_all_that_have_one,
+    a_gap_before_a_workers_scope_follows_its_parent,
+    workers_share_their_parents_host_time,
+    a_read_does_not_decide_whose_a_gap_is,
+    a_program_with_no_scopes_rests_only_outside_its_operations,
+    calls_that_are_skipped_are_outside_the_wall_time,
+    a_capture_is_the_outer_scopes_time_and_a_replay_its_own,
+    time_around_a_lost_record_is_unknown,
+    idle_time_past_the_history_is_unknown,
+    the_profilers_cost_is_what_it_adds_to_a_step,
+);
+
+/// A rig on the stand-in's frozen clock, where it has one.
+fn frozen() -> Rig {
+    let rig = rig();
+    exact_stopwatch();
+    rig
+}
+
+/// Host code of this length.
+fn work(time: Duration) {
+    if stand_in::is_frozen() { stand_in::skip(time) } else { crate::common::spin_cpu(time) }
+}
+
+fn open(label: &str) -> Scope {
+    Scope::enter(Timeline::host(), label)
+}
+
+fn stage(label: &str, time: Duration) {
+    let _scope = open(label);
+    work(time);
+}
+
+/// Runs `meanwhile` while another thread has a scope open.
+fn beside<T>(parent: &Parent, label: &str, meanwhile: impl FnOnce() -> T) -> T {
+    let (opened, is_open) = mpsc::channel();
+    let (done, is_done) = mpsc::channel::<()>();
+    std::thread::scope(|threads| {
+        threads.spawn(move || {
+            scope!(parent: parent, Timeline::host(), label);
+            opened.send(()).unwrap();
+            _ = is_done.recv();
+        });
+        is_open.recv().unwrap();
+        let _done = done;
+        meanwhile()
+    })
+}
+
+fn cause(row: &Row, label: &str) -> Duration {
+    let found = row.idle_causes().iter().find(|cause| cause.label() == label);
+    found.map_or(Duration::ZERO, |cause| cause.time())
+}
+
+/// The time at rest, left out and unknown.
+fn outside(report: &Report) -> [Duration; 3] {
+    let mut json = Vec::new();
+    report.write_json(&mut json).unwrap();
+    let json: Value = serde_json::from_slice(&json).unwrap();
+    let nanos = |field| json["result"]["account"][field].as_u64().unwrap();
+    ["rest_ns", "left_out_ns", "unknown_ns"].map(nanos).map(Duration::from_nanos)
+}
+
+#[track_caller]
+fn assert_wall(report: &Report, path: &[&str], length: Duration) {
+    let wall = row(report, path).wall().unwrap();
+    assert!(wall.abs_diff(length) <= length / 100 + us(20), "{path:?}: {length:?}\n{report}");
+}
+
+fn host_code_that_no_kernel_hides_goes_to_its_scope() -> AnyResult {
+    let (rig, (profiler, _on)) = (frozen(), installed());
+    let stopwatch = Instant::now();
+    for _ in 0..3 {
+        let _step = open("step");
+        rig.spin(ms(50));
+        stage("hidden", ms(10));
+        stage("half", ms(80));
+        rig.spin(ms(20));
+        rig.sync();
+    }
+    let stopwatch = stopwatch.elapsed();
+    let report = profiler.report()?;
+    assert_near(report.wall().unwrap(), stopwatch);
+    assert_wall(&report, &["step", "spin"], ms(210));
+    assert_wall(&report, &["step", "hidden"], ms(0));
+    assert_wall(&report, &["step", "half"], ms(120));
+    let step = &report.rows()[0];
+    assert_eq!(step.idle_causes()[0].label(), "host code");
+    assert_near(step.latency().unwrap(), stopwatch);
+    assert_near(step.max_latency().unwrap(), ms(110));
+    assert_busy(step, ms(210));
+    Ok(())
+}
+
+fn kernels_share_an_instant_and_hide_a_copy() -> AnyResult {
+    let rig = frozen();
+    let [other, third] = [rig.new_stream(), rig.new_stream()];
+    let mut buffer = third.alloc_zeros::<u8>(1 << 20)?;
+    third.synchronize()?;
+    let (profiler, _on) = installed();
+    for (label, stream, length) in [("long", &rig.stream, ms(90)), ("short", &other, ms(40))] {
+        scope!(stream, label);
+        rig.spin_on(stream, length);
+    }
+    {
+        scope!(&third, "clear");
+        work(ms(1));
+        third.memset_zeros(&mut buffer)?;
+    }
+    rig.sync();
+    let report = profiler.report()?;
+    assert_wall(&report, &["long", "spin"], ms(70));
+    assert_wall(&report, &["short", "spin"], ms(20));
+    assert_eq!(row(&report, &["clear"]).wall(), Some(Duration::ZERO));
+    assert_near(report.kernels()[0].wall().unwrap(), ms(90));
+    Ok(())
+}
+
+fn a_host_function_is_named() -> AnyResult {
+    extern "C" fn pause(nanos: *mut c_void) {
+        crate::common::spin_cpu(Duration::from_nanos(nanos.addr() as u64));
+    }
+    let (rig, (profiler, _on)) = (frozen(), installed());
+    {
+        scope!(&rig.stream, "step");
+        rig.spin(ms(5));
+        let nanos = std::ptr::without_provenance_mut(100_000_000);
+        // SAFETY: the function does not read through its argument.
+        unsafe {
+            cudarc::driver::sys::cuLaunchHostFunc(rig.stream.cu_stream(), Some(pause), nanos)
+        }
+        .result()?;
+        rig.spin(ms(1));
+        rig.spin(ms(1));
+        rig.sync();
+    }
+    let report = profiler.report()?;
+    assert_near(cause(&report.rows()[0], "host function"), ms(100));
+    Ok(())
+}
+
+fn requests_at_once_share_the_wall_time_and_keep_their_latency() -> AnyResult {
+    let rig = frozen();
+    let streams: Vec<_> = (0..4).map(|_| rig.new_stream()).collect();
+    let (profiler, _on) = installed();
+    for stream in &streams {
+        scope!(stream, "request");
+        rig.spin_on(stream, ms(100));
+    }
+    streams.iter().try_for_each(|stream| stream.synchronize())?;
+    let report = profiler.report()?;
+    assert_wall(&report, &["request"], ms(100));
+    assert_near(report.rows()[0].latency().unwrap(), ms(400));
+    assert_says(&report, "`request` takes 100.");
+    assert_says(&report, "so each accounts for 25.");
+    Ok(())
+}
+
+fn a_driver_call_is_a_cause_only_while_nothing_runs() -> AnyResult {
+    let (rig, (profiler, _on)) = (frozen(), installed());
+    {
+        let _step = open("step");
+        for _ in 0..1_000 {
+            rig.gpu.context.new_event(None)?;
+        }
+        rig.spin(ms(5));
+        for _ in 0..1_000 {
+            rig.gpu.context.new_event(None)?;
+        }
+        rig.sync();
+    }
+    let report = profiler.report()?;
+    let step = &report.rows()[0];
+    // The stand-in takes 0.5 µs for a call, and 0.1 µs for each of CUPTI's two callbacks. The
+    // profiler's part is taken from the start of the call.
+    for (label, micros) in [("cuEventCreate", 400), ("cuEventDestroy", 400), ("profiler", 400)] {
+        assert_near(cause(step, label), us(micros));
+    }
+    assert!(cause(step, "cuStreamSynchronize") < us(1), "{report}");
+    Ok(())
+}
+
+fn only_the_thread_that_launches_next_is_charged() -> AnyResult {
+    let (rig, (profiler, _on)) = (frozen(), installed());
+    beside(&Parent::current(), "logger", || {
+        let _step = open("step");
+        work(ms(10));
+        rig.spin(ms(1));
+        rig.sync();
+    });
+    let report = profiler.report()?;
+    assert_wall(&report, &["step"], ms(11));
+    assert_wall(&report, &["logger"], ms(0));
+    Ok(())
+}
+
+fn a_thread_with_no_scope_leaves_the_gap_to_all_that_have_one() -> AnyResult {
+    let (rig, (profiler, _on)) = (frozen(), installed());
+    let nowhere = Parent::current();
+    beside(&nowhere, "one", || {
+        work(ms(4));
+        beside(&nowhere, "two", || work(ms(10)));
+    });
+    work(ms(7));
+    rig.spin(ms(1));
+    rig.sync();
+    let report = profiler.report()?;
+    assert_wall(&report, &["one"], ms(9));
+    assert_wall(&report, &["two"], ms(5));
+    assert_wall(&report, &["(no scope)"], ms(1));
+    assert_near(outside(&report)[0], ms(7));
+    Ok(())
+}
+
+fn a_gap_before_a_workers_scope_follows_its_parent() -> AnyResult {
+    let (rig, (profiler, _on)) = (frozen(), installed());
+    beside(&Parent::current(), "another request", || {
+        let _prove = open("prove");
+        stage("parse", ms(10));
+        let parent = Parent::current();
+        on_new_thread(|| {
+            scope!(parent: &parent, &rig.stream, "column");
+            work(ms(3));
+            rig.spin(ms(1));
+            rig.sync();
+        });
+    });
+    let report = profiler.report()?;
+    assert_wall(&report, &["prove", "parse"], ms(10));
+    assert_wall(&report, &["prove", "column"], ms(4));
+    assert_wall(&report, &["another request"], ms(0));
+    Ok(())
+}
+
+fn workers_share_their_parents_host_time() -> AnyResult {
+    let (rig, (profiler, _on)) = (frozen(), installed());
+    beside(&Parent::current(), "another request", || {
+        let _prove = open("prove");
+        let parent = Parent::current();
+        beside(&parent, "left", || {
+            work(ms(2));
+            beside(&parent, "right", || work(ms(10)));
+        });
+        work(ms(3));
+        rig.spin(ms(1));
+        rig.sync();
+    });
+    let report = profiler.report()?;
+    assert_wall(&report, &["prove", "left"], ms(7));
+    assert_wall(&report, &["prove", "right"], ms(5));
+    assert_wall(&report, &["prove"], ms(16));
+    Ok(())
+}
+
+fn a_read_does_not_decide_whose_a_gap_is() -> AnyResult {
+    let (rig, (profiler, _on)) = (frozen(), installed());
+    beside(&Parent::current(), "logger", || {
+        let _step = open("step");
+        work(ms(10));
+        let early = profiler.try_report()?;
+        assert_wall(&early, &["step"], ms(5));
+        assert_wall(&early, &["logger"], ms(5));
+        assert_says(early, "has taken 5.00 ms so far");
+        rig.spin(ms(1));
+        rig.sync();
+        assert_wall(&profiler.report()?, &["step"], ms(11));
+        Ok(())
+    })
+}
+
+fn a_program_with_no_scopes_rests_only_outside_its_operations() -> AnyResult {
+    let (rig, (profiler, _on)) = (frozen(), installed());
+    for _ in 0..3 {
+        work(ms(5));
+        profiler.report()?;
+        rig.spin(ms(1));
+        rig.sync();
+    }
+    work(ms(2));
+    let report = profiler.report()?;
+    assert_wall(&report, &["(no scope)"], ms(13));
+    assert_near(cause(&report.rows()[0], "host code"), ms(10));
+    assert_near(outside(&report)[0], ms(7));
+
+    // What came before the first scope was set-up.
+    stage("step", ms(4));
+    let report = profiler.report()?;
+    assert_wall(&report, &["(no scope)"], ms(3));
+    assert_near(outside(&report)[0], ms(17));
+    Ok(())
+}
+
+fn calls_that_are_skipped_are_outside_the_wall_time() -> AnyResult {
+    let (rig, (profiler, _on)) = (frozen(), install(Profiler::builder().skip(1)));
+    for length in [ms(30), ms(2)] {
+        let _step = open("step");
+        stage("prepare", length);
+        (0..2).for_each(|_| rig.spin(length));
+        rig.sync();
+    }
+    let report = profiler.report()?;
+    assert_near(report.wall().unwrap(), ms(6));
+    assert_near(outside(&report)[1], ms(90));
+    assert_says(report, "at rest, with no scope open; 90.01 ms in calls that were not timed");
+    Ok(())
+}
+
+fn a_capture_is_the_outer_scopes_time_and_a_replay_its_own() -> AnyResult {
+    let (rig, (profiler, _on)) = (frozen(), installed());
+    let set_up = open("set up");
+    let graph = capture(&rig.stream, || {
+        scope!(&rig.stream, "layer");
+        work(ms(7));
+        rig.spin(ms(2));
+        Ok(())
+    })?;
+    drop(set_up);
+    for _ in 0..3 {
+        let _step = open("step");
+        graph.launch()?;
+        rig.sync();
+    }
+    let report = profiler.report()?;
+    assert_whole(&report, "set up 1, step 3 [layer 3 [spin 3]]");
+    assert_wall(&report, &["set up"], ms(7));
+    assert_wall(&report, &["step", "layer"], ms(6));
+    Ok(())
+}
+
+fn time_around_a_lost_record_is_unknown() -> AnyResult {
+    let (rig, (profiler, _on)) = (frozen(), installed());
+    let step = || {
+        let _step = open("step");
+        rig.spin(ms(1));
+        rig.sync();
+    };
+    step();
+    profiler.report()?;
+    stand_in::control(c"drop records", 1, 0);
+    (0..2).for_each(|_| step());
+    let report = profiler.take_report()?;
+    assert_wall(&report, &["step"], ms(2));
+    assert_near(outside(&report)[2], ms(1));
+    assert_says(&report, "this cannot tell what the limit is");
+
+    step();
+    profiler.take_report()?;
+    step();
+    assert_says(profiler.report()?, "The GPU is the limit");
+    Ok(())
+}
+
+fn idle_time_past_the_history_is_unknown() -> AnyResult {
+    let (rig, (profiler, _on)) =
+        (frozen(), install(Profiler::builder().limit(Limit::History, 100)));
+    // With no launch pending, a long gap needs no history.
+    (0..5_000).for_each(|_| stage("leaf", us(10)));
+    let report = profiler.take_report()?;
+    assert_eq!((report.wall(), outside(&report)[2]), (Some(ms(50)), ms(0)));
+
+    // Nobody reads, so the kernel's record does not come.
+    rig.spin(ms(1));
+    (0..5_000).for_each(|_| stage("leaf", us(10)));
+    let report = profiler.report()?;
+    let unknown = outside(&report)[2];
+    assert!(unknown > ms(30) && lost(&report, Reason::Over(Limit::History)) > 6_000, "{report}");
+    assert_near(report.wall().unwrap() + unknown, ms(50));
+    assert_wall(&report, &["(no scope)", "spin"], ms(1));
+    Ok(())
+}
+
+/// Most of the profiler's time here lies beside a kernel, and still delays the next.
+fn the_profilers_cost_is_what_it_adds_to_a_step() -> AnyResult {
+    let rig = frozen();
+    let step = || {
+        let (_step, stopwatch) = (open("step"), Instant::now());
+        for _ in 0..500 {
+            rig.gpu.context.new_event(None).unwrap();
+            work(us(2));
+            rig.spin(us(3));
+        }
+        rig.sync();
+        stopwatch.elapsed()
+    };
+    let alone = step();
+    let (profiler, _on) = installed();
+    let profiled = step();
+    let report = profiler.report()?;
+    assert!(profiled > alone + us(600));
+    assert_near(report.wall().unwrap() - cause(&report.rows()[0], "profiler"), alone);
+    assert_says(report, "tracing added 0.90 µs to a launch at set-up, and 0.20 µs to other");
+    Ok(())
+}

@@ -1,0 +1,146 @@
+//! What a comparison of two runs in kernel mode names.
+
+use gpu_timer::profile::{Basis, Comparison, Kind, SavedReport};
+
+use super::*;
+use crate::kernels::output::{kernel_named, launch};
+use crate::profile::saved::read_back;
+
+on_stand_in!(
+    host_code_that_grows_is_named_and_a_longer_run_is_no_change,
+    a_kernel_or_scope_that_runs_more_often_is_named,
+    many_small_changes_are_named_by_their_scope,
+    a_program_with_no_scopes_compares_by_kernel,
+    calls_that_overlap_compare_by_latency,
+    a_kernel_matches_its_baseline_from_another_build,
+    a_baseline_with_no_wall_time_compares_by_busy_and_host_time,
+);
+
+/// Compares a run of `program(true)` with one of `program(false)`.
+fn compare(rig: &Rig, program: impl Fn(bool)) -> Comparison {
+    let (profiler, _on) = installed();
+    let [before, now] = [false, true].map(|is_changed| {
+        program(is_changed);
+        rig.gpu.context.synchronize().unwrap();
+        profiler.take_report().unwrap()
+    });
+    now.compare(&read_back(&before).unwrap())
+}
+
+fn changes(comparison: &Comparison) -> Vec<String> {
+    comparison.changes().map(|change| change.path().collect::<Vec<_>>().join(" > ")).collect()
+}
+
+fn host_code_that_grows_is_named_and_a_longer_run_is_no_change() -> AnyResult {
+    let rig = frozen();
+    let run = |steps, parse| {
+        for _ in 0..steps {
+            let _step = open("step");
+            stage("parse", parse);
+            rig.spin(ms(2));
+            rig.sync();
+        }
+    };
+    let longer = compare(&rig, |is_changed| run(if is_changed { 30 } else { 10 }, ms(1)));
+    assert_eq!(changes(&longer), [""; 0], "{longer}");
+    let slower = compare(&rig, |is_changed| run(10, if is_changed { ms(100) } else { ms(1) }));
+    assert_eq!(changes(&slower), ["step > parse > host code"], "{slower}");
+    let change = slower.changes().next().unwrap();
+    assert_eq!((change.kind(), change.basis()), (None, Basis::Wall));
+    assert_near(change.before().unwrap(), ms(1));
+    assert_near(change.now().unwrap(), ms(100));
+    assert_near(Duration::from_secs_f64(change.seconds_added()), ms(990));
+    assert_says(&slower, "Mean wall time of a call");
+    assert_says(&slower, "step > parse > idle: host code");
+    Ok(())
+}
+
+fn a_kernel_or_scope_that_runs_more_often_is_named() -> AnyResult {
+    let rig = frozen();
+    let comparison = compare(&rig, |is_changed| {
+        for _ in 0..if is_changed { 8 } else { 4 } {
+            let _step = open("step");
+            (0..if is_changed { 5 } else { 10 }).for_each(|_| rig.spin(ms(1)));
+            for _ in 0..if is_changed { 3 } else { 1 } {
+                let _retry = open("retry");
+                rig.spin(ms(4));
+            }
+            rig.sync();
+        }
+    });
+    assert_eq!(changes(&comparison), ["step > retry", "step > spin"], "{comparison}");
+    let frequencies: Vec<_> = comparison.changes().map(|change| change.frequency()).collect();
+    assert_eq!(frequencies, [3.0, 0.5]);
+    assert_says(&comparison, "0.50× as often, +0.0%");
+    Ok(())
+}
+
+fn many_small_changes_are_named_by_their_scope() -> AnyResult {
+    let rig = frozen();
+    let comparison = compare(&rig, |is_changed| {
+        let _step = open("step");
+        (0..50).for_each(|n| stage(&n.to_string(), us(if is_changed { 900 } else { 1_000 })));
+    });
+    assert_eq!(changes(&comparison), ["step"], "{comparison}");
+    assert_says(&comparison, "-10.0%");
+    Ok(())
+}
+
+fn a_program_with_no_scopes_compares_by_kernel() -> AnyResult {
+    let rig = frozen();
+    let run = |count, length| (0..count).for_each(|_| rig.spin(length));
+    let longer = compare(&rig, |is_changed| run(if is_changed { 30 } else { 10 }, ms(1)));
+    assert_eq!(changes(&longer), [""; 0], "{longer}");
+    assert!(!longer.to_string().contains("+200"), "{longer}");
+    let slower = compare(&rig, |is_changed| run(10, if is_changed { ms(2) } else { ms(1) }));
+    assert_eq!(changes(&slower), ["(no scope) > spin"], "{slower}");
+    Ok(())
+}
+
+fn calls_that_overlap_compare_by_latency() -> AnyResult {
+    let rig = frozen();
+    let comparison = compare(&rig, |is_changed| {
+        rig.spin(ms(200));
+        stage("log", if is_changed { ms(100) } else { ms(1) });
+    });
+    assert_eq!(changes(&comparison), ["log"], "{comparison}");
+    assert_eq!(comparison.changes().next().unwrap().basis(), Basis::Latency);
+    assert_says(&comparison, "log (latency)");
+    Ok(())
+}
+
+fn a_kernel_matches_its_baseline_from_another_build() -> AnyResult {
+    let rig = frozen();
+    let builds = ["f5235e80", "5d7a596e"].map(|hash| {
+        kernel_named(&rig, &format!("_ZN36_INTERNAL_{hash}_6_ntt_cu_d589cb604foldEv")).unwrap()
+    });
+    let comparison = compare(&rig, |is_changed| {
+        let _step = open("step");
+        launch(&rig, &builds[usize::from(is_changed)], crate::common::ONE_THREAD).unwrap();
+    });
+    let kernels: Vec<_> =
+        comparison.rows().filter(|row| row.kind() == Some(Kind::Kernel)).collect();
+    assert!(matches!(kernels[..], [one] if one.before() == one.now()), "{comparison}");
+    Ok(())
+}
+
+fn a_baseline_with_no_wall_time_compares_by_busy_and_host_time() -> AnyResult {
+    let (rig, (profiler, _on)) = (frozen(), installed());
+    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/suite/profile/format-1.json");
+    let baseline = SavedReport::read(path)?;
+    assert_eq!(baseline.wall(), None);
+    assert_says(&baseline, "hash_level");
+    {
+        scope!(&rig.stream, "prove");
+        rig.spin(ms(3));
+        work(ms(100));
+    }
+    let comparison = profiler.report()?.compare(&baseline);
+    let prove = comparison.rows().filter(|row| row.path().eq(["prove"]));
+    let prove: Vec<_> = prove.map(|row| (row.basis(), row.now().unwrap().as_millis())).collect();
+    assert_eq!(prove, [(Basis::Device, 3), (Basis::Host, 100)]);
+    for words in ["Mean busy time", "Mean host time", "the baseline has no wall time"] {
+        assert_says(&comparison, words);
+    }
+    Ok(())
+}

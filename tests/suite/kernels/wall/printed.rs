@@ -1,0 +1,112 @@
+//! What a reader is told.
+
+use super::*;
+use crate::profile::saved::read_back;
+
+on_both!(short_kernels_are_bound_by_the_host_and_long_ones_by_the_gpu);
+on_stand_in!(exact:
+    the_report_leads_with_the_answer_and_reads_back,
+    a_model_with_all_its_spans_fits_a_screen_and_shows_a_stall,
+    several_devices_count_as_one,
+);
+
+fn short_kernels_are_bound_by_the_host_and_long_ones_by_the_gpu() -> AnyResult {
+    let (rig, (profiler, _on)) = (frozen(), installed());
+    // The stand-in's launches are quicker than a driver's.
+    let launch = if stand_in::is_loaded() { us(4) } else { us(0) };
+    for (length, verdict) in [(us(1), "The host is the limit"), (us(20), "The GPU is the limit")] {
+        for _ in 0..20 {
+            let _step = open("step");
+            for _ in 0..100 {
+                work(launch);
+                rig.spin(length);
+            }
+            rig.sync();
+        }
+        let report = profiler.take_report()?.to_string();
+        assert_says(&report, verdict);
+        assert_eq!(report.contains("short driver calls"), length == us(1), "{report}");
+    }
+    Ok(())
+}
+
+fn the_report_leads_with_the_answer_and_reads_back() -> AnyResult {
+    let (rig, (profiler, _on)) = (frozen(), installed());
+    for _ in 0..4 {
+        let _prove = open("prove");
+        for (label, length) in [("ntt", ms(12)), ("tiny", us(10)), ("hash", ms(6))] {
+            scope!(&rig.stream, label);
+            rig.spin(length);
+        }
+        rig.sync();
+        stage("absorb", ms(12));
+    }
+    let report = profiler.report()?;
+    let expected = "
+`prove` takes 30.02 ms a call, and is 100.0% of the wall time.
+The GPU works for 18.01 ms of it (60.0%). The largest causes of the rest: host code 12.00 ms (mostly in `absorb`).
+The host and the GPU take turns as the limit: the GPU waits for the host 40.0% of the time.
+
+scope                    wall/call   share  busy/call  launches  calls   longest
+prove (host)              30.02 ms  100.0%   18.01 ms        12      4  30.02 ms
+│  · 2 more               11.10 µs    0.0%
+├─ ntt                    12.00 ms   40.0%   12.00 ms         4      4  12.00 ms
+│     · spin              12.00 ms   40.0%   12.00 ms         4         12.00 ms
+├─ hash                    6.00 ms   20.0%    6.00 ms         4      4  18.01 ms
+│     · spin               6.00 ms   20.0%    6.00 ms         4          6.00 ms
+└─ absorb (host)          12.00 ms   40.0%          -         0      4  12.00 ms
+      · idle: host code   12.00 ms   40.0%
+
+top kernels      wall  share  launches   median       max
+spin         72.05 ms  60.0%        12  6.01 ms  12.00 ms
+";
+    let text = report.to_string();
+    assert!(text.starts_with(&expected[1..]), "{text}");
+    let saved = read_back(&report)?;
+    assert_eq!((saved.to_string(), saved.wall()), (text, report.wall()));
+    assert_eq!(saved.rows()[0].idle_causes(), report.rows()[0].idle_causes());
+    assert_eq!(saved.rows()[0].children().len(), 4);
+    Ok(())
+}
+
+fn a_model_with_all_its_spans_fits_a_screen_and_shows_a_stall() -> AnyResult {
+    let (rig, (profiler, _on)) = (frozen(), installed());
+    for token in 0..100 {
+        let _token = open("token");
+        for layer in 0..120 {
+            scope!(&rig.stream, "layer {layer}");
+            rig.spin(if layer < 3 { ms(30) } else { us(100) });
+        }
+        rig.sync();
+        work(if token == 50 { ms(100) } else { ms(0) });
+    }
+    let report = profiler.report()?;
+    let text = report.to_string();
+    assert_eq!(report.rows()[0].children().len(), 120);
+    assert!(text.lines().count() < 30, "{text}");
+    let token = text.lines().find(|line| line.starts_with("token")).unwrap();
+    assert!(token.ends_with("201.82 ms"), "{text}");
+    let share =
+        |line: &str| line.split(' ').find_map(|word| word.strip_suffix('%')?.parse::<f64>().ok());
+    let parts = text
+        .lines()
+        .filter(|line| ["├─", "└─", "│  ·"].iter().any(|start| line.starts_with(start)));
+    assert!((parts.filter_map(share).sum::<f64>() - 100.0).abs() < 0.25, "{text}");
+    Ok(())
+}
+
+fn several_devices_count_as_one() -> AnyResult {
+    let rig = frozen();
+    let second = crate::common::Gpu::open(1)?;
+    let (profiler, _on) = installed();
+    {
+        let _step = open("step");
+        second.spin(&second.context.default_stream(), ms(100))?;
+        rig.spin(ms(400));
+        rig.sync();
+    }
+    let report = profiler.report()?;
+    assert_wall(&report, &["step"], ms(400));
+    assert_says(report, "busy share of the wall time: GPU 0 100.0%; GPU 1 25.0%");
+    Ok(())
+}
