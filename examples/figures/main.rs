@@ -10,6 +10,8 @@ mod kernel_clock;
 #[cfg(feature = "opencl")]
 mod opencl;
 mod overhead;
+#[cfg(feature = "cupti")]
+mod wall;
 
 use std::process::ExitCode;
 
@@ -25,6 +27,8 @@ const RIGS: &[Rig] = &[
     ("kernel_clock", kernel_clock::run),
     #[cfg(feature = "opencl")]
     ("opencl", opencl::run),
+    #[cfg(feature = "cupti")]
+    ("wall", wall::run),
 ];
 
 fn main() -> ExitCode {
