@@ -28,8 +28,8 @@ pub(super) struct Replays {
     graphs: Mutex<Graphs>,
     /// How many of them live.
     pub leases: Arc<AtomicUsize>,
-    /// Where a reader's wait is queued.
-    waiter: PrivateStream,
+    /// Where a reader's wait is queued. Readers take turns, or later ones could keep it busy for ever.
+    waiter: Mutex<PrivateStream>,
     context: Context,
 }
 
@@ -75,7 +75,7 @@ impl Replays {
                 empty: EmptyGraph::new(context)?,
             }),
             leases: Arc::default(),
-            waiter: PrivateStream::new(context.clone())?,
+            waiter: Mutex::new(PrivateStream::new(context.clone())?),
             context: context.clone(),
         };
         new.make_events().map(|()| new)
@@ -149,20 +149,22 @@ impl Replays {
             Some(records_event.then_some(graph.event.raw))
         };
         let events: Vec<_> = lock(&self.graphs).by_capture.values().filter_map(event_of).collect();
+        let waiter = lock(&self.waiter);
         // A poll of the events themselves would never end while the program keeps replays queued.
         for event in events.iter().flatten() {
             // SAFETY: the stream is ours, and no event is destroyed before `self` is.
-            let wait = || unsafe { call!(cuStreamWaitEvent(self.waiter.raw(), *event, 0)) };
+            let wait = || unsafe { call!(cuStreamWaitEvent(waiter.raw(), *event, 0)) };
             self.context.relaxed(wait)?;
         }
-        self.waiter.wait_asleep()?;
+        waiter.wait_asleep()?;
         Ok(events.iter().all(Option::is_some))
     }
 
     pub(super) fn retire(&mut self) -> Vec<Resource> {
+        let waiter = lock(&self.waiter).retire();
         let Graphs { by_capture, spare_events, .. } = &mut *lock(&self.graphs);
         let events = by_capture.drain().map(|(_, graph)| graph.event).chain(spare_events.drain(..));
         let raw = |mut event: Event| Resource::Event(std::mem::replace(&mut event.raw, null_mut()));
-        [self.waiter.retire()].into_iter().chain(events.map(raw)).collect()
+        [waiter].into_iter().chain(events.map(raw)).collect()
     }
 }

@@ -21,6 +21,9 @@ use sites::Sites;
 
 /// How long the driver may take to tell that a graph has been destroyed.
 const GRAPH_END: Duration = Duration::from_secs(1);
+/// How long a read waits for a replay that only the order of its scopes shows to be running. That
+/// order can mislead, as when a new stream has the handle of one that was destroyed in the capture.
+const TRUST_IN_ORDER: Duration = Duration::from_secs(2);
 
 pub(crate) struct Token {
     stamped: Stamped,
@@ -72,13 +75,15 @@ impl Source for Stamps {
         let Some(waited_for_all) = self.shared.check(self.ring.wait()) else { return };
         self.may_miss_replays.store(!waited_for_all, Relaxed);
         self.drain_all();
-        let running = lock(&self.sites).running_replays();
+        let begun = lock(&self.sites).replays_begun();
         let began = Instant::now();
-        while !lock(&self.sites).have_ended(&running)
-            && self.shared.check(self.ring.health()).is_some()
+        while lock(&self.sites).any_runs(&begun) && self.shared.check(self.ring.health()).is_some()
         {
             nap(began.elapsed());
             self.drain_all();
+            if began.elapsed() > TRUST_IN_ORDER {
+                lock(&self.sites).distrust_order();
+            }
         }
     }
 
@@ -125,7 +130,7 @@ impl Stamps {
     }
 
     pub(super) fn may_miss_replays(&self) -> bool {
-        self.may_miss_replays.load(Relaxed) || !lock(&self.sites).follows_all_graphs()
+        self.may_miss_replays.load(Relaxed) || lock(&self.sites).may_miss_replays()
     }
 
     pub(super) fn is_unused(&self) -> bool {

@@ -1,5 +1,6 @@
 //! Graphs that fork, are cloned or updated, overlap, or outrun their reader.
 
+use cudarc::driver::CudaGraph;
 use cudarc::driver::sys::{CUgraphInstantiate_flags, CUstreamCaptureMode};
 use gpu_timer::{Scope, scope};
 
@@ -16,8 +17,18 @@ on_both!(
     a_lapped_ring_adds_up_and_leaves_nothing_for_the_next_graph,
     self_time_is_right_after_an_overlap,
     self_time_is_right_after_a_loss,
+    every_copy_that_is_past_a_scope_is_waited_for,
+    copies_that_ran_at_once_leave_their_replays_in_doubt,
+    copies_that_take_turns_leave_no_doubt,
+    a_read_ends_after_a_loss_though_two_forks_had_one_handle,
 );
-on_stand_in!(raced: a_capture_may_end_while_a_scope_loads_the_stamps);
+on_stand_in!(raced:
+    a_capture_may_end_while_a_scope_loads_the_stamps,
+    a_loss_in_the_middle_of_a_replay_leaves_it_in_doubt,
+    a_later_read_does_not_prolong_an_earlier_one,
+);
+
+const MISSING: &str = "replays may be missing";
 
 fn row<'a>(rows: &'a [Row], label: &str) -> &'a Row {
     rows.iter().find(|row| row.label() == label).unwrap()
@@ -191,5 +202,138 @@ fn a_capture_may_end_while_a_scope_loads_the_stamps() -> AnyResult {
         })
     })?;
     assert_report(&profiler.report()?, "", &[(Reason::SplitByCapture, 1)]);
+    Ok(())
+}
+
+/// A graph of two short scopes, with a `gap` between them.
+fn first_and_second(rig: &Rig, gap: Duration) -> AnyResult<CudaGraph> {
+    capture(&rig.stream, || {
+        scoped_spin(rig, "first", us(10));
+        rig.spin(gap);
+        scoped_spin(rig, "second", us(10));
+        Ok(())
+    })
+}
+
+/// Launches a clone that begins 50 ms late, and then the graph itself, which begins at once.
+fn launch_with_a_late_copy(rig: &Rig, graph: &CudaGraph) -> AnyResult {
+    let other = rig.new_stream();
+    let clone = Cloned::new(graph)?;
+    rig.held(|| {
+        other.join(&rig.stream)?;
+        rig.spin_on(&other, ms(50));
+        clone.launch(&other)?;
+        Ok(graph.launch()?)
+    })
+}
+
+fn every_copy_that_is_past_a_scope_is_waited_for() -> AnyResult {
+    let rig = Rig::new();
+    let (profiler, _on) = installed();
+    let graph = first_and_second(&rig, ms(500))?;
+    launch_with_a_late_copy(&rig, &graph)?;
+    while calls(profiler.try_report()?.rows()) < 2 {
+        std::thread::sleep(ms(1));
+    }
+    let report = profiler.report()?;
+    assert_report(&report, "first 2, second 2", &[]);
+    // A third copy could still be queued.
+    assert_says(report, MISSING);
+    Ok(())
+}
+
+fn copies_that_ran_at_once_leave_their_replays_in_doubt() -> AnyResult {
+    let rig = Rig::new();
+    let (profiler, _on) = installed();
+    let graph = capture(&rig.stream, || {
+        scoped_spin(&rig, "long", ms(500));
+        Ok(())
+    })?;
+    launch_with_a_late_copy(&rig, &graph)?;
+    assert_says(profiler.report()?, MISSING);
+    Ok(())
+}
+
+fn copies_that_take_turns_leave_no_doubt() -> AnyResult {
+    let rig = Rig::new();
+    let (profiler, _on) = installed();
+    let graph = first_and_second(&rig, ms(10))?;
+    let clone = Cloned::new(&graph)?;
+    for _ in 0..2 {
+        graph.launch()?;
+        clone.launch(&rig.stream)?;
+    }
+    let report = profiler.report()?;
+    assert_report(&report, "first 4, second 4", &[]);
+    assert!(!report.to_string().contains(MISSING), "{report}");
+    Ok(())
+}
+
+fn a_read_ends_after_a_loss_though_two_forks_had_one_handle() -> AnyResult {
+    let rig = Rig::new();
+    let (profiler, _on) = installed_with(Limit::RingSlots, 4);
+    let graph = capture(&rig.stream, || {
+        let start = rig.stream.record_event(None)?;
+        // The scope that closes first runs longest, and its stream's handle is free for the next.
+        for length in [ms(5), us(1)] {
+            let side = rig.new_stream();
+            side.wait(&start)?;
+            scope!(&side, "fork");
+            rig.spin_on(&side, length);
+            rig.stream.join(&side)?;
+        }
+        Ok(())
+    })?;
+    replay(&graph, 5);
+    rig.sync();
+    let report = profiler.report()?;
+    assert_report(&report, "fork 4", &[(Reason::Over(Limit::RingSlots), 6)]);
+    assert_says(report, MISSING);
+    Ok(())
+}
+
+fn a_loss_in_the_middle_of_a_replay_leaves_it_in_doubt() -> AnyResult {
+    let rig = Rig::new();
+    let (profiler, _on) = installed_with(Limit::RingSlots, 4);
+    let other = rig.new_stream();
+    let slow = first_and_second(&rig, ms(1000))?;
+    let flood = Cloned::new(&captured_step(&rig)?)?;
+    stand_in::freeze(0);
+    slow.launch()?;
+    rig.spin_on(&other, ms(1));
+    other.synchronize()?;
+    assert_report(&profiler.try_report()?, "first 1", &[]);
+    (0..5).try_for_each(|_| flood.launch(&other))?;
+    other.synchronize()?;
+    profiler.take_report()?;
+    assert_says(profiler.report()?, MISSING);
+
+    rig.sync();
+    let report = profiler.report()?;
+    assert_report(&report, "second 1", &[]);
+    assert!(!report.to_string().contains(MISSING), "{report}");
+    Ok(())
+}
+
+fn a_later_read_does_not_prolong_an_earlier_one() -> AnyResult {
+    let [early, late] = [Rig::new(), Rig::new()];
+    let (profiler, _on) = installed();
+    let graphs = [captured_step(&early)?, captured_step(&late)?];
+    let is_polling = || stand_in::calls(|| std::thread::sleep(ms(20))).contains(&"cuStreamQuery");
+    let report = std::thread::scope(|threads| {
+        late.held(|| {
+            let reader = early.held(|| {
+                replay(&graphs[0], 1);
+                let reader = threads.spawn(|| profiler.report());
+                while !is_polling() {}
+                replay(&graphs[1], 1);
+                threads.spawn(|| profiler.report());
+                std::thread::sleep(ms(100));
+                reader
+            });
+            reader.join().unwrap()
+        })
+    })?;
+    assert_report(&report, "step 1 [layer 1]", &[]);
     Ok(())
 }

@@ -1,31 +1,29 @@
-//! Whether a graph is in the middle of a replay, going by its scopes' records.
+//! How far a graph's replays have come, going by its scopes' records.
 //!
-//! A graph's event follows its first scope, so it tells only that the last replay has begun. That
-//! replay is over once each of the graph's scopes has left its record.
+//! A graph's event follows its first scope, so it tells only that the last replay has begun. The
+//! replays that have begun are over once every scope has left as many records as any has.
+//!
+//! A loss spoils those counts. If the scopes are all on one stream, their order then tells: a replay
+//! ends with a record of the scope that closed last.
 
-/// Of one captured graph.
+/// Of one captured graph, and all the executable graphs that are made from it.
+#[derive(Default)]
 pub(super) struct Progress {
     scopes: u64,
-    /// Its scopes' stream, if they all have the same. Their records then come in their own order.
     only_stream: Option<u64>,
     /// How many of the ring's records had been lost when it was captured, and at its latest record.
     lost_before: u64,
     lost_at_latest: u64,
-    /// Those that it has left in the current replay, and the replays that have ended.
     records: u64,
-    pub replays: u64,
+    pub begun: u64,
+    /// Two of its replays have run at once, which those of one executable graph never do.
+    pub has_copies: bool,
 }
 
 impl Progress {
     pub(super) fn new(stream: u64, lost: u64) -> Self {
-        Self {
-            scopes: 0,
-            only_stream: Some(stream),
-            lost_before: lost,
-            lost_at_latest: lost,
-            records: 0,
-            replays: 0,
-        }
+        let only_stream = Some(stream);
+        Self { only_stream, lost_before: lost, lost_at_latest: lost, ..Self::default() }
     }
 
     /// Gives the scope its index, in the order of closing.
@@ -35,32 +33,33 @@ impl Progress {
         self.scopes - 1
     }
 
-    /// Takes a record of the scope with this index. After a loss, it is no use counting them.
-    pub(super) fn add_record(&mut self, index: u64, lost: u64) {
-        self.records = if lost == self.lost_before { self.records } else { index } + 1;
-        self.lost_at_latest = lost;
-        if self.records >= self.scopes {
-            self.records = 0;
-            self.replays += 1;
+    /// Takes the `nth` record, from 1, of the scope with this index.
+    pub(super) fn add_record(&mut self, index: u64, nth: u64, lost: u64) {
+        let ended = self.ended();
+        if lost == self.lost_before {
+            self.has_copies |= nth > ended + 1;
+            self.begun = self.begun.max(nth);
+            self.records += 1;
+        } else {
+            self.begun = ended + 1;
+            self.records = ended * self.scopes + index + 1;
         }
+        self.lost_at_latest = lost;
+    }
+
+    pub(super) fn ended(&self) -> u64 {
+        self.records / self.scopes
     }
 
     /// `None` if that cannot be told. A loss since its latest record may have taken the rest.
     pub(super) fn is_in_replay(&self, lost: u64) -> Option<bool> {
+        let is_in_replay = self.begun > self.ended();
         let is_followed = lost == self.lost_before || self.only_stream.is_some();
-        is_followed.then_some(self.records > 0 && lost == self.lost_at_latest)
+        (is_followed && (lost == self.lost_at_latest || !is_in_replay)).then_some(is_in_replay)
     }
-}
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_replay_whose_last_records_were_lost_is_not_waited_for() {
-        let mut graph = Progress::new(1, 0);
-        let [first, _] = [1, 1].map(|stream| graph.add_scope(stream));
-        graph.add_record(first, 0);
-        assert_eq!([0, 9].map(|lost| graph.is_in_replay(lost)), [Some(true), Some(false)]);
+    /// If it goes by the order of its scopes, its replay is in doubt until its next record.
+    pub(super) fn distrust_order(&mut self) {
+        self.lost_at_latest = self.lost_before;
     }
 }

@@ -57,12 +57,6 @@ struct Arrived {
     lost: u64,
 }
 
-pub(super) struct RunningReplays {
-    /// Each one's capture, and the replays of that before it.
-    replays: Vec<(u64, u64)>,
-    lost: u64,
-}
-
 impl Sites {
     pub(super) fn take_cell(&mut self, limit: usize) -> Option<usize> {
         self.free_cells.pop_front().or_else(|| {
@@ -94,25 +88,29 @@ impl Sites {
         self.by_scope.values().any(|site| site.stamped.graph_lives())
     }
 
-    /// The replays that have begun and not ended.
-    pub(super) fn running_replays(&self) -> RunningReplays {
-        let running =
-            self.graphs.iter().filter(|(_, graph)| graph.is_in_replay(self.lost) == Some(true));
-        let replays = running.map(|(capture, graph)| (*capture, graph.replays)).collect();
-        RunningReplays { replays, lost: self.lost }
+    /// How many replays of each capture have begun.
+    pub(super) fn replays_begun(&self) -> Vec<(u64, u64)> {
+        self.graphs.iter().map(|(capture, graph)| (*capture, graph.begun)).collect()
     }
 
-    /// Their last records may have been lost, so a loss ends them all.
-    pub(super) fn have_ended(&self, running: &RunningReplays) -> bool {
-        let has_ended = |(capture, before): &(u64, u64)| {
-            self.graphs.get(capture).is_none_or(|graph| graph.replays > *before)
-        };
-        self.lost != running.lost || running.replays.iter().all(has_ended)
+    /// Whether any of those is known to be running still.
+    pub(super) fn any_runs(&self, begun: &[(u64, u64)]) -> bool {
+        begun.iter().any(|(capture, begun)| {
+            self.graphs.get(capture).is_some_and(|graph| {
+                graph.ended() < *begun && graph.is_in_replay(self.lost) == Some(true)
+            })
+        })
     }
 
-    /// Whether it can tell of every graph if a replay is running.
-    pub(super) fn follows_all_graphs(&self) -> bool {
-        self.graphs.values().all(|graph| graph.is_in_replay(self.lost).is_some())
+    pub(super) fn distrust_order(&mut self) {
+        self.graphs.values_mut().for_each(Progress::distrust_order);
+    }
+
+    /// Copies share their graph's event, so one that is still queued leaves no sign.
+    pub(super) fn may_miss_replays(&self) -> bool {
+        self.graphs
+            .values()
+            .any(|graph| graph.has_copies || graph.is_in_replay(self.lost).is_none())
     }
 
     /// The scopes that will write no more records.
@@ -172,7 +170,8 @@ impl Sites {
         let arrived = std::mem::take(&mut site.arrived);
         site.replays += 1;
         if let Some(graph) = self.graphs.get_mut(&site.stamped.capture) {
-            graph.add_record(site.index, self.lost);
+            graph.add_record(site.index, site.replays, self.lost);
+            graph.has_copies |= time == Err(Reason::Overlapped);
         }
         let time = time?;
         let nanos = (time[1] - time[0]) as u64;
