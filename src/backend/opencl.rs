@@ -7,7 +7,6 @@ mod commands;
 #[cfg(feature = "profile")]
 mod device;
 pub(crate) mod event;
-mod holders;
 pub(crate) mod queue;
 mod stamps;
 

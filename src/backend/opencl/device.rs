@@ -8,7 +8,6 @@ use std::sync::Arc;
 
 use super::Stream;
 use super::event::Event;
-use super::holders;
 use super::queue::Queue;
 use crate::backend::host::nanos;
 use crate::backend::profile::{self, ClockId, SyncPoint, SyncSource};
@@ -54,7 +53,7 @@ impl profile::Device for Device {
     }
 
     fn is_abandoned(&self) -> bool {
-        !holders::any_in(self.context)
+        !Queue::any_in(self.context)
     }
 }
 

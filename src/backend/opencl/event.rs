@@ -19,8 +19,7 @@ use opencl3::memory::{CL_MEM_READ_WRITE, create_buffer, release_mem_object};
 
 use super::commands::{Commands, release_finished};
 use super::failed;
-use super::holders::Handles;
-use super::queue::Queue;
+use super::queue::{Handles, Queue};
 use super::stamps::{Stamps, Validation};
 use crate::backend::{BackendMark, Stage, Wait, nap};
 use crate::error::{Error, OpenClError, Result};
@@ -47,7 +46,7 @@ impl Event {
             commands: Commands::NONE,
             validation: if queue.is_nvidia { on_nvidia } else { Validation::EachStamp },
             ended: true.into(),
-            handles: queue.holder.0,
+            handles: queue.handles(),
             queue: Some(queue),
         }
     }

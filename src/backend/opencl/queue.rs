@@ -1,6 +1,7 @@
-//! A queue that can be timed.
+//! The queues that the crate has retained.
 
-use std::sync::Arc;
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
 use opencl3::command_queue::{
@@ -13,10 +14,13 @@ use opencl3::types::cl_command_queue;
 
 use super::commands::release_finished;
 use super::failed;
-use super::holders::{Handles, Holder, register};
 use crate::error::{Error, Result};
+use crate::sync::lock;
 
 const NVIDIA: u32 = 0x10de;
+
+/// A program may make any number of timelines for one queue.
+static RETAINED: Mutex<BTreeMap<Handles, Vec<Weak<Queue>>>> = Mutex::new(BTreeMap::new());
 
 /// A retained queue with profiling on.
 #[derive(Debug)]
@@ -27,9 +31,8 @@ pub(crate) struct Queue {
     pub(super) is_nvidia: bool,
     /// Whether the crate made it for its own use.
     #[cfg(feature = "profile")]
-    pub(super) is_private: bool,
+    is_private: bool,
     pub resolution: Option<Duration>,
-    pub holder: Holder,
 }
 
 // SAFETY: OpenCL lets any thread use a queue.
@@ -42,6 +45,21 @@ unsafe impl Sync for Queue {}
 pub(crate) struct Clock {
     pub context: isize,
     pub device: isize,
+}
+
+/// The addresses of a context and of a queue in it. Either may have been released, so they are
+/// only ever compared, and never given to the driver.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Handles {
+    pub context: isize,
+    pub queue: usize,
+}
+
+impl Handles {
+    /// The queue at these addresses, if the crate has retained it.
+    pub(super) fn upgrade(self) -> Option<Arc<Queue>> {
+        lock(&RETAINED).get(&self)?.iter().find_map(Weak::upgrade)
+    }
 }
 
 impl Queue {
@@ -64,7 +82,7 @@ impl Queue {
         let resolution = (step > 0).then(|| Duration::from_nanos(step as u64));
         // SAFETY: the caller vouches for the queue.
         unsafe { retain_command_queue(raw) }.map_err(failed("clRetainCommandQueue"))?;
-        Ok(register(Self {
+        Ok(Self::share(Self {
             raw,
             clock: Clock { context, device },
             out_of_order,
@@ -72,7 +90,6 @@ impl Queue {
             #[cfg(feature = "profile")]
             is_private: false,
             resolution,
-            holder: Holder(Handles { context, queue: raw.addr() }),
         }))
     }
 
@@ -88,8 +105,27 @@ impl Queue {
             opencl3::command_queue::create_command_queue(context, device, CL_QUEUE_PROFILING_ENABLE)
         };
         let raw = raw.map_err(failed("clCreateCommandQueue"))?;
-        let holder = Holder(Handles { queue: raw.addr(), ..self.holder.0 });
-        Ok(register(Self { raw, out_of_order: false, is_private: true, holder, ..*self }))
+        Ok(Self { raw, out_of_order: false, is_private: true, ..*self }.share())
+    }
+
+    /// Lists it for as long as it lives.
+    fn share(self) -> Arc<Self> {
+        let queue = Arc::new(self);
+        lock(&RETAINED).entry(queue.handles()).or_default().push(Arc::downgrade(&queue));
+        queue
+    }
+
+    /// Whether the crate has retained a queue in the context, other than a profiler's private one.
+    #[cfg(feature = "profile")]
+    pub(super) fn any_in(context: isize) -> bool {
+        let all = Handles { context, queue: 0 }..=Handles { context, queue: usize::MAX };
+        let queues: Vec<_> =
+            lock(&RETAINED).range(all).flat_map(|(_, all)| all).filter_map(Weak::upgrade).collect();
+        queues.iter().any(|queue| !queue.is_private)
+    }
+
+    pub(super) fn handles(&self) -> Handles {
+        Handles { context: self.clock.context, queue: self.raw.addr() }
     }
 
     pub(super) fn flush(&self) -> Result<()> {
@@ -102,5 +138,11 @@ impl Drop for Queue {
         // SAFETY: this reference is ours. Nothing can be done about a failure.
         let _ = unsafe { release_command_queue(self.raw) };
         release_finished();
+        let mut retained = lock(&RETAINED);
+        let Some(queues) = retained.get_mut(&self.handles()) else { return };
+        queues.retain(|queue| queue.strong_count() > 0);
+        if queues.is_empty() {
+            retained.remove(&self.handles());
+        }
     }
 }
