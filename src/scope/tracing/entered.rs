@@ -14,8 +14,13 @@ use crate::backend::fork::PerProcess;
 use crate::profile::Span;
 use crate::sync::lock;
 
-/// A layer's number and a span's id.
-type Key = (u64, u64);
+/// A layer's number. The tests count how often it is compared or hashed.
+#[derive(Clone, Copy, Eq)]
+#[cfg_attr(not(test), derive(PartialEq, Hash))]
+struct Layer(u64);
+
+/// With a span's id.
+type Key = (Layer, u64);
 
 /// Locked before any thread's entries.
 static SHARED: PerProcess<Mutex<Shared>> = PerProcess::new();
@@ -25,12 +30,12 @@ static ANY_STRAYS: AtomicBool = AtomicBool::new(false);
 thread_local!(static THREAD: PerProcess<Thread> = const { PerProcess::new() });
 
 /// One layer's entries.
-pub(super) struct Entered(u64);
+pub(super) struct Entered(Layer);
 
 impl Entered {
     pub(super) fn new() -> Self {
         static NEXT: AtomicU64 = AtomicU64::new(0);
-        Self(NEXT.fetch_add(1, Relaxed))
+        Self(Layer(NEXT.fetch_add(1, Relaxed)))
     }
 
     pub(super) fn enter(&self, id: &Id, begin: impl FnOnce() -> Option<Span>) {
@@ -211,39 +216,43 @@ impl Drop for Thread {
 
 #[cfg(test)]
 mod tests {
-    use std::time::{Duration, Instant};
+    use std::hash::{Hash, Hasher};
 
     use super::*;
 
-    const ENTRIES: u64 = 10_000;
+    static STEPS: AtomicU64 = AtomicU64::new(0);
 
-    /// The least time of several for [`ENTRIES`] entries, which exit in the order that they began.
-    fn time(held_at_once: u64, id: fn(u64) -> Id, exits_elsewhere: bool) -> Duration {
-        let layer = Entered::new();
-        let exit_all = || (0..held_at_once).for_each(|n| layer.exit(&id(n)));
-        let once = |_| {
-            let began = Instant::now();
-            for _ in 0..ENTRIES / held_at_once {
-                (0..held_at_once).for_each(|n| layer.enter(&id(n), || None));
+    impl PartialEq for Layer {
+        fn eq(&self, other: &Self) -> bool {
+            STEPS.fetch_add(1, Relaxed);
+            self.0 == other.0
+        }
+    }
+
+    impl Hash for Layer {
+        fn hash<H: Hasher>(&self, hasher: &mut H) {
+            STEPS.fetch_add(1, Relaxed);
+            self.0.hash(hasher);
+        }
+    }
+
+    /// A search of all the entries would take thousands of steps for each.
+    #[test]
+    fn an_entry_takes_few_steps_when_thousands_are_held() {
+        const HELD: u64 = 10_000;
+        for spans in [HELD, 1] {
+            for exits_elsewhere in [false, true] {
+                let layer = Entered::new();
+                let ids = || (0..HELD).map(|n| Id::from_u64(n % spans + 1));
+                let exit_all = || ids().for_each(|id| layer.exit(&id));
+                STEPS.store(0, Relaxed);
+                ids().for_each(|id| layer.enter(&id, || None));
                 match exits_elsewhere {
                     true => std::thread::scope(|threads| drop(threads.spawn(exit_all))),
                     false => exit_all(),
                 }
-            }
-            began.elapsed()
-        };
-        (0..5).map(once).min().unwrap()
-    }
-
-    /// The ratio is about 1 if the work is linear, and near 100 if it is quadratic.
-    #[test]
-    fn an_entry_costs_no_more_when_thousands_are_held() {
-        let ids: [fn(u64) -> Id; 2] = [|n| Id::from_u64(n + 1), |_| Id::from_u64(1)];
-        for id in ids {
-            for exits_elsewhere in [false, true] {
-                let few = time(100, id, exits_elsewhere);
-                let many = time(ENTRIES, id, exits_elsewhere);
-                assert!(many < few * 15, "{many:?} against {few:?}");
+                let steps = STEPS.load(Relaxed) / HELD;
+                assert!((1..100).contains(&steps), "{steps} steps for each of {spans} spans");
             }
         }
     }
