@@ -6,6 +6,7 @@ pub(crate) mod event;
 mod runtime;
 
 use std::ffi::{CStr, c_int, c_void};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 use super::Backend;
@@ -64,6 +65,34 @@ impl Stream {
             answer => answer.map(|()| status != 0),
         }
     }
+
+    /// Records the event. The stream must not be capturing.
+    fn queue(&self, hip: &Runtime, event: &Event) -> Result<()> {
+        /// A prime, so that streams that take turns each get theirs.
+        const FREE_EVERY: usize = 1021;
+        static RECORDS: AtomicUsize = AtomicUsize::new(1);
+        if RECORDS.fetch_add(1, Relaxed).is_multiple_of(FREE_EVERY) {
+            // A failure that matters is the record's too.
+            let _ = self.free_records(hip);
+        }
+        // SAFETY: both handles are alive.
+        unsafe { call!(hip, hipEventRecord(event.raw, self.raw)) }
+    }
+
+    /// HIP keeps 1 KB for each record until the stream is given work or waited for, or is queried
+    /// after a record with no fence. In relaxed mode, that query breaks no other stream's capture.
+    fn free_records(&self, hip: &Runtime) -> Result<()> {
+        const RELAXED: c_int = 2;
+        let unfenced = Event::new(self.device, event::DISABLE_SYSTEM_FENCE)?;
+        let mut mode = RELAXED;
+        // SAFETY: both handles are alive, and the pointer is to a local.
+        unsafe {
+            call!(hip, hipEventRecord(unfenced.raw, self.raw))?;
+            call!(hip, hipThreadExchangeStreamCaptureMode(&mut mode))?;
+            (hip.hipStreamQuery)(self.raw);
+            call!(hip, hipThreadExchangeStreamCaptureMode(&mut mode))
+        }
+    }
 }
 
 impl Backend for Stream {
@@ -92,8 +121,7 @@ impl Backend for Stream {
     fn record(&self, event: &mut Event) -> Result<()> {
         self.using(|hip| match self.is_capturing(hip)? {
             true => Err(Error::Capturing),
-            // SAFETY: both handles are alive.
-            false => unsafe { call!(hip, hipEventRecord(event.raw, self.raw)) },
+            false => self.queue(hip, event),
         })
     }
 

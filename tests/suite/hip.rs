@@ -4,6 +4,7 @@ use std::cell::RefCell;
 use std::convert::Infallible;
 use std::path::Path;
 use std::process::Command;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::{Duration, Instant};
 
 use gpu_timer::bench::{Bench, Warning};
@@ -28,6 +29,9 @@ on_hip!(
     the_per_thread_stream_is_refused_rather_than_erase_an_error,
     a_stream_that_is_gone_is_refused,
     a_timer_is_dropped_with_its_thread,
+    records_do_not_pile_up_on_a_stream_with_no_work,
+    records_never_wait_behind_another_streams_host_function,
+    a_forked_child_gets_an_error_and_does_not_wait,
     a_benchmark_says_that_it_has_no_gate_or_flush,
     the_runtime_that_the_program_loaded_is_used,
     hip_7_keeps_the_last_error_by_itself,
@@ -256,6 +260,65 @@ fn a_timer_is_dropped_with_its_thread(rig: &Rig) -> AnyResult {
     })?)
 }
 
+/// The runtime would keep 1 KB for each. The simulated device itself keeps about 140 bytes.
+fn records_do_not_pile_up_on_a_stream_with_no_work(rig: &Rig) -> AnyResult {
+    let other = rig.sibling();
+    for stream in [rig.raw, NULL, PER_THREAD] {
+        let on = borrow(stream)?;
+        let time = |count| (0..count).try_for_each(|_| GpuTimer::start(&on).elapsed().map(drop));
+        time(100)?;
+        let before = in_use();
+        other.capture(|| Ok(time(4000)?))?;
+        assert!(in_use() < before + 8000 * 600, "{before} bytes, and then {}", in_use());
+        assert_eq!(take_last_error(), 0);
+        let mut mode = 0;
+        assert_eq!(hip!(hipThreadExchangeStreamCaptureMode(&mut mode => &mut u32)), 0);
+        assert_eq!(mode, 0);
+    }
+    Ok(())
+}
+
+/// The runtime has one thread for all host functions, so one of the crate's would stall its stream.
+fn records_never_wait_behind_another_streams_host_function(rig: &Rig) -> AnyResult {
+    static IS_OVER: AtomicBool = AtomicBool::new(false);
+    extern "C" fn block(_: usize) {
+        while !IS_OVER.load(SeqCst) {
+            std::thread::sleep(ms(1));
+        }
+    }
+    let other = rig.sibling();
+    let queued =
+        hip!(hipLaunchHostFunc(other.raw => usize, block => extern "C" fn(usize), 0 => usize));
+    assert_eq!(queued, 0);
+    (0..1500).try_for_each(|_| GpuTimer::start(rig.timeline()).elapsed().map(drop))?;
+    IS_OVER.store(true, SeqCst);
+    other.sync();
+    Ok(())
+}
+
+fn a_forked_child_gets_an_error_and_does_not_wait(rig: &Rig) -> AnyResult {
+    let timer = rig.held(|| {
+        let mut timer = GpuTimer::start(rig.timeline());
+        timer.stop();
+        let mut status = -1;
+        // SAFETY: the child allocates, which glibc allows, and ends without unwinding.
+        unsafe {
+            let child = libc::fork();
+            if child == 0 {
+                libc::alarm(5);
+                let errors = [timer.elapsed().err(), borrow(rig.raw).err()];
+                drop(timer);
+                let says_why = |error: Error| error.to_string().contains("fork");
+                libc::_exit(i32::from(!errors.into_iter().all(|e| e.is_some_and(says_why))));
+            }
+            libc::waitpid(child, &mut status, 0);
+        }
+        assert_eq!(status, 0);
+        timer
+    });
+    Ok(timer.elapsed().map(drop)?)
+}
+
 fn a_benchmark_says_that_it_has_no_gate_or_flush(rig: &Rig) -> AnyResult {
     let began = Instant::now();
     let measured = Bench::new(rig.timeline()).samples(10).run(|| {
@@ -341,7 +404,7 @@ mod profiled {
         a_profiler_starts_and_ends_during_another_threads_capture,
         scopes_keep_the_current_device_and_the_last_error,
         a_saved_report_describes_the_card,
-        sync_points_do_not_pile_up_in_the_runtime,
+        scopes_with_no_work_do_not_pile_up_in_the_runtime,
     );
 
     fn scopes_nest_and_never_wait(rig: &Rig) -> AnyResult {
@@ -459,24 +522,16 @@ mod profiled {
         Ok(())
     }
 
-    /// The runtime would keep 1 KB for each, and each round makes one.
-    fn sync_points_do_not_pile_up_in_the_runtime(rig: &Rig) -> AnyResult {
-        let other = rig.sibling();
+    fn scopes_with_no_work_do_not_pile_up_in_the_runtime(rig: &Rig) -> AnyResult {
         let (profiler, _on) = installed();
-        let mut growth = [0; 5];
-        for grown in &mut growth {
-            let before = in_use();
-            for _ in 0..32 {
-                drop(Scope::enter(rig.timeline(), "step"));
-                rig.sync();
-                std::thread::sleep(ms(26));
-                other.capture(|| Ok(profiler.take_report().map(drop)?))?;
-            }
-            *grown = in_use().saturating_sub(before);
-        }
-        // The median leaves out the pools that the runtime makes once.
-        growth.sort();
-        assert!(growth[2] < 20_000, "{growth:?}");
+        let profile = |count| {
+            (0..count).for_each(|_| drop(Scope::enter(rig.timeline(), "step")));
+            profiler.take_report().map(drop)
+        };
+        (0..10).try_for_each(|_| profile(100))?;
+        let before = in_use();
+        (0..50).try_for_each(|_| profile(100))?;
+        assert!(in_use() < before + 10_000 * 600, "{before} bytes, and then {}", in_use());
         Ok(())
     }
 }

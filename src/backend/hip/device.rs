@@ -1,12 +1,11 @@
 //! A device as the profiler uses it.
 
 use std::ffi::{c_int, c_uint};
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
 use super::Stream;
-use super::event::Event;
-use super::runtime::{self, Handle, call};
+use super::event::{DISABLE_SYSTEM_FENCE, Event};
+use super::runtime::{self, call};
 use crate::backend::profile::{self, Capture, ClockId, SyncPoint, SyncSource};
 use crate::backend::{Mark, ProfiledBackend};
 use crate::error::{Error, Result};
@@ -18,11 +17,7 @@ impl ProfiledBackend for Stream {
     }
 
     fn open_device(&self) -> Result<Option<Arc<dyn profile::Device>>> {
-        Ok(Some(Arc::new(Device {
-            ordinal: self.device,
-            private: OnceLock::new(),
-            sync_points: 0.into(),
-        })))
+        Ok(Some(Arc::new(Device { ordinal: self.device, private: OnceLock::new() })))
     }
 
     /// There are no stamps to time a scope in a graph with, so no capture is usable.
@@ -36,12 +31,11 @@ struct Device {
     ordinal: c_int,
     /// A stream on which nothing queues behind the application's work. It is made for the first
     /// sync point, and a failure to make it is theirs alone.
-    private: OnceLock<Result<Handle>>,
-    sync_points: AtomicUsize,
+    private: OnceLock<Result<Stream>>,
 }
 
 impl Device {
-    fn new_stream(&self) -> Result<Handle> {
+    fn new_stream(&self) -> Result<Stream> {
         const NON_BLOCKING: c_uint = 1;
         // Streams share hardware queues only with those of their own priority.
         const HIGHEST: c_int = -1;
@@ -52,7 +46,7 @@ impl Device {
                 call!(hip, hipStreamCreateWithPriority(&mut raw, NON_BLOCKING, HIGHEST))
             })
         })?;
-        Ok(raw)
+        Ok(Stream { raw, device: self.ordinal })
     }
 }
 
@@ -73,7 +67,6 @@ impl profile::Device for Device {
 impl SyncSource for Device {
     /// Nobody reads results on the strength of a scope's mark, so it need not flush the caches.
     fn new_mark(&self) -> Result<Mark> {
-        const DISABLE_SYSTEM_FENCE: c_uint = 0x2000_0000;
         Event::new(self.ordinal, DISABLE_SYSTEM_FENCE).map(Mark::Hip)
     }
 
@@ -81,26 +74,17 @@ impl SyncSource for Device {
         let Mark::Hip(event) = mark else { return Err(Error::DifferentClocks) };
         let private = self.private.get_or_init(|| self.new_stream()).clone()?;
         runtime::enter(|hip| {
-            // SAFETY: both handles are alive.
-            let record = || unsafe { call!(hip, hipEventRecord(event.raw, private)) };
             let poll = || Ok(event.poll(hip, event)?.is_some());
-            let point = SyncPoint::catch(record, poll, poll)?;
-            // HIP keeps 1 KB for each record until the stream is waited for, or runs a host function.
-            if self.sync_points.fetch_add(1, Relaxed) % 16 == 15 {
-                extern "C" fn nothing(_: usize) {}
-                // SAFETY: the stream is ours.
-                unsafe { call!(hip, hipLaunchHostFunc(private, nothing, 0)) }?;
-            }
-            Ok(point)
+            SyncPoint::catch(|| private.queue(hip, event), poll, poll)
         })
     }
 }
 
 impl Drop for Device {
     fn drop(&mut self) {
-        if let Some(&Ok(private)) = self.private.get() {
+        if let Some(Ok(private)) = self.private.get() {
             // SAFETY: the stream is ours. Nothing can be done about a failure.
-            let _ = runtime::enter(|hip| unsafe { call!(hip, hipStreamDestroy(private)) });
+            let _ = runtime::enter(|hip| unsafe { call!(hip, hipStreamDestroy(private.raw)) });
         }
     }
 }

@@ -13,6 +13,8 @@ use crate::error::{Error, Result};
 
 /// Once the device has reached such an event, the host sees what the work before it wrote.
 pub(super) const DEFAULT: c_uint = 0;
+/// Such an event does not flush the caches, and so costs less.
+pub(super) const DISABLE_SYSTEM_FENCE: c_uint = 0x2000_0000;
 
 #[derive(Debug)]
 pub(crate) struct Event {

@@ -1,8 +1,9 @@
 //! Finding AMD's runtime, and calling it while leaving the thread as it was found.
 
 use std::ffi::{CStr, c_char, c_int, c_uint};
+use std::mem::ManuallyDrop;
 use std::sync::OnceLock;
-use std::thread;
+use std::{process, thread};
 
 use libloading::Library;
 
@@ -29,14 +30,16 @@ macro_rules! functions {
         pub(super) struct Runtime {
             pub major: c_int,
             pub minor: c_int,
+            process: u32,
             $(pub $name: unsafe extern "C" fn($($parameter),*) -> $result,)*
         }
 
         impl Runtime {
-            fn bind(library: &'static Library) -> Option<Self> {
+            fn bind(library: &Library) -> Option<Self> {
                 Some(Self {
                     major: 0,
                     minor: 0,
+                    process: process::id(),
                     // SAFETY: the types are those of `hip_runtime_api.h`.
                     $($name: *unsafe { library.get(stringify!($name)) }.ok()?,)*
                 })
@@ -58,7 +61,8 @@ functions! {
     hipStreamCreateWithPriority(*mut Handle, c_uint, c_int) -> u32;
     hipStreamDestroy(Handle) -> u32;
     hipStreamIsCapturing(Handle, *mut c_int) -> u32;
-    hipLaunchHostFunc(Handle, extern "C" fn(usize), usize) -> u32;
+    hipStreamQuery(Handle) -> u32;
+    hipThreadExchangeStreamCaptureMode(*mut c_int) -> u32;
     hipEventCreateWithFlags(*mut Handle, c_uint) -> u32;
     hipEventDestroy(Handle) -> u32;
     hipEventRecord(Handle, Handle) -> u32;
@@ -85,7 +89,11 @@ impl Runtime {
     pub(super) fn get() -> Result<&'static Self> {
         static LOADED: OnceLock<Runtime> = OnceLock::new();
         match LOADED.get() {
-            Some(loaded) => Ok(loaded),
+            Some(loaded) if loaded.process == process::id() => Ok(loaded),
+            // The runtime does not notice a fork, and a read would wait for good.
+            Some(_) => Err(Error::Unsupported {
+                what: "a forked child cannot use its parent's HIP; start HIP after the fork",
+            }),
             None => Self::load().map(|loaded| LOADED.get_or_init(|| loaded)),
         }
     }
@@ -97,8 +105,8 @@ impl Runtime {
         let open = |name| unsafe { Library::new(name) }.ok();
         let library = NAMES.into_iter().find_map(already_loaded);
         let library = library.or_else(|| NAMES.into_iter().find_map(open));
-        let library = Box::leak(Box::new(library.ok_or(Error::HipMissing)?));
-        let hip = Self::bind(library).ok_or(OTHER_VERSION)?;
+        let library = ManuallyDrop::new(library.ok_or(Error::HipMissing)?);
+        let hip = Self::bind(&library).ok_or(OTHER_VERSION)?;
         let mut version = 0;
         // SAFETY: the pointers are to locals. The second call fails if there is no device.
         hip.keeping_last_error(|hip| unsafe {
