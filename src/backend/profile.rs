@@ -25,10 +25,18 @@ pub(crate) trait Device: SyncSource {
     fn stream_name(&self) -> String;
     /// Whether a mark from [`new_mark`](SyncSource::new_mark) can be recorded on any of its streams.
     fn shares_marks(&self) -> bool;
+    /// How many hardware queues its streams share, if that is known.
+    fn queues(&self) -> Option<usize> {
+        None
+    }
     /// Notes that the program holds the context through this stream.
     fn seen_through(&self, _: StreamRef<'_>) {}
     /// Whether the program has dropped all that it was seen to hold the context through.
     fn is_abandoned(&self) -> bool;
+    /// Whether another library owns the context, so that it may well be used again once abandoned.
+    fn is_borrowed(&self) -> bool {
+        false
+    }
     /// Waits for the device. `None` where there are no graphs. `slots` is a power of two.
     fn load_stamps(&self, _cells: usize, _slots: usize) -> Result<Option<Arc<dyn StampRing>>> {
         Ok(None)

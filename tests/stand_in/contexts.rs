@@ -6,6 +6,8 @@ use crate::device::drain;
 use crate::*;
 
 const DEVICES: Handle = 2;
+/// A green context is its own `CUcontext`, and has a handle from here on.
+pub const GREEN: Handle = 1 << 40;
 
 impl Driver {
     fn retain(&mut self, context: Handle) -> Handle {
@@ -61,6 +63,14 @@ entry_points! {
         d.release(context)?;
         CONTEXTS.with_borrow_mut(|stack| stack.pop_if(|top| *top == context))
     }
+    fn cuDeviceGetDevResource(d, device: i32, resource: Handle, kind: u32) {}
+    fn cuDevResourceGenerateDesc(d, description: Handle, resources: Handle, count: u32) {}
+    fn cuGreenCtxCreate(d, green: *mut Handle, description: Handle, device: i32, flags: u32) {
+        let handle = GREEN + d.handle();
+        *green = d.retain(handle)
+    }
+    fn cuGreenCtxDestroy(d, green: Handle) { d.release(green)? }
+    fn cuCtxFromGreenCtx(d, context: *mut Handle, green: Handle) { *context = green }
     fn cuCtxGetId(d, context: Handle, id: *mut Handle) {
         let context = if context == 0 { current()? } else { context };
         *id = *d.context_ids.get(&context).ok_or(INVALID_CONTEXT)?

@@ -1,9 +1,11 @@
 //! Entry points for streams.
 
+use crate::contexts::GREEN;
 use crate::device::{Locked, Stream, after_blocked_threads, wait};
 use crate::*;
 
 const NON_BLOCKING: u32 = 1;
+const NOT_SUPPORTED: Code = 801;
 const PER_THREAD: Handle = 2;
 
 impl Driver {
@@ -39,8 +41,9 @@ pub fn synchronize(mut d: Locked, stream: Handle) -> Answer<Locked> {
     wait(d, context, |d| d.backlog(stream) == 0)
 }
 
-unsafe fn create(mut d: Locked, stream: *mut Handle, flags: u32) -> Answer {
-    let (context, blocking, id) = (current()?, flags & NON_BLOCKING == 0, d.handle());
+unsafe fn create(mut d: Locked, stream: *mut Handle, context: Handle, flags: u32) -> Answer {
+    let blocking = flags & NON_BLOCKING == 0;
+    let id = d.handle();
     d = after_blocked_threads(d, context)?;
     // A real handle is an address, so a new stream often has that of one that was destroyed.
     *stream = d.free_stream_handles.pop().unwrap_or(id);
@@ -50,9 +53,12 @@ unsafe fn create(mut d: Locked, stream: *mut Handle, flags: u32) -> Answer {
 }
 
 entry_points! {
-    fn cuStreamCreate(d, stream: *mut Handle, flags: u32) { create(d, stream, flags)? }
+    fn cuStreamCreate(d, stream: *mut Handle, flags: u32) { create(d, stream, current()?, flags)? }
     fn cuStreamCreateWithPriority(d, stream: *mut Handle, flags: u32, priority: i32) {
-        create(d, stream, flags)?
+        create(d, stream, current()?, flags)?
+    }
+    fn cuGreenCtxStreamCreate(d, stream: *mut Handle, green: Handle, flags: u32, priority: i32) {
+        create(d, stream, green, flags)?
     }
     // Queued work still runs.
     fn cuStreamDestroy_v2(d, stream: Handle) {
@@ -68,9 +74,14 @@ entry_points! {
         d.forbid_on_capturing(stream)?;
         *id = stream
     }
+    // CUDA 12 refuses a green context's stream.
     fn cuStreamGetCtx(d, stream: Handle, context: *mut Handle) {
         let stream = d.stream(stream)?;
-        *context = d.streams[&stream].context
+        *context = Some(d.streams[&stream].context).filter(|it| *it < GREEN).ok_or(NOT_SUPPORTED)?
+    }
+    fn cuStreamGetGreenCtx(d, stream: Handle, green: *mut Handle) {
+        let stream = d.stream(stream)?;
+        *green = Some(d.streams[&stream].context).filter(|it| *it >= GREEN).unwrap_or(0)
     }
     fn cuStreamQuery(d, stream: Handle) {
         let (stream, _) = d.may_ask_stream(stream)?;

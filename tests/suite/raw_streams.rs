@@ -15,6 +15,7 @@ on_both!(
     a_raw_stream_is_timed_and_left_to_its_owner,
     a_benchmark_and_the_check_take_a_raw_stream,
     a_context_that_is_not_primary_is_found_and_never_destroyed,
+    a_green_contexts_stream_is_timed,
     borrowing_makes_no_primary_context,
     the_current_context_stays_as_it_was,
     special_handles_mean_the_context_that_is_current,
@@ -80,6 +81,44 @@ fn a_context_that_is_not_primary_is_found_and_never_destroyed() -> AnyResult {
     Ok(owner.synchronize()?)
 }
 
+/// cudarc binds these calls only from CUDA 12.4 on.
+fn a_green_contexts_stream_is_timed() -> AnyResult {
+    macro_rules! driver {
+        ($name:ident($($argument:expr => $type:ty),*)) => {{
+            type Function = unsafe extern "C" fn($($type),*) -> sys::CUresult;
+            driver_function::<Function>(stringify!($name))($($argument),*).result()?
+        }};
+    }
+    const MULTIPROCESSORS: u32 = 1;
+    const DEFAULT_STREAM: u32 = 1;
+    const NON_BLOCKING: u32 = 1;
+    let rig = Rig::new();
+    let mut resource = [0u64; 128];
+    let [mut description, mut green, mut raw] = [0usize; 3];
+    // SAFETY: the types are those of `cuda.h`, and the resource has more room than its struct.
+    unsafe {
+        let resource = resource.as_mut_ptr();
+        driver!(cuDeviceGetDevResource(0 => i32, resource => *mut u64, MULTIPROCESSORS => u32));
+        driver!(cuDevResourceGenerateDesc(
+            &mut description => &mut usize, resource => *mut u64, 1 => u32
+        ));
+        driver!(cuGreenCtxCreate(
+            &mut green => &mut usize, description => usize, 0 => i32, DEFAULT_STREAM => u32
+        ));
+        driver!(cuGreenCtxStreamCreate(
+            &mut raw => &mut usize, green => usize, NON_BLOCKING => u32, 0 => i32
+        ));
+        let timer = GpuTimer::start(borrow(raw as CUstream)?);
+        std::thread::sleep(ms(20));
+        assert!(timer.elapsed()? >= ms(10));
+        drop(timer);
+        assert_eq!(current_context(), Some(rig.gpu.context.cu_ctx()));
+        stream::destroy(raw as CUstream)?;
+        driver!(cuGreenCtxDestroy(green => usize));
+    }
+    Ok(())
+}
+
 fn borrowing_makes_no_primary_context() -> AnyResult {
     let owner = own_stream()?;
     let on = borrow(owner.cu_stream())?;
@@ -142,11 +181,12 @@ fn borrowing_leaves_a_capture_valid() -> AnyResult {
 }
 
 fn borrowing_again_and_again_holds_no_more_memory() -> AnyResult {
-    let owner = own_stream()?;
-    let once = || drop(borrow(owner.cu_stream()).unwrap());
-    once();
-    let (_, bytes) = process::allocations(|| (0..1000).for_each(|_| once()));
-    assert!(bytes < 100, "{bytes}");
+    for owner in [own_stream()?, CudaContext::new(0)?.new_stream()?] {
+        let once = || drop(borrow(owner.cu_stream()).unwrap());
+        once();
+        let (_, bytes) = process::allocations(|| (0..1000).for_each(|_| once()));
+        assert!(bytes < 100, "{bytes}");
+    }
     Ok(())
 }
 
@@ -169,7 +209,9 @@ mod profiled {
 
     on_both!(
         a_report_is_read_after_the_owner_has_dropped_everything,
-        a_profiler_lets_go_of_a_borrowed_context
+        a_profiler_lets_go_of_a_borrowed_context,
+        a_timeline_for_each_scope_makes_no_context_wait_for_another,
+        the_null_and_legacy_handles_are_one_stream,
     );
 
     fn a_report_is_read_after_the_owner_has_dropped_everything() -> AnyResult {
@@ -192,6 +234,32 @@ mod profiled {
         assert_report(&report, "step 1, replayed 1", &[]);
         assert_near(report.rows()[0].total(), ms(2));
         assert!(!has_primary_context()?);
+        Ok(())
+    }
+
+    fn a_timeline_for_each_scope_makes_no_context_wait_for_another() -> AnyResult {
+        let other = own_stream()?;
+        let (profiler, _on) = installed();
+        let rig = Rig::new();
+        let step = |raw| borrow(raw).map(|on| drop(gpu_timer::Scope::enter(on, "step")));
+        let both = || step(rig.stream.cu_stream()).and_then(|()| step(other.cu_stream()));
+        both()?;
+        rig.held(|| both().and_then(|()| both()))?;
+        assert_report(&profiler.report()?, "step 6", &[]);
+        Ok(())
+    }
+
+    fn the_null_and_legacy_handles_are_one_stream() -> AnyResult {
+        let (profiler, _on) = installed();
+        let rig = Rig::new();
+        {
+            scope!(borrow(null_mut())?, "outer");
+            scope!(borrow(std::ptr::without_provenance_mut(1))?, "inner");
+            rig.spin_on(&rig.gpu.context.default_stream(), ms(2));
+        }
+        let report = profiler.report()?;
+        let outer = &report.rows()[0];
+        assert_eq!(outer.total(), outer.self_time() + outer.children()[0].total());
         Ok(())
     }
 

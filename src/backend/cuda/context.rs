@@ -5,7 +5,7 @@ use std::ops::Deref;
 use std::ptr::null_mut;
 use std::sync::Arc;
 
-use cudarc::driver::sys::{CUcontext, CUstreamCaptureMode};
+use cudarc::driver::sys::{CUcontext, CUdevice, CUstreamCaptureMode};
 use cudarc::driver::{CudaContext, CudaEvent, CudaStream};
 
 use super::driver::call;
@@ -65,6 +65,14 @@ pub(super) fn relaxed<T>(calls: impl FnOnce() -> Result<T>) -> Result<T> {
     let result = calls();
     let restored = exchange();
     result.and_then(|value| restored.map(|()| value))
+}
+
+/// Whether the device has a primary context. Retaining it would otherwise make one.
+pub(super) fn has_primary(device: CUdevice) -> Result<bool> {
+    let mut is_active = 0;
+    // SAFETY: the pointers are to locals.
+    unsafe { call!(cuDevicePrimaryCtxGetState(device, &mut 0, &mut is_active)) }?;
+    Ok(is_active != 0)
 }
 
 fn current() -> Result<CUcontext> {

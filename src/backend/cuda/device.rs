@@ -5,6 +5,7 @@ use std::sync::{Arc, OnceLock};
 use cudarc::driver::CudaStream;
 use cudarc::driver::sys::CUstreamCaptureStatus as Status;
 
+use super::borrowed::is_borrowed;
 use super::event::Event;
 use super::handles::SharedContext;
 use super::stamp::Ring;
@@ -64,6 +65,11 @@ impl profile::Device for Device {
         true
     }
 
+    fn queues(&self) -> Option<usize> {
+        let chosen = std::env::var("CUDA_DEVICE_MAX_CONNECTIONS").unwrap_or_default();
+        Some(chosen.parse().unwrap_or(8).clamp(1, 32))
+    }
+
     #[inline]
     fn seen_through(&self, stream: StreamRef<'_>) {
         if let StreamRef::Cuda(stream) = stream
@@ -75,6 +81,10 @@ impl profile::Device for Device {
 
     fn is_abandoned(&self) -> bool {
         self.shared.is_abandoned()
+    }
+
+    fn is_borrowed(&self) -> bool {
+        is_borrowed(self.shared.context.handle())
     }
 
     fn load_stamps(&self, cells: usize, slots: usize) -> Result<Option<Arc<dyn StampRing>>> {

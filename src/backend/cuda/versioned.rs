@@ -8,9 +8,9 @@ use std::mem::transmute_copy;
 use std::ptr::null_mut;
 use std::sync::OnceLock;
 
-use cudarc::driver::sys::{self, CUevent, CUresult};
+use cudarc::driver::sys::{self, CUcontext, CUevent, CUresult, CUstream};
 #[cfg(feature = "profile")]
-use cudarc::driver::sys::{CUgraph, CUgraphNode, CUstream, CUstreamCaptureStatus};
+use cudarc::driver::sys::{CUgraph, CUgraphNode, CUstreamCaptureStatus};
 
 use super::driver::{call, failed};
 use crate::error::{Error, OLDEST_CUDA, Result};
@@ -68,6 +68,25 @@ fn look_up() -> Result<Calls> {
             update_graph: first_form(c"cuGraphExecUpdate")?,
         })
     }
+}
+
+/// The context of a green context's stream, which `cuStreamGetCtx` refuses to give in CUDA 12.
+///
+/// # Safety
+/// The stream is alive.
+pub(super) unsafe fn green_context(stream: CUstream) -> Result<CUcontext> {
+    type OfStream = unsafe extern "C" fn(CUstream, *mut *mut c_void) -> CUresult;
+    type Convert = unsafe extern "C" fn(*mut CUcontext, *mut c_void) -> CUresult;
+    let mut green = null_mut();
+    let mut context = null_mut();
+    // SAFETY: the types are those of `cuda.h`, and the pointers are to locals.
+    unsafe {
+        let of_stream: OfStream = find(c"cuStreamGetGreenCtx", c"cuStreamGetGreenCtx", 12040)?;
+        let convert: Convert = find(c"cuCtxFromGreenCtx", c"cuCtxFromGreenCtx", 12040)?;
+        of_stream(stream, &mut green).result().map_err(failed("cuStreamGetGreenCtx"))?;
+        convert(&mut context, green).result().map_err(failed("cuCtxFromGreenCtx"))?;
+    }
+    Ok(context)
 }
 
 /// [`find`], for a symbol with no `_v2`.

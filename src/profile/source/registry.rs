@@ -78,12 +78,6 @@ impl KnownContext {
     }
 }
 
-/// How many hardware queues the streams of a CUDA context share.
-fn cuda_queues() -> usize {
-    let chosen = std::env::var("CUDA_DEVICE_MAX_CONNECTIONS").ok();
-    chosen.and_then(|text| text.parse().ok()).map_or(8, |queues: usize| queues.clamp(1, 32))
-}
-
 impl Registry {
     pub(super) fn new(shared: Arc<Shared>) -> Arc<Self> {
         let new = Arc::new(Self { card: OnceLock::new(), known: Mutex::default(), shared });
@@ -101,7 +95,9 @@ impl Registry {
         }
         let Some(device) = on.open_device()? else { return Ok(None) };
         let profilers: Vec<_> = lock(ALL.get()).iter().filter_map(Weak::upgrade).collect();
-        profilers.iter().for_each(|registry| registry.release_abandoned());
+        // With a timeline made for each scope, two borrowed contexts would each release the other.
+        let is_gone = |device: &dyn Device| device.is_abandoned() && !device.is_borrowed();
+        profilers.iter().for_each(|registry| registry.release(is_gone));
         let has_room = |known: &Known| known.contexts.len() < self.limit();
         if !has_room(&lock(&self.known)) {
             return Ok(find(&lock(&self.known)));
@@ -109,10 +105,9 @@ impl Registry {
         if self.card.get().is_none() {
             _ = on.card()?.map(|card| self.card.set(card));
         }
-        let queues = on.has_kernel_records().then(cuda_queues);
         let new = Arc::new(KnownContext {
             id,
-            pool: Arc::new(Pool::new(device.clone(), queues, self.shared.clone())),
+            pool: Arc::new(Pool::new(device.clone(), self.shared.clone())),
             stamps: OnceLock::new(),
             loading: Mutex::default(),
             device,
@@ -230,7 +225,11 @@ impl Registry {
 
     /// Lets go of the contexts that the program has dropped, and waits for their last scopes.
     pub(crate) fn release_abandoned(&self) {
-        for context in self.contexts().into_iter().filter(|context| context.device.is_abandoned()) {
+        self.release(|device| device.is_abandoned());
+    }
+
+    fn release(&self, chosen: fn(&dyn Device) -> bool) {
+        for context in self.contexts().into_iter().filter(|context| chosen(&*context.device)) {
             let id = context.id;
             self.wait_for(&context, self.shared.now());
             if let Some(stamps) = context.stamps() {

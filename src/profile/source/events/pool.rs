@@ -48,19 +48,14 @@ pub(in crate::profile::source) struct Pool {
 }
 
 impl Pool {
-    /// `queues` is how many hardware queues the streams share, if they do.
-    pub(in crate::profile::source) fn new(
-        device: Arc<dyn Device>,
-        queues: Option<usize>,
-        shared: Arc<Shared>,
-    ) -> Self {
+    pub(in crate::profile::source) fn new(device: Arc<dyn Device>, shared: Arc<Shared>) -> Self {
         Self {
             free: Mutex::default(),
             available: 0.into(),
             made: 0.into(),
             shares_marks: device.shares_marks(),
             clock: Clock::new(device.clone(), shared),
-            window: Window::new(queues).into(),
+            window: Window::new(device.queues()).into(),
             device,
         }
     }
