@@ -51,8 +51,8 @@ impl Timeline {
     /// says what differs from CUDA.
     ///
     /// # Errors
-    /// [`Error::HipMissing`], [`Error::Unsupported`] for another version of the runtime, or
-    /// [`Error::Hip`], as where there is no device.
+    /// [`Error::HipMissing`], [`Error::Unsupported`] for another version of the runtime or in a
+    /// forked child, or [`Error::Hip`], as where there is no device.
     ///
     /// # Safety
     /// `raw` is a valid stream until the timeline, and each timer and scope on it, is dropped. Its

@@ -275,3 +275,30 @@ mod profiled {
         Ok(())
     }
 }
+
+#[cfg(feature = "cupti")]
+mod kernel_mode {
+    use gpu_timer::profile::Profiler;
+
+    use super::*;
+    use crate::profile::assert_report;
+
+    on_both!(a_raw_streams_kernels_go_to_its_scope);
+
+    fn a_raw_streams_kernels_go_to_its_scope() -> AnyResult {
+        if stand_in::is_loaded() {
+            stand_in::load_cupti("libcupti.so.13");
+        }
+        let rig = Rig::new();
+        let profiler = Profiler::builder().kernels().build()?;
+        let _on = profiler.install();
+        {
+            gpu_timer::scope!(borrow(rig.stream.cu_stream())?, "step");
+            rig.spin(ms(2));
+        }
+        let report = profiler.report()?;
+        assert_report(&report, "step 1 [spin 1]", &[]);
+        assert_near(report.rows()[0].busy().unwrap(), ms(2));
+        Ok(())
+    }
+}
