@@ -286,13 +286,18 @@ fn records_never_wait_behind_another_streams_host_function(rig: &Rig) -> AnyResu
             std::thread::sleep(ms(1));
         }
     }
-    let other = rig.sibling();
-    let queued =
-        hip!(hipLaunchHostFunc(other.raw => usize, block => extern "C" fn(usize), 0 => usize));
-    assert_eq!(queued, 0);
+    let block_on = |on: &Rig| {
+        let code =
+            hip!(hipLaunchHostFunc(on.raw => usize, block => extern "C" fn(usize), 0 => usize));
+        assert_eq!(code, 0);
+    };
+    block_on(&rig.sibling());
     (0..1500).try_for_each(|_| GpuTimer::start(rig.timeline()).elapsed().map(drop))?;
     IS_OVER.store(true, SeqCst);
-    other.sync();
+    // The runtime can crash at exit if that thread is still working off its backlog.
+    block_on(rig);
+    rig.sync();
+    std::thread::sleep(ms(200));
     Ok(())
 }
 
