@@ -31,6 +31,7 @@ pages! {
     recipes = "recipes.md" if any();
     saved_results = "saved-results.md";
     suite = "suite.md" if feature = "suite";
+    wall_time = "wall-time.md";
 }
 
 #[cfg(doctest)]

@@ -266,7 +266,20 @@ fn profile() {
         LeftOut::limit => fn(&LeftOut) -> Option<usize>;
         Builder::skip => fn(Builder, u64) -> Builder;
         Report::write_json => fn(&Report, std::fs::File) -> io::Result<()>;
-        |now, before| now.compare(before).to_string() => fn(&Report, &SavedReport) -> String;
+        Report::compare => fn(&Report, &SavedReport) -> Comparison;
+        Report::wall => fn(&Report) -> Option<Duration>;
+        SavedReport::wall => fn(&SavedReport) -> Option<Duration>;
+        [Row::wall, Row::latency, Row::max_latency] => [fn(&Row) -> Option<Duration>; 3];
+        Row::idle_causes => fn(&Row) -> &[IdleCause];
+        IdleCause::label => fn(&IdleCause) -> &str;
+        IdleCause::time => fn(&IdleCause) -> Duration;
+        |of| of.rows().chain(of.changes()).collect() => fn(&Comparison) -> Vec<&Difference>;
+        Comparison::caveats => fn(&Comparison) -> &[String];
+        |row| row.path().collect() => fn(&Difference) -> Vec<&str>;
+        Difference::kind => fn(&Difference) -> Option<Kind>;
+        Difference::basis => fn(&Difference) -> Basis;
+        [Difference::before, Difference::now] => [fn(&Difference) -> Option<Duration>; 2];
+        [Difference::frequency, Difference::seconds_added] => [fn(&Difference) -> f64; 2];
         SavedReport::read => fn(PathBuf) -> io::Result<SavedReport>;
         [SavedReport::rows, SavedReport::kernels] => [fn(&SavedReport) -> &[Row]; 2];
         SavedReport::notes => fn(&SavedReport) -> &[String];
@@ -278,7 +291,7 @@ fn profile() {
         EnvGuard::finish => fn(EnvGuard) -> io::Result<()>;
     }
     traits!(Profiler, Installed, Builder, Report, Row, EnvGuard => Debug + Send + Sync);
-    traits!(Report, LeftOut, Kind => Clone + Display);
+    traits!(Report, LeftOut, Kind, Comparison => Clone + Display);
     traits!(Profiler, Builder => Default);
     let _ = [Kind::Device, Kind::Graph, Kind::Host];
     use {Limit::*, Reason::*};

@@ -40,7 +40,7 @@ impl Builder {
     }
 
     /// Turns on kernel mode (feature `cupti`): scopes record no events, and the report shows which
-    /// kernels, copies and memsets each one launched, and how long the GPU stood idle between them.
+    /// kernels, copies and memsets each one launched, and [what holds it up](crate::manual::wall_time).
     ///
     /// ```no_run
     /// let profiler = gpu_timer::profile::Profiler::builder().kernels().build()?;
@@ -63,8 +63,8 @@ impl Builder {
         self
     }
 
-    /// Makes the profiler. Touches no driver, except in kernel mode: that loads CUPTI, and
-    /// **waits** for all the work that is queued.
+    /// Makes the profiler. Touches no driver, except in kernel mode: that loads CUPTI, measures
+    /// [its cost](crate::manual::wall_time#the-profilers-own-cost), and **waits** for all the work that is queued.
     ///
     /// # Errors
     /// [`InvalidSetting`](crate::Error::InvalidSetting) for sampling one in zero, or a limit

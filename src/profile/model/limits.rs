@@ -58,7 +58,8 @@ impl Limit {
 pub enum Reason {
     /// A limit was reached.
     Over(Limit),
-    /// The scope's two ends were not in one valid graph capture, nor both outside any.
+    /// The scope's two ends were not in one valid graph capture, nor both outside any. On HIP, any
+    /// scope in a capture.
     SplitByCapture,
     /// Two copies of one captured graph were inside the scope at once.
     Overlapped,

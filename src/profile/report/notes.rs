@@ -208,7 +208,7 @@ impl fmt::Display for LeftOut {
                 write!(f, "Limit::{limit:?} is {}", self.limit.unwrap_or_default())
             }
             Reason::SplitByCapture => {
-                f.write_str("only one end in a graph capture, or a broken capture")
+                f.write_str("only one end in a graph capture, a broken capture, or any capture on HIP")
             }
             Reason::Overlapped => f.write_str("two copies of a graph ran at once"),
             Reason::NotExited => f.write_str("a span was not exited on the thread that entered it"),
