@@ -67,7 +67,7 @@ pub(crate) struct Receipt {
     pub batches: u64,
     /// There is at least one, unless it is dropped. A copy of no bytes, for one, has none.
     pub has_record: bool,
-    /// What its thread has queued since its last launch or wait.
+    /// What its thread has queued last of the kind, unless it has waited since.
     pub behind: Option<Obstacle>,
 }
 

@@ -73,14 +73,15 @@ impl Recorder {
         lock(&self.state)
     }
 
-    /// For a state whose frames have changed. Kernel mode follows each thread's innermost scope.
+    /// For a state whose frames have changed. Kernel mode follows each thread's innermost scope,
+    /// and takes the time `since` as its own cost.
     #[inline(always)]
-    fn unlock(&self, mut state: MutexGuard<'_, State>) {
+    fn unlock(&self, mut state: MutexGuard<'_, State>, since: Option<i64>) {
         if let Some(kernels) = &self.sources.kernels
             && *state.frames.owner() != state.told
         {
             state.told = state.frames.owner().clone();
-            let is_due = kernels.moved(self.thread, state.told.clone());
+            let is_due = kernels.moved(self.thread, state.told.clone(), since);
             drop(state);
             kernels.keep_up(is_due);
         }

@@ -15,10 +15,13 @@ pub(crate) mod cause {
     pub(crate) const PROFILER: &str = "profiler";
     pub(crate) const HOST_FUNCTION: &str = "host function";
     pub(crate) const PREFETCH: &str = "prefetch";
+    /// A queued operation stood still for longer than a device does by itself.
+    pub(crate) const OTHER_WAIT: &str = "other wait";
     pub(crate) const DEVICE_GAP: &str = "device gap";
 
     /// Those of a wait for an operation that has been launched.
-    pub(crate) const AFTER_LAUNCH: [&str; 4] = [LAUNCHING, HOST_FUNCTION, PREFETCH, DEVICE_GAP];
+    pub(crate) const AFTER_LAUNCH: [&str; 5] =
+        [LAUNCHING, HOST_FUNCTION, PREFETCH, OTHER_WAIT, DEVICE_GAP];
 }
 
 /// Each instant is in one row's `running` or `idle`, or in one of the three counts.
@@ -43,6 +46,8 @@ pub(crate) struct Part {
     pub idle: Times,
     /// Of an outermost scope: its threads' time in short driver calls, whatever the devices did.
     pub driver_calls: Times,
+    /// Of an outermost scope: the time in which operations ran, but only as fast as they were launched.
+    pub paced: u64,
 }
 
 /// By cause, of which there are few.

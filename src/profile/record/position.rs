@@ -55,7 +55,7 @@ impl Position {
             state.frames.get_mut(key).is_stand_in = true;
             key
         });
-        recorder.unlock(state);
+        recorder.unlock(state, None);
         Adopted { frames, recorder }
     }
 }
@@ -95,6 +95,6 @@ impl Drop for Adopted {
         }
         let mut state = self.recorder.lock();
         self.frames.iter().for_each(|key| state.frames.remove(*key));
-        self.recorder.unlock(state);
+        self.recorder.unlock(state, None);
     }
 }

@@ -75,7 +75,7 @@ impl OpenScope {
         if self.token.is_none() {
             let mut state = recorder.lock();
             state.frames.remove(key);
-            recorder.unlock(state);
+            recorder.unlock(state, None);
             return false;
         }
         let end = recorder.shared().now();
@@ -113,6 +113,7 @@ impl Recorder {
                 return Admitted { key, start: None, known: None };
             }
         }
+        let since = self.sources.kernels.as_ref().map(|_| shared.now());
         let text = LabelText::new(label, shared.settings.limit(Limit::LabelLength));
         let parent = parent.map(|parent| parent.seen_by(self));
 
@@ -137,7 +138,7 @@ impl Recorder {
                 Some(limit) => batch.losses.miss(limit),
                 None => frame.owner = Owner::LeftOut,
             }
-            self.unlock(state);
+            self.unlock(state, since);
             return Admitted { key, start: None, known: None };
         };
         if text.is_cut() {
@@ -156,7 +157,7 @@ impl Recorder {
         };
         frame.start = shared.now();
         let start = Some(frame.start);
-        self.unlock(state);
+        self.unlock(state, since);
         Admitted { key, start, known }
     }
 
@@ -212,7 +213,7 @@ impl Recorder {
                 self.add_sample(&mut state, label, sample, name.as_ref(), host);
             }
             _ => {
-                self.unlock(state);
+                self.unlock(state, Some(host[1]));
                 let track = &self.track;
                 let scope = Closed { id, label, host, is_abandoned, inside, children, call, track };
                 if let Some(Err(miss)) = token.take().map(|token| self.sources.close(token, scope))

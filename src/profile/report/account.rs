@@ -38,7 +38,7 @@ impl IdleCause {
     }
 
     /// A driver call's name, such as `cuMemFree`, or one of `host code`, `launching`, `profiler`,
-    /// `host function`, `prefetch` and `device gap`. The [manual](crate::manual::wall_time) explains them.
+    /// `host function`, `prefetch`, `other wait` and `device gap`. The [manual](crate::manual::wall_time) explains them.
     pub fn label(&self) -> &str {
         &self.label
     }

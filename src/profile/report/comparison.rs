@@ -136,6 +136,7 @@ impl Comparison {
     fn name(&self, row: &Difference, kernels: &ShortNames) -> String {
         let label = row.path().last().unwrap_or_default();
         match row.kind {
+            None if row.basis == Basis::Host => format!("host time in {label}"),
             None => format!("idle: {label}"),
             Some(Kind::Kernel) => kernels.get(label).into(),
             _ if row.basis == Basis::Latency => format!("{label} (latency)"),

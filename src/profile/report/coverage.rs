@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::Row;
-use crate::profile::model::{Limit, Note, Reason};
+use crate::profile::model::{Limit, Note, Overlap, Reason};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -13,6 +13,8 @@ pub(super) struct Coverage {
     pub sampled_one_in: u32,
     /// Calls, launches and records that are missing from their rows.
     pub left_out: u64,
+    /// Scopes that events timed ran at once on different streams.
+    pub streams_overlapped: bool,
     pub partial: Option<Partial>,
     /// The message of the failure that ended the profile.
     pub fault: Option<String>,
@@ -49,7 +51,14 @@ impl Extent {
 
 impl Default for Coverage {
     fn default() -> Self {
-        Self { skipped_calls: 0, sampled_one_in: 1, left_out: 0, partial: None, fault: None }
+        Self {
+            skipped_calls: 0,
+            sampled_one_in: 1,
+            left_out: 0,
+            streams_overlapped: false,
+            partial: None,
+            fault: None,
+        }
     }
 }
 
@@ -66,6 +75,7 @@ impl Coverage {
                     | Reason::Unplaced => {}
                     _ => coverage.left_out += left_out.count,
                 },
+                Note::Overlap(overlap) => coverage.streams_overlapped = *overlap != Overlap::None,
                 Note::Fault(error) => coverage.fault = Some(error.to_string()),
                 _ => {}
             }

@@ -9,7 +9,7 @@ use super::names::stable;
 use super::{IdleCause, Row};
 use crate::output::change::{Change, Threshold, Verdict};
 use crate::output::summary::from_nanos;
-use crate::profile::model::Kind;
+use crate::profile::model::{Kind, cause};
 
 /// A change must pass these percentages of its own row's time and of the whole run's.
 pub(super) const ON_THE_DEVICE: [f64; 2] = [3.0, 0.2];
@@ -22,11 +22,12 @@ pub(super) const WITH_THE_HOST: [f64; 2] = [5.0, 1.0];
 pub enum Basis {
     /// [`Row::wall`], where both runs have it.
     Wall,
-    /// [`Row::latency`], for an outermost scope whose calls overlap other work.
+    /// [`Row::latency`], for an outermost scope whose calls are open at the same time.
     Latency,
     /// [`Row::busy`] in kernel mode, and [`Row::total`] outside it.
     Device,
-    /// [`Row::host_time`], where both runs are in kernel mode and one has no wall time.
+    /// An outermost scope's host time in one kind of short driver call. Or else [`Row::host_time`],
+    /// where both runs are in kernel mode and one has no wall time.
     Host,
 }
 
@@ -68,7 +69,7 @@ impl Difference {
         self.path.iter().map(|label| &**label)
     }
 
-    /// `None` for an [idle cause](IdleCause).
+    /// `None` for an [idle cause](IdleCause), and for the host's time in a driver call.
     pub fn kind(&self) -> Option<Kind> {
         self.kind
     }
@@ -94,57 +95,64 @@ impl Difference {
     }
 
     /// What its change adds to this run, less what changes inside it explain. It is negative for a
-    /// gain, and zero for a row that is not among the [changes](super::Comparison::changes).
+    /// gain, and zero for a row that is not among the [changes](super::Comparison::changes). It is of
+    /// the row's [basis](Self::basis), and so not always wall time.
     pub fn seconds_added(&self) -> f64 {
         self.added / 1e9
     }
 }
 
-/// A row, or one of a row's own causes.
+/// A row, one of a row's own causes, or its time in a driver call, with the basis to compare it by.
 #[derive(Clone, Copy)]
-enum Part<'a> {
-    Row(&'a Row),
-    Cause(&'a IdleCause, &'a Row),
+struct Part<'a> {
+    row: &'a Row,
+    cause: Option<&'a IdleCause>,
+    basis: Basis,
 }
 
 impl<'a> Part<'a> {
-    fn label(self) -> &'a Arc<str> {
-        match self {
-            Self::Row(row) => &row.label,
-            Self::Cause(cause, _) => &cause.label,
-        }
+    fn of(rows: &'a [Row], basis: Basis) -> Vec<Self> {
+        let has_time = |row: &&Row| basis != Basis::Host || row.host_time().is_some();
+        rows.iter().filter(has_time).map(|row| Self { row, cause: None, basis }).collect()
     }
 
-    fn row(self) -> Option<&'a Row> {
-        if let Self::Row(row) = self { Some(row) } else { None }
+    fn label(self) -> &'a Arc<str> {
+        self.cause.map_or(&self.row.label, |cause| &cause.label)
+    }
+
+    fn kind(self) -> Option<Kind> {
+        self.cause.is_none().then(|| self.row.kind())
     }
 
     /// What it has in every build.
-    fn key(self) -> (Cow<'a, str>, Option<Kind>) {
-        let kind = self.row().map(Row::kind);
+    fn key(self) -> (Cow<'a, str>, Option<Kind>, bool) {
         let label = &**self.label();
-        (if kind == Some(Kind::Kernel) { stable(label) } else { label.into() }, kind)
+        let label = if self.kind() == Some(Kind::Kernel) { stable(label) } else { label.into() };
+        (label, self.kind(), self.basis == Basis::Host)
     }
 
-    fn parts(self, basis: Basis) -> Vec<Self> {
-        let Self::Row(row) = self else { return Vec::new() };
-        let causes = row.own_causes.iter().filter(|_| basis == Basis::Wall);
-        let mut parts = parts_of(row.children(), basis);
-        parts.extend(causes.map(|cause| Self::Cause(cause, row)));
+    fn parts(self) -> Vec<Self> {
+        let Self { row, cause: None, basis } = self else { return Vec::new() };
+        if !matches!(basis, Basis::Wall | Basis::Latency) {
+            return Self::of(row.children(), basis);
+        }
+        let inner = if row.kind() == Kind::Unscoped { Basis::Device } else { Basis::Wall };
+        let mut parts = Self::of(row.children(), inner);
+        for (causes, basis) in [(&row.own_causes, Basis::Wall), (&row.driver_calls, Basis::Host)] {
+            parts.extend(causes.iter().map(|cause| Self { row, cause: Some(cause), basis }));
+        }
         parts
     }
 
-    fn figures(self, basis: Basis) -> Figures {
-        let row = match self {
-            Self::Row(row) => row,
-            Self::Cause(cause, scope) => {
-                return Figures {
-                    calls: scope.calls(),
-                    time: nanos(cause.time()),
-                    ..Figures::default()
-                };
-            }
-        };
+    fn figures(self) -> Figures {
+        let Self { row, cause, basis } = self;
+        // How much is launched in no scope goes by the length of the run.
+        let calls = if row.kind() == Kind::Unscoped { 0 } else { row.calls() };
+        if let Some(cause) = cause {
+            let inner = || row.children().iter().map(Row::calls).fold(0, u64::saturating_add);
+            let calls = if calls > 0 { calls } else { inner() };
+            return Figures { calls, time: nanos(cause.time()), ..Figures::default() };
+        }
         let time = match basis {
             Basis::Wall => row.wall().filter(|_| row.busy().is_some()),
             Basis::Latency => row.latency(),
@@ -152,8 +160,7 @@ impl<'a> Part<'a> {
             Basis::Host => row.host_time(),
         };
         Figures {
-            // How much is launched in no scope goes by the length of the run.
-            calls: if row.kind() == Kind::Unscoped { 0 } else { row.calls() },
+            calls,
             time: nanos(time.unwrap_or(row.total())),
             median: row.median().map(nanos),
             busy: row.kind().is_operation().then(|| nanos(row.total())),
@@ -161,121 +168,133 @@ impl<'a> Part<'a> {
     }
 }
 
-fn parts_of(rows: &[Row], basis: Basis) -> Vec<Part<'_>> {
-    let has_time = |row: &&Row| basis != Basis::Host || row.host_time().is_some();
-    rows.iter().filter(has_time).map(Part::Row).collect()
-}
-
 fn nanos(time: Duration) -> f64 {
     time.as_nanos() as f64
 }
 
-/// Each comes after its parent. Among siblings, those that are gone come last.
-pub(super) fn between(before: &[Row], now: &[Row], basis: Basis) -> Vec<Difference> {
-    let [before, now] = [before, now].map(|rows| parts_of(rows, basis));
-    let run = now.iter().map(|part| part.figures(basis).time).sum();
-    let mut walk = Walk { found: Vec::new(), path: Vec::new(), run };
-    walk.siblings([before, now], basis, None);
-    walk.found
-}
+/// One part in the baseline and in this run. At least one has it.
+type Pair<'a> = [Option<Part<'a>>; 2];
 
-struct Walk {
-    found: Vec<Difference>,
-    path: Vec<Arc<str>>,
-    run: f64,
-}
-
-impl Walk {
-    /// Adds these siblings and all below them, and gives the sum of the changes among them. Their
-    /// parent, if it has calls, has `growth` times as many as it had in the baseline.
-    fn siblings(
-        &mut self,
-        [before, now]: [Vec<Part<'_>>; 2],
-        basis: Basis,
-        growth: Option<f64>,
-    ) -> f64 {
-        let mut unmatched = HashMap::<_, Vec<_>>::new();
-        before
-            .iter()
-            .enumerate()
-            .for_each(|(at, part)| unmatched.entry(part.key()).or_default().push(at));
-        let mut sum = 0.0;
-        for part in now {
-            let alike = unmatched.get_mut(&part.key()).filter(|alike| !alike.is_empty());
-            let then = alike.map(|alike| {
-                let same = alike.iter().position(|at| before[*at].label() == part.label());
-                before[alike.remove(same.unwrap_or(0))]
-            });
-            sum += self.pair(part, [then, Some(part)], basis, growth);
-        }
-        let mut gone: Vec<_> = unmatched.into_values().flatten().collect();
-        gone.sort();
-        gone.into_iter().fold(sum, |sum, at| {
-            sum + self.pair(before[at], [Some(before[at]), None], basis, growth)
-        })
-    }
-
-    fn pair(
-        &mut self,
-        either: Part<'_>,
-        pair: [Option<Part<'_>>; 2],
-        basis: Basis,
-        growth: Option<f64>,
-    ) -> f64 {
-        let kind = either.row().map(Row::kind);
-        let overlaps = |row: &Row| row.host_time() > row.wall().map(|wall| wall.mul_f64(1.05));
-        let mut rows = pair.iter().flatten().filter_map(|part| part.row());
-        let is_latency = basis == Basis::Wall && self.path.is_empty() && rows.any(overlaps);
-        let own_basis = if is_latency { Basis::Latency } else { basis };
-        let inner_basis = if kind == Some(Kind::Unscoped) { Basis::Device } else { basis };
-        let [before, now] = pair.map(|part| part.map(|part| part.figures(own_basis)));
-        let [then, present] = [before, now].map(Option::unwrap_or_default);
-        let own_growth =
-            (then.calls > 0 && present.calls > 0).then(|| present.calls as f64 / then.calls as f64);
-        let expected = growth.or(own_growth).unwrap_or(1.0);
-
-        let place = self.found.len();
-        self.path.push(either.label().clone());
-        self.found.push(Difference {
-            path: self.path.clone(),
-            kind,
-            basis: own_basis,
-            before,
-            now,
-            frequency: own_growth.map_or(1.0, |own| own / expected),
-            added: 0.0,
-            share: present.time.max(then.time * expected) / self.run.max(1.0),
+/// Those that are gone come last.
+fn pair_up<'a>(before: &[Part<'a>], now: &[Part<'a>]) -> Vec<Pair<'a>> {
+    let mut unmatched = HashMap::<_, Vec<_>>::new();
+    before
+        .iter()
+        .enumerate()
+        .for_each(|(at, part)| unmatched.entry(part.key()).or_default().push(at));
+    let mut pairs = Vec::new();
+    for part in now {
+        let alike = unmatched.get_mut(&part.key()).filter(|alike| !alike.is_empty());
+        let then = alike.map(|alike| {
+            let same = alike.iter().position(|at| before[*at].label() == part.label());
+            before[alike.remove(same.unwrap_or(0))]
         });
-        let parts = pair.map(|part| part.map_or(Vec::new(), |part| part.parts(inner_basis)));
-        let mut explained = self.siblings(parts, inner_basis, own_growth.or(growth));
-        self.path.pop();
-        // It has not closed in one of the runs.
-        if [before, now].iter().flatten().any(|figures| figures.calls == 0) {
-            return explained;
-        }
-        if own_growth.is_none() {
-            // A scope that is new or gone is one change, however much is inside it.
-            self.found[place..].iter_mut().for_each(|inner| inner.added = 0.0);
-            explained = 0.0;
-        }
-
-        let change = present.time - then.time * expected;
-        let scale =
-            if is_latency { present.time / either.figures(basis).time.max(1.0) } else { 1.0 };
-        // Children that run side by side can change by more than their parent does.
-        let own = (change - explained * scale).clamp(change.min(0.0), change.max(0.0));
-        let is_on_device = basis == Basis::Device || kind.is_some_and(Kind::is_operation);
-        let [percent, of_the_run] = if is_on_device { ON_THE_DEVICE } else { WITH_THE_HOST };
-        let threshold = Threshold { percent, nanos: self.run * of_the_run / 100.0 };
-        let passes = |nanos, base| Change { nanos, base }.verdict(threshold) != Verdict::Unchanged;
-        // A kernel's part of the wall time also moves with what runs beside it.
-        let is_itself = then
-            .busy
-            .zip(present.busy)
-            .is_none_or(|(then, now)| passes(now - then * expected, now));
-        if is_itself && passes(own, present.time.max(then.time * expected)) {
-            self.found[place].added = own;
-        }
-        explained + self.found[place].added
+        pairs.push([then, Some(*part)]);
     }
+    let mut gone: Vec<_> = unmatched.into_values().flatten().collect();
+    gone.sort();
+    pairs.extend(gone.into_iter().map(|at| [Some(before[at]), None]));
+    pairs
+}
+
+/// Each comes after its parent.
+pub(super) fn between(before: &[Row], now: &[Row], basis: Basis) -> Vec<Difference> {
+    let walls = [before, now].map(|rows| rows.iter().filter_map(Row::wall).sum());
+    let time = |row| Part { row, cause: None, basis }.figures().time;
+    let run = now.iter().map(time).sum();
+    let steps = now.iter().find(|row| row.is_step()).map(|step| step.peers(now).map(time).sum());
+    let mut found = Vec::new();
+    for mut pair in pair_up(&Part::of(before, basis), &Part::of(now, basis)) {
+        let overlaps = |(part, wall): (&Option<Part<'_>>, _)| {
+            part.is_some_and(|part| part.row.overlaps_itself(wall))
+        };
+        if basis == Basis::Wall && pair.iter().zip(walls).any(overlaps) {
+            pair.iter_mut().flatten().for_each(|part| part.basis = Basis::Latency);
+        }
+        let repeats = pair.iter().flatten().any(|part| part.row.calls() > 1);
+        let base = steps.filter(|_| repeats).unwrap_or(run);
+        add(&mut found, pair, Around { path: &[], base, growth: None, change: None });
+    }
+    found
+}
+
+/// What a pair knows of the scope that it is in.
+#[derive(Clone, Copy)]
+struct Around<'a> {
+    path: &'a [Arc<str>],
+    /// The time that a change is large or small beside. See [`Row::peers`].
+    base: f64,
+    /// How many times as many calls it has as in the baseline, and its change, if it has calls.
+    growth: Option<f64>,
+    change: Option<f64>,
+}
+
+/// Adds a pair and all below it, and gives the sum of the changes among them.
+fn add(found: &mut Vec<Difference>, pair: Pair<'_>, around: Around<'_>) -> f64 {
+    let Some(either) = pair[1].or(pair[0]) else { return 0.0 };
+    let [before, now] = pair.map(|part| part.map(Part::figures));
+    let [then, present] = [before, now].map(Option::unwrap_or_default);
+    // If not, it has yet to close in one of the runs.
+    let has_calls = [before, now].iter().flatten().all(|figures| figures.calls > 0);
+    let growth =
+        before.and(now).filter(|_| has_calls).map(|_| present.calls as f64 / then.calls as f64);
+    let expected = around.growth.or(growth).unwrap_or(1.0);
+    let change = present.time - then.time * expected;
+    let size = present.time.max(then.time * expected);
+
+    let place = found.len();
+    let path = [around.path, &[either.label().clone()]].concat();
+    found.push(Difference {
+        path: path.clone(),
+        kind: either.kind(),
+        basis: either.basis,
+        before,
+        now,
+        frequency: growth.map_or(1.0, |growth| growth / expected),
+        added: 0.0,
+        share: size / around.base.max(1.0),
+    });
+    let inside = Around {
+        path: &path,
+        growth: growth.or(around.growth),
+        change: has_calls.then_some(change),
+        ..around
+    };
+    let [parts_before, parts_now] = pair.map(|part| part.map(Part::parts).unwrap_or_default());
+    let inner = pair_up(&parts_before, &parts_now).into_iter().map(|pair| add(found, pair, inside));
+    let mut explained: f64 = inner.sum();
+    if !has_calls {
+        return explained;
+    }
+    if growth.is_none() {
+        // A scope that is new or gone is one change, however much is inside it.
+        found[place..].iter_mut().for_each(|inner| inner.added = 0.0);
+        explained = 0.0;
+    }
+
+    let within = |part: f64, whole: f64| part.clamp(whole.min(0.0), whole.max(0.0));
+    let own = match either.cause {
+        Some(cause) if cause.label() == cause::PROFILER => 0.0,
+        // Idle time moves between causes, and from set-up to a longer run, while nothing has changed.
+        Some(_) => within(change, around.change.unwrap_or(present.time - then.time)),
+        None if either.basis == Basis::Latency => {
+            let wall = Part { basis: Basis::Wall, ..either }.figures().time;
+            within(change - explained * present.time / wall.max(1.0), change)
+        }
+        // Children that run side by side can change by more than their parent does.
+        None => within(change - explained, change),
+    };
+    let is_on_device =
+        either.basis == Basis::Device || either.kind().is_some_and(Kind::is_operation);
+    let [percent, of_the_run] = if is_on_device { ON_THE_DEVICE } else { WITH_THE_HOST };
+    let threshold = Threshold { percent, nanos: around.base * of_the_run / 100.0 };
+    let passes = |nanos, base| Change { nanos, base }.verdict(threshold) != Verdict::Unchanged;
+    // A kernel's part of the wall time also moves with what runs beside it.
+    let is_itself =
+        then.busy.zip(present.busy).is_none_or(|(then, now)| passes(now - then * expected, now));
+    if is_itself && passes(own, size) {
+        found[place].added = own;
+    }
+    let is_driver_call = either.cause.is_some() && either.basis == Basis::Host;
+    if is_driver_call { 0.0 } else { explained + found[place].added }
 }

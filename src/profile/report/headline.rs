@@ -9,43 +9,94 @@ use crate::output::tree::cut;
 use crate::profile::model::{Kind, cause};
 
 const MOST_NAMED: usize = 4;
-/// The GPU is the limit if it waits for the host for less than this part of the time,
-const GPU_BOUND: f64 = 0.2;
+/// The GPU is the limit if the host sets the pace for less than this part of the time,
+const GPU_BOUND: f64 = 0.25;
 /// and the host if for more than this.
-const HOST_BOUND: f64 = 0.5;
+const HOST_BOUND: f64 = 0.67;
 
-pub(super) fn lines(profile: &Profile) -> Vec<String> {
-    let main = profile.rows.iter().filter_map(|row| Some((row, row.wall()?)));
-    let main = main.filter(|(_, wall)| !wall.is_zero()).max_by_key(|(_, wall)| *wall);
-    let (Some((main, wall)), Some(account)) = (main, &profile.account) else { return Vec::new() };
-    let share = percent(wall.div_duration_f64(profile.wall().unwrap_or(wall)));
-    let mut lines = vec![length(main, wall, &share), parts(main, wall)];
-    if account.unknown_ns > 0 {
-        lines.push("Part of the run is unknown, so this cannot tell what the limit is.".into());
-        return lines;
+/// A paragraph on the main scope and, if that happens only once, one on the step that repeats.
+pub(super) fn paragraphs(profile: &Profile) -> Vec<Vec<String>> {
+    let (Some(run), Some(account)) = (profile.wall(), &profile.account) else { return Vec::new() };
+    let roots = || profile.rows.iter().filter(|row| !wall(row).is_zero());
+    let main = roots().max_by_key(|row| wall(row));
+    let step = roots().filter(|row| row.is_step()).max_by_key(|row| wall(row));
+    let step = step.filter(|_| main.is_some_and(|main| main.calls() <= 1));
+    let paragraph = |row: &Row| {
+        let mut lines = vec![length(row, run), parts(row, wall(row))];
+        match account.unknown_ns {
+            0 => lines.extend(limit(row, &profile.rows)),
+            _ => lines
+                .push("Part of the run is unknown, so this cannot tell what the limit is.".into()),
+        }
+        lines
+    };
+    main.into_iter().chain(step).map(paragraph).collect()
+}
+
+fn wall(row: &Row) -> Duration {
+    row.wall().unwrap_or_default()
+}
+
+fn idle(row: &Row) -> Duration {
+    row.idle_causes().iter().map(IdleCause::time).sum()
+}
+
+fn length(main: &Row, run: Duration) -> String {
+    let name = name(main);
+    let share = format!("and is {} of the wall time", percent(wall(main).div_duration_f64(run)));
+    let part = main.per_call(wall(main));
+    let whole = main.per_call(main.latency().unwrap_or(wall(main)));
+    let [each, latency] = [part, whole].map(display);
+    match main.calls() {
+        _ if main.kind() == Kind::Unscoped => {
+            format!("The work in no scope takes {each}, {share}.")
+        }
+        0 => format!("{name} has taken {each} so far, {share}."),
+        _ if main.overlaps_itself(run) => format!(
+            "{name} takes {latency} a call, {share}. Its calls overlap, so each accounts for {each}."
+        ),
+        2.. if whole > part + part / 20 => format!(
+            "{name} takes {each} a call, {share}. Beside or behind other work, a call's latency is {latency}."
+        ),
+        // A call that is still open has wall time, and is not counted yet.
+        _ => format!("{name} takes {} a call, {share}.", display(part.min(whole))),
     }
+}
 
-    let time_of = |causes: &[&str]| -> Duration {
-        let named = main.idle_causes().iter().filter(|cause| causes.contains(&cause.label()));
-        named.map(IdleCause::time).sum()
+/// The part of these rows' time in which the GPU waits for the host, or runs only as fast as the host
+/// launches. The profiler's own cost is in neither.
+fn host_share(rows: &[&Row]) -> f64 {
+    let sum = |time: &dyn Fn(&Row) -> Duration| rows.iter().map(|row| time(row)).sum::<Duration>();
+    let of = |causes: &[&str]| {
+        let all = rows.iter().flat_map(|row| row.idle_causes());
+        all.filter(|cause| causes.contains(&cause.label())).map(IdleCause::time).sum::<Duration>()
     };
-    let own = time_of(&[cause::PROFILER]);
-    let waiting = idle(main) - own - time_of(&[cause::DEVICE_GAP, cause::PREFETCH]);
-    let waiting = waiting.as_secs_f64() / wall.saturating_sub(own).as_secs_f64().max(1e-9);
-    let verdict = match waiting {
-        ..GPU_BOUND => "The GPU is the limit",
-        GPU_BOUND..HOST_BOUND => "The host and the GPU take turns as the limit",
-        _ => "The host is the limit",
-    };
-    let apart = if own * 100 > wall { ", the profiler's cost apart" } else { "" };
-    lines.push(format!(
-        "{verdict}: the GPU waits for the host {} of the time{apart}.",
-        percent(waiting)
-    ));
+    let own = of(&[cause::PROFILER]);
+    let host = sum(&idle) + sum(&|row| row.paced) - own - of(&[cause::DEVICE_GAP, cause::PREFETCH]);
+    host.div_duration_f64(sum(&wall).saturating_sub(own).max(host).max(Duration::from_nanos(1)))
+}
 
+fn limit(main: &Row, roots: &[Row]) -> Vec<String> {
+    let verdict = |share| match share {
+        ..GPU_BOUND => "GPU is the limit",
+        GPU_BOUND..HOST_BOUND => "host and the GPU take turns as the limit",
+        _ => "host is the limit",
+    };
+    let words = |share| {
+        format!("{}: the host sets the pace {} of the time.", verdict(share), percent(share))
+    };
+    let own = host_share(&[main]);
+    let all = host_share(&main.peers(roots).collect::<Vec<_>>());
+    let mut lines = match main.calls() > 1 && verdict(own) != verdict(all) {
+        true => vec![
+            format!("In {}, the {}", name(main), words(own)),
+            format!("With the other scopes, the {}", words(all)),
+        ],
+        false => vec![format!("The {}", words(own))],
+    };
     // A gap is mostly the last call before its launch, but every call before that made it late.
-    let calls = list(main, wall, &main.driver_calls, |_| String::new());
-    if waiting >= GPU_BOUND && !calls.is_empty() {
+    let calls = list(main, wall(main), &main.driver_calls, |_| String::new());
+    if own >= GPU_BOUND && !calls.is_empty() {
         lines.push(format!(
             "The host's time in short driver calls, beside the GPU's work or not: {calls}."
         ));
@@ -53,34 +104,12 @@ pub(super) fn lines(profile: &Profile) -> Vec<String> {
     lines
 }
 
-fn idle(row: &Row) -> Duration {
-    row.idle_causes().iter().map(IdleCause::time).sum()
-}
-
-fn length(main: &Row, wall: Duration, share: &str) -> String {
-    let each = main.per_call(wall);
-    let latency = main.per_call(main.latency().unwrap_or(wall));
-    let name = name(main);
-    let start = match main.calls() {
-        _ if main.kind() == Kind::Unscoped => {
-            format!("The work in no scope takes {}", display(wall))
-        }
-        0 => format!("{name} has taken {} so far", display(wall)),
-        _ if latency > each.mul_f64(1.05) => format!(
-            "{name} takes {} a call. Its calls overlap other work, so each accounts for {}",
-            display(latency),
-            display(each)
-        ),
-        _ => format!("{name} takes {} a call", display(latency)),
-    };
-    format!("{start}, and is {share} of the wall time.")
-}
-
 fn parts(main: &Row, wall: Duration) -> String {
     let working = wall.saturating_sub(idle(main));
     let line = format!(
-        "The GPU works for {} of it ({})",
+        "The GPU works for {} of the {} ({})",
         display(main.per_call(working)),
+        display(main.per_call(wall)),
         percent(working.div_duration_f64(wall))
     );
     let place = |cause: &IdleCause| {
@@ -89,7 +118,7 @@ fn parts(main: &Row, wall: Duration) -> String {
     };
     match list(main, wall, main.idle_causes(), place).as_str() {
         "" => format!("{line}."),
-        causes => format!("{line}. The largest causes of the rest: {causes}."),
+        causes => format!("{line}. Idle: {causes}."),
     }
 }
 

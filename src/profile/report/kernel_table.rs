@@ -11,8 +11,8 @@ use crate::output::tree::{Label, Tree};
 use crate::profile::model::Kind;
 
 pub(super) const WIDTH: usize = 120;
-/// What the figures and a few levels of branches leave of it.
-const NAME_WIDTH: usize = 44;
+/// The least that the figures leave of it. Branches take up to half of this.
+const LABEL_WIDTH: usize = 56;
 /// How many kernels and causes are named under each scope, and how many kernels for the whole run.
 const TOP_OF_A_SCOPE: usize = 4;
 const TOP_OF_THE_RUN: usize = 8;
@@ -24,13 +24,16 @@ const KERNEL_HEADINGS: &[&str] = &["top kernels", "wall", "share", "launches", "
 /// The tables that have a row, and so none outside kernel mode.
 pub(super) fn tables(profile: &Profile) -> Vec<String> {
     let Profile { rows, kernels, .. } = profile;
+    let name_width = LABEL_WIDTH - (3 * depth(rows)).min(LABEL_WIDTH / 2);
     let tables = Tables {
+        roots: rows,
+        steps: rows.iter().find(|row| row.is_step()).map(|step| step.peers(rows).map(size).sum()),
         run: rows.iter().map(size).sum(),
         has_wall: profile.account.is_some(),
-        names: ShortNames::new(kernels.iter().map(Row::label), NAME_WIDTH),
+        names: ShortNames::new(kernels.iter().map(Row::label), name_width),
     };
     let mut scopes = Tree::new(SCOPE_HEADINGS);
-    tables.add_parts(&mut scopes, None, rows, 0);
+    tables.add_parts(&mut scopes, &[]);
     let trees = [scopes, tables.top_kernels(kernels)].into_iter().filter(|tree| !tree.is_empty());
     trees.map(|tree| tree.table_within(WIDTH).to_string()).collect()
 }
@@ -46,7 +49,14 @@ fn is_shown(row: &Row) -> bool {
     row.busy().is_some() || row.children().iter().any(is_shown)
 }
 
-struct Tables {
+fn depth(rows: &[Row]) -> usize {
+    rows.iter().map(|row| 1 + depth(row.children())).max().unwrap_or(0)
+}
+
+struct Tables<'a> {
+    roots: &'a [Row],
+    /// The time of the roots that repeat, where one of those is a step.
+    steps: Option<Duration>,
     run: Duration,
     has_wall: bool,
     names: ShortNames,
@@ -59,9 +69,10 @@ struct Detail<'a> {
     operation: Option<&'a Row>,
 }
 
-impl Tables {
-    fn is_small(&self, time: Duration) -> bool {
-        time < self.run / 100
+impl Tables<'_> {
+    /// What a part of this outermost row is small or large beside. See [`Row::peers`].
+    fn base(&self, root: &Row) -> Duration {
+        self.steps.filter(|_| root.calls() > 1).unwrap_or(self.run)
     }
 
     /// The first two figures, for a part of the scope's time.
@@ -71,9 +82,12 @@ impl Tables {
         [time(Some(each).filter(|_| self.has_wall)), percent(share)]
     }
 
-    /// Adds all that a scope's time is made of, or with none the run's.
-    fn add_parts(&self, tree: &mut Tree, scope: Option<&Row>, rows: &[Row], depth: usize) {
-        let rows = rows.iter().filter(|row| is_shown(row));
+    /// Adds all that the last scope of the path has its time from, or with none the run.
+    fn add_parts(&self, tree: &mut Tree, path: &[&Row]) {
+        let scope = path.last().copied();
+        let base = path.first().map_or(self.run, |root| self.base(root));
+        let is_small = |row: &Row| size(row) < self.base(path.first().unwrap_or(&row)) / 100;
+        let rows = scope.map_or(self.roots, Row::children).iter().filter(|row| is_shown(row));
         let (operations, mut scopes): (Vec<_>, Vec<_>) =
             rows.partition(|row| row.kind().is_operation());
         let causes = scope.into_iter().flat_map(|scope| &scope.own_causes).map(|cause| Detail {
@@ -85,32 +99,40 @@ impl Tables {
             operations.into_iter().map(|row| self.detail(row)).chain(causes).collect();
         details.sort_by_key(|detail| Reverse(detail.time));
 
-        let large =
-            details.iter().take(TOP_OF_A_SCOPE).filter(|detail| !self.is_small(detail.time));
+        let large = details.iter().take(TOP_OF_A_SCOPE).filter(|detail| detail.time >= base / 100);
         let named = large.count();
         let all_scopes = scopes.len();
-        let small = scopes.iter().map(|row| size(row)).filter(|time| self.is_small(*time));
+        let small = scopes.iter().filter(|row| is_small(row)).map(|row| size(row));
         let folded: Vec<_> =
             details[named..].iter().map(|detail| detail.time).chain(small).collect();
         if folded.len() > 1 {
             details.truncate(named);
-            scopes.retain(|row| !self.is_small(size(row)));
+            scopes.retain(|row| !is_small(row));
             details.push(more(&folded));
         }
         // A last line whose share reads as zero says nothing, unless it stands for scopes.
-        details.pop_if(|last| scopes.len() == all_scopes && last.time < self.run / 2_000);
+        details.pop_if(|last| scopes.len() == all_scopes && last.time < base / 2_000);
 
         for Detail { label, time: part, operation } in details {
             let own = operation.zip(scope).map_or_else(Default::default, |(operation, scope)| {
                 let busy = time(operation.busy().map(|busy| scope.per_call(busy)));
                 [busy, operation.calls().to_string(), String::new(), time(operation.max())]
             });
-            tree.push_detail(depth, label, [&self.wall_and_share(scope, part)[..], &own].concat());
+            tree.push_detail(
+                path.len(),
+                label,
+                [&self.wall_and_share(scope, part)[..], &own].concat(),
+            );
         }
-        scopes.into_iter().for_each(|row| self.add_scope(tree, row, depth));
+        for row in scopes {
+            tree.push(path.len(), row.label_with_kind(), self.figures(row));
+            if !is_small(row) {
+                self.add_parts(tree, &[path, &[row]].concat());
+            }
+        }
     }
 
-    fn add_scope(&self, tree: &mut Tree, row: &Row, depth: usize) {
+    fn figures(&self, row: &Row) -> Vec<String> {
         let count = |count: Option<u64>| count.map_or("-".into(), |count| count.to_string());
         let own = [
             time(row.busy().filter(|busy| !busy.is_zero()).map(|busy| row.per_call(busy))),
@@ -118,11 +140,7 @@ impl Tables {
             count((row.kind() != Kind::Unscoped).then_some(row.calls())),
             time(row.max_latency()),
         ];
-        let figures = [&self.wall_and_share(Some(row), size(row))[..], &own].concat();
-        tree.push(depth, row.label_with_kind(), figures);
-        if !self.is_small(size(row)) {
-            self.add_parts(tree, Some(row), row.children(), depth + 1);
-        }
+        [&self.wall_and_share(Some(row), size(row))[..], &own].concat()
     }
 
     fn top_kernels(&self, kernels: &[Row]) -> Tree {

@@ -207,9 +207,9 @@ impl fmt::Display for LeftOut {
             Reason::Over(limit) => {
                 write!(f, "Limit::{limit:?} is {}", self.limit.unwrap_or_default())
             }
-            Reason::SplitByCapture => {
-                f.write_str("only one end in a graph capture, a broken capture, or any capture on HIP")
-            }
+            Reason::SplitByCapture => f.write_str(
+                "only one end in a graph capture, a broken capture, or any capture on HIP",
+            ),
             Reason::Overlapped => f.write_str("two copies of a graph ran at once"),
             Reason::NotExited => f.write_str("a span was not exited on the thread that entered it"),
             Reason::Failed => f.write_str("the device or the driver failed"),

@@ -29,6 +29,8 @@ pub struct Row {
     idle_causes: Vec<IdleCause>,
     /// See [`Part::driver_calls`].
     pub(super) driver_calls: Vec<IdleCause>,
+    /// See [`Part::paced`].
+    pub(super) paced: Duration,
     pub(crate) bytes: Option<u64>,
     /// In nanoseconds.
     pub(crate) summary: Option<Summary>,
@@ -51,6 +53,7 @@ impl Row {
             own_causes: Vec::new(),
             idle_causes: Vec::new(),
             driver_calls: Vec::new(),
+            paced: Duration::ZERO,
             bytes: None,
             summary: None,
             children: Vec::new(),
@@ -69,6 +72,7 @@ impl Row {
         if let Some(own) = own {
             self.own_causes = IdleCause::list(&own.idle);
             self.driver_calls = IdleCause::list(&own.driver_calls);
+            self.paced = Duration::from_nanos(own.paced);
         }
         let running = Duration::from_nanos(own.map_or(0, |own| own.running));
         let idle = self.own_causes.iter().map(IdleCause::time);
@@ -80,6 +84,23 @@ impl Row {
         self.children.iter_mut().for_each(Self::add_up_causes);
         let inner = self.children.iter().flat_map(Self::idle_causes);
         self.idle_causes = IdleCause::merge(self.own_causes.iter().chain(inner).cloned());
+    }
+
+    /// Whether this outermost row is a step that repeats on the GPU.
+    pub(super) fn is_step(&self) -> bool {
+        self.calls > 1 && self.launches() > Some(0)
+    }
+
+    /// The outermost rows that this one counts as small or large among. Loading a model can take far
+    /// longer than all the steps after it, so what happens once does not count for what repeats.
+    pub(super) fn peers<'a>(&self, roots: &'a [Row]) -> impl Iterator<Item = &'a Row> + use<'a> {
+        let repeats = self.calls > 1 && roots.iter().any(Self::is_step);
+        roots.iter().filter(move |root| !repeats || root.calls > 1)
+    }
+
+    /// Whether its calls are open at the same time, as a server's requests are, by the run's wall time.
+    pub(super) fn overlaps_itself(&self, run: Duration) -> bool {
+        self.calls > 1 && self.host_time > run + run / 20
     }
 
     /// The time for each call. That of a row with none finished is all of it.

@@ -151,6 +151,8 @@ struct Line {
     latency_ns: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     max_latency_ns: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    paced_ns: Option<u64>,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     own_idle_ns: BTreeMap<String, u64>,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
@@ -229,6 +231,7 @@ impl Line {
             wall_ns: row.wall().map(nanos),
             latency_ns: row.latency().map(nanos),
             max_latency_ns: row.max_latency().map(nanos),
+            paced_ns: Some(nanos(row.paced)).filter(|paced| *paced > 0),
             own_idle_ns: by_name(&row.own_causes),
             driver_calls_ns: by_name(&row.driver_calls),
             per_call,
@@ -247,6 +250,7 @@ impl Line {
         row.calls = self.calls;
         row.bytes = self.bytes;
         row.wall = self.wall_ns.map(Duration::from_nanos);
+        row.paced = Duration::from_nanos(self.paced_ns.unwrap_or(0));
         let latency = self.latency_ns.zip(self.max_latency_ns);
         row.latency = latency.map(|(all, longest)| [all, longest].map(Duration::from_nanos));
         [row.own_causes, row.driver_calls] =

@@ -10,6 +10,7 @@ use crate::output::duration::display;
 use crate::output::rate::percent;
 use crate::output::text::OneLine;
 use crate::output::tree::Tree;
+use crate::profile::model::Kind;
 
 const HEADINGS: &[&str] =
     &["scope", "calls", "total", "self", "share", "host", "min", "median", "p99", "max"];
@@ -19,17 +20,19 @@ pub(super) fn write(f: &mut fmt::Formatter<'_>, profile: &Profile) -> fmt::Resul
     let mut tables = kernel_table::tables(profile);
     let width = if tables.is_empty() { usize::MAX } else { kernel_table::WIDTH };
     let mut tree = Tree::new(HEADINGS);
-    add_outermost(&mut tree, &profile.rows);
+    add_outermost(&mut tree, &profile.rows, profile.coverage.streams_overlapped);
     if !tree.is_empty() {
         tables.push(tree.table().to_string());
     }
     if tables.is_empty() {
         tables.push("no scope was timed".into());
     }
-    let headline: Vec<_> = headline::lines(profile).iter().map(|line| wrap(line, width)).collect();
-    if !headline.is_empty() {
-        tables.insert(0, headline.join("\n"));
-    }
+    let wrapped =
+        |lines: Vec<String>| lines.iter().map(|line| wrap(line, width)).collect::<Vec<_>>();
+    tables.splice(
+        ..0,
+        headline::paragraphs(profile).into_iter().map(|lines| wrapped(lines).join("\n")),
+    );
     f.write_str(&tables.join("\n\n"))?;
     let account = profile
         .account
@@ -40,19 +43,41 @@ pub(super) fn write(f: &mut fmt::Formatter<'_>, profile: &Profile) -> fmt::Resul
 }
 
 /// The rows that kernel mode did not time: all the rows outside it, and OpenCL's in it.
-fn add_outermost(tree: &mut Tree, rows: &[Row]) {
+fn add_outermost(tree: &mut Tree, rows: &[Row], overlapped: bool) {
     for row in rows {
         match row.busy() {
-            Some(_) => add_outermost(tree, row.children()),
-            None => add_scope(tree, row, None, 0),
+            Some(_) => add_outermost(tree, row.children(), overlapped),
+            None => add_scope(tree, row, None, overlapped, 0),
         }
     }
 }
 
-/// Every share in a tree is on the base of its `root`, the outermost row that has any time.
-fn add_scope(tree: &mut Tree, row: &Row, root: Option<&Row>, depth: usize) {
-    let root = root.or((!row.total().is_zero()).then_some(row));
-    let share = root.map_or(0.0, |root| root.share() * row.total().div_duration_f64(root.total()));
+/// In seconds, the least that a tree's calls lasted. A scope on the host can end long before the
+/// work that it has queued.
+fn span(root: &Row, overlapped: bool) -> f64 {
+    fn on_streams(row: &Row) -> Vec<&Row> {
+        if row.kind() == Kind::Host {
+            row.children().iter().flat_map(on_streams).collect()
+        } else {
+            vec![row]
+        }
+    }
+    let total = |row: &Row| row.total().as_secs_f64();
+    // Calls that overlap are sure to have taken only as long as one of them.
+    let in_turn = |row: &Row| total(row) * (root.calls() as f64 / row.calls() as f64).min(1.0);
+    let rows = on_streams(root).into_iter();
+    total(root).max(if overlapped {
+        rows.map(in_turn).fold(0.0, f64::max)
+    } else {
+        rows.map(total).sum()
+    })
+}
+
+/// A whole tree has one share for each second, from its outermost row that has any time.
+fn add_scope(tree: &mut Tree, row: &Row, rate: Option<f64>, overlapped: bool, depth: usize) {
+    let own_rate = || (!row.total().is_zero()).then(|| row.share() / span(row, overlapped));
+    let rate = rate.or_else(own_rate);
+    let share = rate.unwrap_or(0.0) * row.total().as_secs_f64();
     let cell = |text: Option<String>| text.filter(|_| row.calls() > 0).unwrap_or("-".into());
     let time = |time: Option<Duration>| cell(time.map(|time| display(time).to_string()));
     let figures = [
@@ -68,7 +93,7 @@ fn add_scope(tree: &mut Tree, row: &Row, root: Option<&Row>, depth: usize) {
     ];
     tree.push(depth, row.label_with_kind(), figures);
     for child in row.children().iter().filter(|child| child.busy().is_none()) {
-        add_scope(tree, child, root, depth + 1);
+        add_scope(tree, child, rate, overlapped, depth + 1);
     }
 }
 

@@ -178,9 +178,11 @@ impl Kernels {
         self.log.push(thread_number(), logged)
     }
 
-    /// A thread's innermost scope has changed. Gives the argument for [`keep_up`](Self::keep_up).
-    pub(crate) fn moved(&self, thread: u64, to: Owner) -> bool {
-        self.log.push(thread, Logged::Moved(to))
+    /// A thread's innermost scope has changed, which has taken the time `since`, by
+    /// [`Shared::now`], if that is known. Gives the argument for [`keep_up`](Self::keep_up).
+    pub(crate) fn moved(&self, thread: u64, to: Owner, since: Option<i64>) -> bool {
+        let since = since.map_or(u64::MAX, |since| (since - self.shared.time_at(0)) as u64);
+        self.log.push(thread, Logged::Moved { to, since })
     }
 
     /// What a thread does between its driver calls, so that nothing piles up.

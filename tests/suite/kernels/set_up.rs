@@ -11,6 +11,7 @@ use super::*;
 
 on_both!(
     another_profilers_own_kernels_are_not_the_programs,
+    set_up_before_any_context_leaves_none_behind,
     another_subscriber_is_an_error_that_names_the_tools,
     the_latest_installed_profiler_gets_the_launches,
     gpu_timer_can_ask_for_kernel_mode,
@@ -200,5 +201,23 @@ fn another_profilers_own_kernels_are_not_the_programs() -> AnyResult {
     by_events.report()?;
     assert_whole(&by_kernels.report()?, "");
     drop(graph);
+    Ok(())
+}
+
+fn set_up_before_any_context_leaves_none_behind() -> AnyResult {
+    if stand_in::is_loaded() {
+        stand_in::load_cupti("libcupti.so.13");
+        stand_in::control(c"one device", 0, 0);
+    }
+    let (profiler, _on) = installed();
+    let mut is_active = 0;
+    // SAFETY: the pointers are to locals.
+    unsafe { cudarc::driver::sys::cuDevicePrimaryCtxGetState(0, &mut 0, &mut is_active) }
+        .result()?;
+    assert_eq!((is_active, current_context()), (0, None));
+    let report = profiler.report()?;
+    assert_whole(&report, "");
+    let is_alone = cudarc::driver::CudaContext::device_count()? == 1;
+    assert_says(report, if is_alone { "is an estimate" } else { "could not be measured" });
     Ok(())
 }

@@ -33,6 +33,8 @@ on_stand_in!(exact:
     time_around_a_lost_record_is_unknown,
     idle_time_past_the_history_is_unknown,
     the_profilers_cost_is_what_it_adds_to_a_step,
+    a_wait_that_is_not_seen_makes_up_for_the_profilers_cost,
+    a_warm_up_leaves_no_row_after_a_reset,
 );
 
 /// A rig on the stand-in's frozen clock, where it has one.
@@ -84,6 +86,13 @@ fn outside(report: &Report) -> [Duration; 3] {
     let json: Value = serde_json::from_slice(&json).unwrap();
     let nanos = |field| json["result"]["account"][field].as_u64().unwrap();
     ["rest_ns", "left_out_ns", "unknown_ns"].map(nanos).map(Duration::from_nanos)
+}
+
+/// The length of the trace's gaps.
+fn drawn_idle(report: &Report) -> Duration {
+    let events = super::output::events_of(report).unwrap();
+    let gaps = events.iter().filter(|event| event["cat"] == "idle");
+    gaps.map(|gap| Duration::from_secs_f64(gap["dur"].as_f64().unwrap() / 1e6)).sum()
 }
 
 #[track_caller]
@@ -145,7 +154,8 @@ fn a_host_function_is_named() -> AnyResult {
     extern "C" fn pause(nanos: *mut c_void) {
         crate::common::spin_cpu(Duration::from_nanos(nanos.addr() as u64));
     }
-    let (rig, (profiler, _on)) = (frozen(), installed());
+    let rig = frozen();
+    let (other, (profiler, _on)) = (rig.new_stream(), installed());
     {
         scope!(&rig.stream, "step");
         rig.spin(ms(5));
@@ -155,6 +165,7 @@ fn a_host_function_is_named() -> AnyResult {
             cudarc::driver::sys::cuLaunchHostFunc(rig.stream.cu_stream(), Some(pause), nanos)
         }
         .result()?;
+        rig.spin_on(&other, us(1));
         rig.spin(ms(1));
         rig.spin(ms(1));
         rig.sync();
@@ -176,8 +187,8 @@ fn requests_at_once_share_the_wall_time_and_keep_their_latency() -> AnyResult {
     let report = profiler.report()?;
     assert_wall(&report, &["request"], ms(100));
     assert_near(report.rows()[0].latency().unwrap(), ms(400));
-    assert_says(&report, "`request` takes 100.");
-    assert_says(&report, "so each accounts for 25.");
+    assert_says(&report, "`request` takes 25.");
+    assert_says(&report, "a call's latency is 100.");
     Ok(())
 }
 
@@ -234,6 +245,7 @@ fn a_thread_with_no_scope_leaves_the_gap_to_all_that_have_one() -> AnyResult {
     assert_wall(&report, &["two"], ms(5));
     assert_wall(&report, &["(no scope)"], ms(1));
     assert_near(outside(&report)[0], ms(7));
+    assert_near(drawn_idle(&report), ms(14));
     Ok(())
 }
 
@@ -365,6 +377,7 @@ fn time_around_a_lost_record_is_unknown() -> AnyResult {
     (0..2).for_each(|_| step());
     let report = profiler.take_report()?;
     assert_wall(&report, &["step"], ms(2));
+    assert!(drawn_idle(&report) < us(20));
     assert_near(outside(&report)[2], ms(1));
     assert_says(&report, "this cannot tell what the limit is");
 
@@ -414,5 +427,29 @@ fn the_profilers_cost_is_what_it_adds_to_a_step() -> AnyResult {
     assert!(profiled > alone + us(600));
     assert_near(report.wall().unwrap() - cause(&report.rows()[0], "profiler"), alone);
     assert_says(report, "tracing added 0.90 µs to a launch at set-up, and 0.20 µs to other");
+    Ok(())
+}
+
+fn a_wait_that_is_not_seen_makes_up_for_the_profilers_cost() -> AnyResult {
+    let (rig, (profiler, _on)) = (frozen(), installed());
+    {
+        let _step = open("step");
+        (0..300).for_each(|_| rig.spin(us(10)));
+        while !rig.is_idle() {}
+        stage("sample", us(800));
+    }
+    let report = profiler.report()?;
+    assert_near(cause(row(&report, &["step", "sample"]), "host code"), us(800));
+    Ok(())
+}
+
+fn a_warm_up_leaves_no_row_after_a_reset() -> AnyResult {
+    let (rig, (profiler, _on)) = (frozen(), installed());
+    rig.spin(ms(1));
+    rig.sync();
+    profiler.take_report()?;
+    drop(rig.gpu.context.new_event(None));
+    stage("step", ms(1));
+    assert_whole(&profiler.report()?, "step 1");
     Ok(())
 }

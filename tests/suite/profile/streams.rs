@@ -17,6 +17,7 @@ on_both!(
     each_scope_is_in_exactly_one_resetting_report,
     contexts_and_parked_errors_are_left_as_found,
     a_tree_prints_its_shares_on_one_base,
+    work_that_outlasts_its_host_scope_is_the_base,
     overlapping_streams_are_noted_until_a_reset,
     an_overlap_is_remembered_through_a_long_run,
     streams_used_in_turn_get_no_note,
@@ -194,6 +195,21 @@ fn a_tree_prints_its_shares_on_one_base() -> AnyResult {
     assert_says(text.lines().nth(1).unwrap(), " 100.0%");
     assert_says(text.lines().nth(2).unwrap(), &format!(" {share:.1}%"));
     assert!(share < 99.0 && hash.share() == 1.0, "{report}");
+    Ok(())
+}
+
+fn work_that_outlasts_its_host_scope_is_the_base() -> AnyResult {
+    let (rig, (profiler, _on)) = (Rig::new(), installed());
+    scoped_spin(&rig, "set up", us(1));
+    profiler.take_report()?;
+    rig.held(|| {
+        scope!(Timeline::host(), "step");
+        (0..3).for_each(|_| scoped_spin(&rig, "layer", ms(100)));
+        scoped_spin(&rig, "head", ms(100));
+    });
+    let text = profiler.report()?.to_string();
+    assert_says(text.lines().nth(2).unwrap(), " 75.0%");
+    assert_says(text.lines().nth(3).unwrap(), " 25.0%");
     Ok(())
 }
 

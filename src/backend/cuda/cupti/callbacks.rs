@@ -161,7 +161,7 @@ unsafe fn exit(name: &'static str, role: Role, call: &DriverCall) {
     let result = unsafe { *call.result };
     let succeeded = result == CUDA_SUCCESS;
     if let Role::Kernel | Role::Copy | Role::Replay = role {
-        let behind = BEHIND.take();
+        let behind = BEHIND.get();
         let has_record = matches!(role, Role::Kernel);
         let receipt = match LAUNCH.replace(Launch::None) {
             Launch::Queued if succeeded => {

@@ -7,7 +7,7 @@ use super::calls::{Call, Calls, Ending, Owner};
 use super::log::{Entry, Log, Logged};
 use super::replay::{GraphLaunch, GraphLaunches, Replay};
 use super::samples::Samples;
-use super::wall::{Account, Change, Launched, Run};
+use super::wall::{Account, Change, Event, Launched, Run};
 use crate::backend::kernels::{LaunchId, Operation, Overhead, Receipt, Work};
 use crate::output::trace::Track;
 use crate::profile::model::{
@@ -132,14 +132,14 @@ impl Attribution {
     fn take_entry(&mut self, Entry { at, thread, logged }: Entry) {
         self.logged += 1;
         let place = self.logged;
-        let cost = self.overhead.unwrap_or_default().call as u32;
+        let cost = self.overhead.unwrap_or_default().call;
+        let mut note = |change, cost| self.account.note(Event { at, thread, cost, change });
         match logged {
-            Logged::Moved(to) => _ = self.account.note(at, thread, Change::Moved(to)),
-            Logged::Calling(name) => _ = self.account.note(at, thread, Change::Calling(name, cost)),
-            Logged::Called => _ = self.account.note(at, thread, Change::Called),
+            Logged::Moved { to, since } => _ = note(Change::Moved(to), at.saturating_sub(since)),
+            Logged::Calling(name) => _ = note(Change::Calling(name), cost),
+            Logged::Called => _ = note(Change::Called, 0),
             Logged::Launching { id, name, owner, graph, track, since } => {
-                let number = self.account.note(at, thread, Change::Calling(name, cost));
-                self.account.add_cost(number, at - since);
+                let number = note(Change::Calling(name), cost + at.saturating_sub(since));
                 track.as_ref().inspect(|track| self.samples.name_thread(thread, track));
                 let launch = Launch {
                     place,
@@ -155,7 +155,7 @@ impl Attribution {
                 self.begin(id, launch);
             }
             Logged::Launched { id, receipt } => {
-                self.account.note(at, thread, Change::Called);
+                note(Change::Called, 0);
                 self.launched(id, receipt, at);
             }
             Logged::Graph { is_ours } => {

@@ -22,8 +22,11 @@ pub(super) struct Entry {
 }
 
 pub(super) enum Logged {
-    /// The thread's innermost scope has changed.
-    Moved(Owner),
+    /// The thread's innermost scope has changed, which the profiler has worked on `since` then.
+    Moved {
+        to: Owner,
+        since: u64,
+    },
     Calling(&'static str),
     Called,
     Launching {

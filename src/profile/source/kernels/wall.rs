@@ -3,23 +3,26 @@
 //! Operations come late and in any order. The account goes through them in the order of time, up to
 //! a *horizon* before which no more can start.
 
+mod books;
 mod threads;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 use std::sync::Arc;
 
-pub(super) use threads::Change;
+use books::Books;
+pub(super) use books::Drawn;
 use threads::Threads;
+pub(super) use threads::{Change, Event};
 
 use super::calls::Call;
 use crate::backend::kernels::Obstacle;
-use crate::profile::model::{Label, Ledger, Times, cause};
+use crate::profile::model::{Label, cause};
 
 /// The usual start delay is the median of so many of the latest.
 const DELAYS: usize = 15;
-/// In nanoseconds. The device's own gaps are shorter, and would double the trace.
-const SHORTEST_GAP_DRAWN: u64 = 2_000;
+/// In nanoseconds. A gap, a driver call or a pause between calls that is this long is a wait.
+const WAIT: u64 = 50_000;
 
 /// A kernel, a copy or a memset. Times are on the records' clock.
 #[derive(Clone)]
@@ -41,42 +44,13 @@ pub(super) struct Launched {
     pub behind: Option<Obstacle>,
 }
 
-/// A gap with its largest cause, or a long driver call with its thread.
-#[derive(Clone)]
-pub(super) struct Drawn {
-    pub name: &'static str,
-    pub thread: Option<u64>,
-    pub time: Range<u64>,
-}
-
-/// What the account has come to, for others to take.
-#[derive(Clone, Default)]
-pub(super) struct Books {
-    pub ledger: Ledger,
-    pub drawn: Vec<Drawn>,
-    /// The causes of the gap that is being entered.
-    gap: Times,
-}
-
-impl Books {
-    fn add_idle(&mut self, scope: Option<&Arc<Label>>, cause: &'static str, nanos: u64) {
-        match scope {
-            _ if nanos == 0 => {}
-            Some(label) => {
-                self.ledger.part(label).idle.add(cause, nanos);
-                self.gap.add(cause, nanos);
-            }
-            None => self.ledger.left_out += nanos,
-        }
-    }
-}
-
 #[derive(Clone, Default)]
 pub(super) struct Account {
     pub books: Books,
     /// Every instant before this is in the books.
     now: u64,
-    /// When the last operation ended.
+    /// When the last gap ended, and when the last operation did.
+    busy_since: u64,
     idle_since: u64,
     /// By start, and then in the order that they came.
     waiting: BTreeMap<(u64, u64), Run>,
@@ -94,12 +68,12 @@ pub(super) struct Account {
 
 impl Account {
     pub(super) fn new(now: u64) -> Self {
-        Self { now, idle_since: now, ..Self::default() }
+        Self { now, busy_since: now, idle_since: now, ..Self::default() }
     }
 
     /// Gives a number by which to [`add_cost`](Self::add_cost).
-    pub(super) fn note(&mut self, at: u64, thread: u64, change: Change) -> u64 {
-        self.threads.note(at, thread, change)
+    pub(super) fn note(&mut self, event: Event) -> u64 {
+        self.threads.note(event)
     }
 
     /// Adds to what the profiler has cost a driver call.
@@ -217,34 +191,40 @@ impl Account {
             next.as_ref().map_or_else(Launched::default, |run| run.launch);
         let call = next.and_then(|run| run.owner).map(|(_, call)| call);
         let scope = call.as_ref().map(|call| &call.label);
-        let behind = behind.map(|obstacle| match obstacle {
+        let has_waited =
+            until.saturating_sub(self.idle_since.max(returned.unwrap_or(until))) >= WAIT;
+        let behind = behind.filter(|_| has_waited).map(|obstacle| match obstacle {
             Obstacle::HostFunction => cause::HOST_FUNCTION,
             Obstacle::Prefetch => cause::PREFETCH,
         });
 
         self.threads.skip_to(from, &mut self.books);
+        self.books.begin_gap(from);
         if returned.is_some_and(|returned| self.was_queued(returned)) {
-            self.books.add_idle(scope, behind.unwrap_or(cause::DEVICE_GAP), sure_until - from);
+            let own = if has_waited { cause::OTHER_WAIT } else { cause::DEVICE_GAP };
+            self.books.add_idle(scope, behind.unwrap_or(own), sure_until - from);
         } else {
+            if let Some((scope, since)) = scope.zip(self.threads.launching_since(thread, from)) {
+                let paced = self.idle_since.saturating_sub(self.busy_since.max(since));
+                self.books.ledger.part(scope.root()).paced += paced;
+            }
             let launched = returned.unwrap_or(until).clamp(from, sure_until);
             let remembered = self.remembers_from.clamp(from, launched);
-            self.books.ledger.unknown += remembered - from;
+            self.books.add_outside(|ledger| &mut ledger.unknown, remembered - from);
             self.threads.enter(remembered..launched, (thread, call.as_ref()), &mut self.books);
             let delay = (behind.unwrap_or(cause::LAUNCHING), sure_until - launched);
-            self.threads.charge(thread, scope, delay, &mut self.books);
+            self.threads.charge((thread, launched), scope, delay, &mut self.books);
         }
-        self.books.ledger.unknown += until - sure_until;
+        self.books.add_outside(|ledger| &mut ledger.unknown, until - sure_until);
+        self.books.end_gap();
         self.now = until;
+        self.busy_since = until;
 
         // Only an operation that was surely not queued shows the delay.
         let is_late = |returned: &u64| (self.idle_since..until).contains(returned);
         if let Some(returned) = returned.filter(is_late).filter(|_| behind.is_none()) {
             self.delays.truncate(DELAYS - 1);
             self.delays.push_front(until - returned);
-        }
-        let largest = self.books.gap.0.drain(..).max_by_key(|(_, nanos)| *nanos);
-        if let Some((name, _)) = largest.filter(|_| until - from >= SHORTEST_GAP_DRAWN) {
-            self.books.drawn.push(Drawn { name, thread: None, time: from..until });
         }
     }
 

@@ -12,6 +12,9 @@ on_stand_in!(
     many_small_changes_are_named_by_their_scope,
     a_program_with_no_scopes_compares_by_kernel,
     calls_that_overlap_compare_by_latency,
+    a_scope_that_only_waits_longer_is_no_change,
+    driver_calls_that_are_gone_are_named_beside_a_long_set_up,
+    idle_time_that_only_changes_its_cause_is_no_change,
     a_kernel_matches_its_baseline_from_another_build,
     a_baseline_with_no_wall_time_compares_by_busy_and_host_time,
 );
@@ -94,18 +97,82 @@ fn a_program_with_no_scopes_compares_by_kernel() -> AnyResult {
     assert!(!longer.to_string().contains("+200"), "{longer}");
     let slower = compare(&rig, |is_changed| run(10, if is_changed { ms(2) } else { ms(1) }));
     assert_eq!(changes(&slower), ["(no scope) > spin"], "{slower}");
+    let paused = compare(&rig, |is_changed| {
+        for _ in 0..10 {
+            rig.spin(ms(1));
+            work(if is_changed { ms(50) } else { ms(2) });
+        }
+    });
+    assert_eq!(changes(&paused), ["(no scope) > host code"], "{paused}");
     Ok(())
 }
 
 fn calls_that_overlap_compare_by_latency() -> AnyResult {
     let rig = frozen();
+    // Twice as many requests at once, each of which has the same part of the wall time.
     let comparison = compare(&rig, |is_changed| {
-        rig.spin(ms(200));
-        stage("log", if is_changed { ms(100) } else { ms(1) });
+        let nowhere = Parent::current();
+        let count = if is_changed { 4 } else { 2 };
+        let request = |_| {
+            let _outside = nowhere.enter();
+            open("request")
+        };
+        let _requests: Vec<_> = (0..count).map(request).collect();
+        rig.spin(ms(10) * count);
+        rig.sync();
     });
-    assert_eq!(changes(&comparison), ["log"], "{comparison}");
-    assert_eq!(comparison.changes().next().unwrap().basis(), Basis::Latency);
-    assert_says(&comparison, "log (latency)");
+    assert_eq!(changes(&comparison), ["request"], "{comparison}");
+    let change = comparison.changes().next().unwrap();
+    assert_eq!(change.basis(), Basis::Latency);
+    assert_near(change.now().unwrap(), ms(40));
+    assert_says(&comparison, "request (latency)");
+    Ok(())
+}
+
+fn a_scope_that_only_waits_longer_is_no_change() -> AnyResult {
+    let rig = frozen();
+    let comparison = compare(&rig, |is_changed| {
+        for _ in 0..5 {
+            let forward = open("forward");
+            rig.spin(if is_changed { ms(20) } else { ms(10) });
+            drop(forward);
+            let _sample = open("sample");
+            rig.sync();
+        }
+    });
+    assert_eq!(changes(&comparison), ["forward > spin"], "{comparison}");
+    Ok(())
+}
+
+fn driver_calls_that_are_gone_are_named_beside_a_long_set_up() -> AnyResult {
+    let rig = frozen();
+    let comparison = compare(&rig, |is_changed| {
+        stage("load", ms(5_000));
+        for _ in 0..5 {
+            let _token = open("token");
+            for _ in 0..100 {
+                (!is_changed).then(|| rig.gpu.context.new_event(None));
+                work(us(8));
+                rig.spin(us(4));
+            }
+            rig.sync();
+        }
+    });
+    for call in ["token > cuEventCreate", "token > cuEventDestroy"] {
+        assert!(changes(&comparison).iter().any(|change| change == call), "{comparison}");
+    }
+    assert_says(&comparison, "token > host time in cuEventCreate");
+    Ok(())
+}
+
+fn idle_time_that_only_changes_its_cause_is_no_change() -> AnyResult {
+    let rig = frozen();
+    let comparison = compare(&rig, |is_changed| {
+        let (_step, began) = (open("step"), Instant::now());
+        (0..if is_changed { 1_000 } else { 0 }).for_each(|_| drop(rig.gpu.context.new_event(None)));
+        work(ms(5) - began.elapsed());
+    });
+    assert_eq!(changes(&comparison), [""; 0], "{comparison}");
     Ok(())
 }
 

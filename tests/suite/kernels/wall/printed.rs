@@ -1,6 +1,7 @@
 //! What a reader is told.
 
 use super::*;
+use crate::kernels::output::{kernel_named, launch};
 use crate::profile::saved::read_back;
 
 on_both!(short_kernels_are_bound_by_the_host_and_long_ones_by_the_gpu);
@@ -8,6 +9,10 @@ on_stand_in!(exact:
     the_report_leads_with_the_answer_and_reads_back,
     a_model_with_all_its_spans_fits_a_screen_and_shows_a_stall,
     several_devices_count_as_one,
+    a_gpu_that_only_keeps_up_is_not_the_limit,
+    the_limit_of_the_run_is_told_where_it_is_not_the_main_scopes,
+    a_long_set_up_does_not_hide_the_steps,
+    names_stay_apart_deep_in_the_tree,
 );
 
 fn short_kernels_are_bound_by_the_host_and_long_ones_by_the_gpu() -> AnyResult {
@@ -44,8 +49,8 @@ fn the_report_leads_with_the_answer_and_reads_back() -> AnyResult {
     let report = profiler.report()?;
     let expected = "
 `prove` takes 30.02 ms a call, and is 100.0% of the wall time.
-The GPU works for 18.01 ms of it (60.0%). The largest causes of the rest: host code 12.00 ms (mostly in `absorb`).
-The host and the GPU take turns as the limit: the GPU waits for the host 40.0% of the time.
+The GPU works for 18.01 ms of the 30.02 ms (60.0%). Idle: host code 12.00 ms (mostly in `absorb`).
+The host and the GPU take turns as the limit: the host sets the pace 40.0% of the time.
 
 scope                    wall/call   share  busy/call  launches  calls   longest
 prove (host)              30.02 ms  100.0%   18.01 ms        12      4  30.02 ms
@@ -108,5 +113,72 @@ fn several_devices_count_as_one() -> AnyResult {
     let report = profiler.report()?;
     assert_wall(&report, &["step"], ms(400));
     assert_says(report, "busy share of the wall time: GPU 0 100.0%; GPU 1 25.0%");
+    Ok(())
+}
+
+fn a_gpu_that_only_keeps_up_is_not_the_limit() -> AnyResult {
+    let (rig, (profiler, _on)) = (frozen(), installed());
+    // In both the GPU is busy for most of the time, but in the second the host waits for it.
+    for (length, waits, verdict) in [(us(7), false, "The host is"), (us(30), true, "The GPU is")] {
+        for _ in 0..3 {
+            let _step = open("step");
+            for _ in 0..200 {
+                work(if waits { us(1) } else { us(8) });
+                rig.spin(length);
+                waits.then(|| rig.sync());
+            }
+            rig.sync();
+        }
+        let report = profiler.take_report()?;
+        assert!(report.kernels()[0].wall().unwrap() * 4 > report.wall().unwrap() * 3, "{report}");
+        assert_says(report, verdict);
+    }
+    Ok(())
+}
+
+fn the_limit_of_the_run_is_told_where_it_is_not_the_main_scopes() -> AnyResult {
+    let (rig, (profiler, _on)) = (frozen(), installed());
+    for _ in 0..3 {
+        let forward = open("forward");
+        rig.spin(ms(4));
+        rig.sync();
+        drop(forward);
+        ["sample", "detokenize", "send"].into_iter().for_each(|label| stage(label, ms(3)));
+    }
+    let report = profiler.report()?;
+    assert_says(&report, "In `forward`, the GPU is the limit");
+    assert_says(&report, "With the other scopes, the host is the limit");
+    Ok(())
+}
+
+fn a_long_set_up_does_not_hide_the_steps() -> AnyResult {
+    let (rig, (profiler, _on)) = (frozen(), installed());
+    stage("load", ms(60_000));
+    for _ in 0..10 {
+        let _token = open("token");
+        stage("sample", ms(1));
+        rig.spin(ms(3));
+        rig.sync();
+    }
+    let report = profiler.report()?;
+    for words in ["`load` takes 60.00 s", "`token` takes 4.00 ms a call", "└─ sample (host)"] {
+        assert_says(&report, words);
+    }
+    Ok(())
+}
+
+fn names_stay_apart_deep_in_the_tree() -> AnyResult {
+    let rig = frozen();
+    let name = |layout| format!("nvjet_tst_128x256_64x4_2x1_{layout}_bz_coopA_TNT_splitK_bias");
+    let kernels = ["v", "h"].map(|layout| kernel_named(&rig, &name(layout)).unwrap());
+    let (profiler, _on) = installed();
+    let scopes: Vec<_> = (0..12).map(|_| open("level")).collect();
+    kernels.iter().try_for_each(|kernel| launch(&rig, kernel, crate::common::ONE_THREAD))?;
+    scopes.into_iter().rev().for_each(drop);
+    rig.sync();
+    let text = profiler.report()?.to_string();
+    for layout in ["_v_", "_h_"] {
+        assert!(text.lines().any(|line| line.contains('·') && line.contains(layout)), "{text}");
+    }
     Ok(())
 }

@@ -141,7 +141,7 @@ fn a_scope_that_stays_open_takes_no_more_memory() -> AnyResult {
         Ok(pages.split(' ').nth(1).unwrap().parse::<u64>()? * 4096)
     };
     let warm = resident_after(70)?;
-    // Each step is four entries of history, of 40 bytes each.
+    // Each step is four entries of history, of 48 bytes each.
     assert!(resident_after(70)? < warm + (4 << 20));
     assert_eq!(outside(&profiler.report()?)[2], Duration::ZERO);
     Ok(())

@@ -6,26 +6,27 @@ use std::sync::Arc;
 
 use hashbrown::HashMap;
 
-use super::{Books, Drawn, equal_parts};
+use super::{Books, Drawn, WAIT, equal_parts};
 use crate::profile::model::{Kind, Label, cause};
 use crate::profile::source::kernels::calls::{Call, Owner};
 
-/// In nanoseconds. A driver call this long has waited for something, and is drawn in the trace.
-const LONG_CALL: u64 = 50_000;
+/// In nanoseconds. A driver call that takes longer may be waiting for the device.
+const SHORT_CALL: u64 = 15_000;
 
 #[derive(Clone)]
 pub(in crate::profile::source::kernels) enum Change {
     Moved(Owner),
-    /// With the nanoseconds that the profiler adds to the call.
-    Calling(&'static str, u32),
+    Calling(&'static str),
     Called,
 }
 
 #[derive(Clone)]
-struct Event {
-    at: u64,
-    thread: u64,
-    change: Change,
+pub(in crate::profile::source::kernels) struct Event {
+    pub at: u64,
+    pub thread: u64,
+    /// The nanoseconds that the profiler has added to it.
+    pub cost: u64,
+    pub change: Change,
 }
 
 /// The threads at one instant, and what they did next.
@@ -47,8 +48,10 @@ struct Thread {
     scope: Owner,
     /// The driver call that it is in, and since when.
     calling: Option<(&'static str, u64)>,
-    /// How far the profiler has set it back. Its next launch would have come this much sooner, so
-    /// the first idle time that the thread causes is the profiler's.
+    /// Its latest stretch with no wait, which lasts until so long after its last scope or call.
+    active: Range<u64>,
+    /// How far the profiler has set it back in that stretch. Its next launch would have come this
+    /// much sooner, so the first idle time that it causes is the profiler's.
     setback: u64,
 }
 
@@ -57,17 +60,23 @@ impl Threads {
         self.history.len()
     }
 
-    pub(super) fn note(&mut self, at: u64, thread: u64, change: Change) -> u64 {
-        self.history.push_back(Event { at, thread, change });
+    pub(super) fn note(&mut self, event: Event) -> u64 {
+        self.history.push_back(event);
         self.taken + self.history.len() as u64 - 1
     }
 
     pub(super) fn add_cost(&mut self, number: u64, nanos: u64) {
         let index = number.checked_sub(self.taken);
-        let event = index.and_then(|index| self.history.get_mut(index as usize));
-        if let Some(Event { change: Change::Calling(_, cost), .. }) = event {
-            *cost = cost.saturating_add(nanos.try_into().unwrap_or(u32::MAX));
+        if let Some(event) = index.and_then(|index| self.history.get_mut(index as usize)) {
+            event.cost += nanos;
         }
+    }
+
+    /// Since when a thread has gone on without a wait, if it has done so up to `now`.
+    pub(super) fn launching_since(&self, thread: u64, now: u64) -> Option<u64> {
+        let state = self.states.get(&thread)?;
+        let waits = state.calling.is_some_and(|(_, since)| since + SHORT_CALL <= now);
+        (now < state.active.end && !waits).then_some(state.active.start)
     }
 
     /// Notes that an operation of this call has started.
@@ -100,34 +109,35 @@ impl Threads {
             for (thread, part) in sharing.iter().zip(equal_parts(until - start, sharing.len())) {
                 let state = &self.states[thread];
                 let scope = state.scope.call().map(|call| call.label.clone());
-                self.charge(*thread, scope.as_ref(), (state.cause(), part), books);
+                self.charge((*thread, start), scope.as_ref(), (state.cause(), part), books);
             }
             match self.unscoped.clone().filter(|_| call.is_some()) {
                 _ if !sharing.is_empty() => {}
                 Some(label) => {
                     let cause = self.states.get(&launcher).map_or(cause::HOST_CODE, Thread::cause);
-                    self.charge(launcher, Some(&label), (cause, until - start), books);
+                    self.charge((launcher, start), Some(&label), (cause, until - start), books);
                 }
-                None => books.ledger.rest += until - start,
+                None => books.add_outside(|ledger| &mut ledger.rest, until - start),
             }
             start = until;
         }
         self.skip_to(end, books);
     }
 
-    /// Enters idle time that a thread has caused.
+    /// Enters idle time that a thread has caused, from the time `at`.
     pub(super) fn charge(
         &mut self,
-        thread: u64,
+        (thread, at): (u64, u64),
         scope: Option<&Arc<Label>>,
         (cause, nanos): (&'static str, u64),
         books: &mut Books,
     ) {
-        let own = self.states.get_mut(&thread).map_or(0, |state| {
-            let own = state.setback.min(nanos);
-            state.setback -= own;
-            own
-        });
+        let own =
+            self.states.get_mut(&thread).filter(|state| at < state.active.end).map_or(0, |state| {
+                let own = state.setback.min(nanos);
+                state.setback -= own;
+                own
+            });
         books.add_idle(scope, cause::PROFILER, own);
         books.add_idle(scope, cause, nanos - own);
     }
@@ -160,28 +170,31 @@ impl Threads {
 
     /// Goes on past the next event, and gives its time.
     pub(super) fn take_next(&mut self, books: &mut Books) -> u64 {
-        let Some(Event { at, thread, change }) = self.history.pop_front() else { return 0 };
+        let Some(Event { at, thread, cost, change }) = self.history.pop_front() else { return 0 };
         self.taken += 1;
         // Threads end unseen.
         if self.states.len().is_multiple_of(64) && !self.states.contains_key(&thread) {
             self.states.retain(|_, state| state.scope != Owner::NoScope || state.calling.is_some());
         }
         let state = self.states.entry(thread).or_default();
+        if at >= state.active.end {
+            state.active.start = at;
+            state.setback = 0;
+        }
+        state.active.end = at + cost + WAIT;
+        state.setback += cost;
         match change {
             Change::Moved(to) => self.move_to(thread, to, books),
-            Change::Calling(name, cost) => {
-                state.calling = Some((name, at));
-                state.setback += u64::from(cost);
-            }
+            Change::Calling(name) => state.calling = Some((name, at)),
             Change::Called => match state.calling.take() {
-                // The wait has made up for the setback.
-                Some((name, since)) if at - since >= LONG_CALL => {
-                    state.setback = 0;
+                Some((name, since)) if at - since >= WAIT => {
                     books.drawn.push(Drawn { name, thread: Some(thread), time: since..at });
                 }
+                Some((_, since)) if at - since >= SHORT_CALL => state.active.start = at,
                 Some((name, since)) => {
                     let root = state.scope.call().map(|call| call.label.root());
-                    if let Some(root) = root.or(self.unscoped.as_ref()) {
+                    let has_row = |label: &&Arc<Label>| books.ledger.rows.contains_key(&label.id);
+                    if let Some(root) = root.or(self.unscoped.as_ref().filter(has_row)) {
                         books.ledger.part(root).driver_calls.add(name, at - since);
                     }
                 }
@@ -194,8 +207,8 @@ impl Threads {
     fn move_to(&mut self, thread: u64, to: Owner, books: &mut Books) {
         self.has_scopes = true;
         // The program has scopes after all, so it was at rest between its earlier launches.
-        if let Some(label) = self.unscoped.take() {
-            let part = books.ledger.part(&label);
+        let unscoped = self.unscoped.take().and_then(|label| books.ledger.rows.get_mut(&label.id));
+        if let Some((_, part)) = unscoped {
             part.driver_calls.0.clear();
             let is_rest = |(cause, _): &mut (&str, u64)| !cause::AFTER_LAUNCH.contains(cause);
             let rest: u64 = part.idle.0.extract_if(.., is_rest).map(|(_, nanos)| nanos).sum();
