@@ -38,7 +38,7 @@ impl Driver {
 
 entry_points! {
     fn cuInit(d, flags: u32) {}
-    fn cuDeviceGetCount(d, count: *mut i32) { *count = DEVICES as i32 }
+    fn cuDeviceGetCount(d, count: *mut i32) { *count = if d.controls.has_one_device { 1 } else { DEVICES as i32 } }
     fn cuDeviceGet(d, device: *mut i32, ordinal: i32) { *device = ordinal }
     fn cuDeviceGetName(d, name: *mut c_char, room: i32, device: i32) {
         let text = [c"stand-in", c"second stand-in"][device as usize];

@@ -16,6 +16,7 @@ pub struct Controls {
     pub only_stream: Option<Handle>,
     /// The id of a stream, and the nanoseconds by which it holds up work on the others.
     pub greedy_stream: Option<(Handle, u64)>,
+    pub has_one_device: bool,
     pub version: Option<i32>,
     pub reading: Option<f32>,
     /// The driver does not promise that `cuEventElapsedTime` reports a fault.
@@ -74,6 +75,7 @@ pub unsafe extern "C" fn stand_in_control(command: *const c_char, a: i64, b: i64
         "greedy stream" => {
             d.controls.greedy_stream = d.stream(a as Handle).ok().zip(Some(b as u64))
         }
+        "one device" => d.controls.has_one_device = true,
         "version" => d.controls.version = Some(a as i32),
         "cupti version" => callbacks::VERSION.store(a as u32, Relaxed),
         "drop records" => d.activity.to_drop = a as usize,

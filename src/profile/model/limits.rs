@@ -31,7 +31,7 @@ pub enum Limit {
     /// Further ones are still timed, in a row of their scope's that is called `(other names)`.
     KernelNames,
     /// In kernel mode, the beginnings and ends of scopes and driver calls that are kept until the
-    /// records of their time have come, at 48 bytes each. Default 524,288. Past it the oldest are
+    /// records of their time have come, at about 100 bytes each. Default 300,000. Past it the oldest are
     /// forgotten, and the idle time among them is unknown.
     History,
 }

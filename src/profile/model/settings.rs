@@ -47,7 +47,7 @@ impl Default for Settings {
             Limit::RingSlots => 262_144,
             Limit::TraceEvents => 200_000,
             Limit::KernelNames => 8_192,
-            Limit::History => 524_288,
+            Limit::History => 300_000,
         };
         Self {
             sampling: Sampling::ALL,

@@ -8,7 +8,7 @@ use cudarc::driver::sys::{CUevent_flags, CUstream, CUstream_flags};
 use cudarc::driver::{CudaContext, result};
 
 use super::library::{Cupti, cupti};
-use crate::backend::cuda::context::Context;
+use crate::backend::cuda::context::{Context, has_primary};
 use crate::backend::cuda::driver::call;
 use crate::backend::cuda::module::{Kernel, Module};
 use crate::backend::kernels::Overhead;
@@ -89,11 +89,7 @@ fn quickest(call: impl Fn() -> Result<()>) -> Result<u64> {
 fn primary_context() -> Option<Arc<CudaContext>> {
     let count = CudaContext::device_count().ok()?;
     let is_active = |ordinal: &i32| {
-        let mut is_active = 0;
-        let Ok(device) = result::device::get(*ordinal) else { return false };
-        // SAFETY: the pointers are to locals.
-        let _ = unsafe { call!(cuDevicePrimaryCtxGetState(device, &mut 0, &mut is_active)) };
-        is_active != 0
+        result::device::get(*ordinal).is_ok_and(|device| has_primary(device) == Ok(true))
     };
     let ordinal = (0..count).find(|ordinal| count == 1 || is_active(ordinal))?;
     let current = result::ctx::get_current().ok()?.unwrap_or(null_mut());

@@ -15,7 +15,7 @@ const LONGEST: usize = 131_072;
 const LONGEST_WITH_NO_LAUNCH: usize = 4_096;
 
 pub(super) struct Entry {
-    /// On the records' clock.
+    /// On the records' clock, if the account of wall time needs it.
     pub at: u64,
     pub thread: u64,
     pub logged: Logged,
@@ -74,7 +74,8 @@ impl Log {
         let is_launch = matches!(logged, Logged::Launching { .. });
         *since_launch = if is_launch { 0 } else { *since_launch + 1 };
         // The clock is read under the lock, so that the entries' times never go back.
-        all.push(Entry { at: host::nanos() as u64, thread, logged });
+        let has_time = !matches!(logged, Logged::Closed { .. } | Logged::Named { .. });
+        all.push(Entry { at: if has_time { host::nanos() as u64 } else { 0 }, thread, logged });
         all.len() >= LONGEST || *since_launch >= LONGEST_WITH_NO_LAUNCH
     }
 
