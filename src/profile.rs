@@ -63,8 +63,10 @@
 // Nothing is taken under the other seven: `Pool::free`, `Pool::window`, `Log`, `Labels::tree`,
 // `ClockMap`, `Shared::inbox` and `registry::ALL`. Only `loading` is held across a launch, a record,
 // a wait or the making of an event, and neither a read nor CUPTI's callback takes it. None is held
-// across a label's `Display`. Of the back end's locks, only CUPTI's session is ever held around these,
-// as it starts or stops. A child made by `fork` starts a new collector, and takes no lock of its parent's.
+// across a label's `Display`. CUPTI's callback takes the log and the attribution inside a driver call,
+// so no such call is made under those or what is below them. The back end's locks are held around
+// these only in that way, and as CUPTI's session starts or stops. A child made by `fork` starts a new
+// collector, and takes no lock of its parent's.
 
 mod builder;
 mod collect;

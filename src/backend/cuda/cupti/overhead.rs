@@ -4,13 +4,14 @@ use std::ptr::null_mut;
 use std::sync::Arc;
 use std::time::Instant;
 
-use cudarc::driver::sys::{CUevent_flags, CUstream, CUstream_flags};
+use cudarc::driver::sys::CUevent_flags;
 use cudarc::driver::{CudaContext, result};
 
 use super::library::{Cupti, cupti};
 use crate::backend::cuda::context::{Context, has_primary};
 use crate::backend::cuda::driver::call;
 use crate::backend::cuda::module::{Kernel, Module};
+use crate::backend::cuda::sync_point::PrivateStream;
 use crate::backend::kernels::Overhead;
 use crate::error::Result;
 
@@ -21,7 +22,7 @@ const ROUNDS: u32 = 8;
 const CALLS: u32 = 16;
 
 pub(super) struct Probe {
-    stream: CUstream,
+    stream: PrivateStream,
     kernel: Kernel<0>,
     _module: Module,
     context: Context,
@@ -35,10 +36,7 @@ impl Probe {
         let context = Context::new(&primary_context()?).ok()?;
         let module = Module::load(&context, PTX).ok()?;
         let kernel = module.kernel(c"gpu_timer_empty").ok()?;
-        let mut stream = null_mut();
-        let flags = CUstream_flags::CU_STREAM_NON_BLOCKING as u32;
-        // SAFETY: the pointer is to a local.
-        context.relaxed(|| unsafe { call!(cuStreamCreate(&mut stream, flags)) }).ok()?;
+        let stream = PrivateStream::new(context.clone()).ok()?;
         let mut probe = Self { stream, kernel, _module: module, context, untraced: [0; 2] };
         probe.untraced = probe.costs().ok()?;
         Some(probe)
@@ -62,17 +60,10 @@ impl Probe {
                 call!(cuEventCreate(&mut event, CUevent_flags::CU_EVENT_DISABLE_TIMING as u32))?;
                 call!(cuEventDestroy_v2(event))
             });
-            let launch = quickest(|| self.kernel.launch(&self.context, self.stream, []));
-            call!(cuStreamSynchronize(self.stream))?;
+            let launch = quickest(|| self.kernel.launch(&self.context, self.stream.raw(), []));
+            self.stream.wait_asleep()?;
             Ok([two_calls? / 2, launch?])
         })
-    }
-}
-
-impl Drop for Probe {
-    fn drop(&mut self) {
-        // SAFETY: the stream is ours.
-        let _ = self.context.relaxed(|| unsafe { call!(cuStreamDestroy_v2(self.stream)) });
     }
 }
 
