@@ -60,10 +60,29 @@ pub(crate) struct Slice {
 #[derive(Serialize)]
 #[serde(untagged)]
 pub(crate) enum Detail {
-    Kernel { grid: [u32; 3], block: [u32; 3], registers: u16, shared_bytes: u32 },
-    Copy { bytes: u64 },
+    Kernel {
+        grid: [u32; 3],
+        block: [u32; 3],
+        registers: u16,
+        shared_bytes: u32,
+        #[serde(flatten)]
+        ids: Ids,
+    },
+    Copy {
+        bytes: u64,
+        #[serde(flatten)]
+        ids: Ids,
+    },
     Gap,
     DriverCall,
+}
+
+/// By these arguments, the tools that read PyTorch's traces know an operation and its launch.
+#[derive(Serialize)]
+pub(crate) struct Ids {
+    pub device: u32,
+    pub stream: u32,
+    pub correlation: u32,
 }
 
 /// The notes say what the slices lack.
@@ -135,17 +154,23 @@ struct Event<'a> {
 }
 
 #[derive(Serialize)]
-struct Arguments<'a> {
-    device_us: f64,
-    #[serde(flatten)]
-    detail: Option<&'a Detail>,
+#[serde(untagged)]
+enum Arguments<'a> {
+    Device {
+        device_us: f64,
+        #[serde(flatten)]
+        detail: Option<&'a Detail>,
+    },
+    Launch {
+        correlation: u32,
+    },
 }
 
 /// One row in a viewer, whose slices must nest.
 struct Lane {
     tid: u64,
-    /// The ends of the slices that are open, outermost first.
-    open: Vec<i64>,
+    /// The ends of the slices that are open, outermost first, and which of them are scopes.
+    open: Vec<(i64, bool)>,
 }
 
 impl<W: Write> Events<W> {
@@ -176,9 +201,14 @@ impl<W: Write> Events<W> {
         for track in intervals.chunk_by(|a, b| a.1.track.key() == b.1.track.key()) {
             let mut lanes = Vec::new();
             let mut last_flow = i64::MIN;
+            let mut launches = Vec::new();
             for &(index, interval) in track {
                 let slice = &slices[index];
-                if pid == HOST && slice.detail.is_some() && slice.device.is_some() {
+                if let Some(Detail::Kernel { ids, .. } | Detail::Copy { ids, .. }) =
+                    slice.detail.as_deref()
+                    && pid == HOST
+                {
+                    launches.push((ids.correlation, interval.start));
                     self.launch(&lanes, index, interval.start)?;
                     continue;
                 }
@@ -186,7 +216,8 @@ impl<W: Write> Events<W> {
                 // starts with its parent is moved by 1 ns, or it would take the parent's flow.
                 let start = interval.start.max(last_flow + 1);
                 let span = [start, interval.end.max(start)];
-                let tid = self.fit(pid, &mut lanes, &interval.track, span)?;
+                let tid =
+                    self.fit(pid, &mut lanes, &interval.track, span, slice.detail.is_none())?;
                 self.slice(pid, tid, slice, span)?;
                 let has_flow =
                     if pid == HOST { slice.device.is_some() } else { self.has_flow[index] };
@@ -195,8 +226,25 @@ impl<W: Write> Events<W> {
                     last_flow = start;
                 }
             }
+            self.launches(&track[0].1.track, launches)?;
         }
         Ok(())
+    }
+
+    /// Marks a thread's launches, each with its correlation id and its time. Among the thread's
+    /// scopes the marks would take the flows, so they have a lane of their own.
+    fn launches(&mut self, thread: &Track, mut launches: Vec<(u32, i64)>) -> io::Result<()> {
+        if launches.is_empty() {
+            return Ok(());
+        }
+        let tid = self.lane(HOST, &format!("{} launches", thread.name))?;
+        // A replay's operations have one launch.
+        launches.dedup();
+        launches.into_iter().try_for_each(|(correlation, at)| {
+            let args = Some(Arguments::Launch { correlation });
+            let mark = Event { ph: "X", cat: "launch", name: "launch", args, ..Event::default() };
+            self.add(Event { pid: HOST, tid, ts: micros(at), dur: Some(0.0), ..mark })
+        })
     }
 
     /// The first lane where the interval nests. Viewers drop slices that half overlap, as those of
@@ -207,11 +255,12 @@ impl<W: Write> Events<W> {
         lanes: &mut Vec<Lane>,
         track: &Track,
         [start, end]: [i64; 2],
+        is_scope: bool,
     ) -> io::Result<u64> {
         for lane in lanes.iter_mut() {
-            while lane.open.pop_if(|outer| *outer <= start).is_some() {}
-            if lane.open.last().is_none_or(|outer| end <= *outer) {
-                lane.open.push(end);
+            while lane.open.pop_if(|(outer, _)| *outer <= start).is_some() {}
+            if lane.open.last().is_none_or(|(outer, _)| end <= *outer) {
+                lane.open.push((end, is_scope));
                 return Ok(lane.tid);
             }
         }
@@ -219,14 +268,15 @@ impl<W: Write> Events<W> {
             0 => self.lane(pid, &track.name),
             more => self.lane(pid, &format!("{} ({})", track.name, more + 1)),
         }?;
-        lanes.push(Lane { tid, open: vec![end] });
+        lanes.push(Lane { tid, open: vec![(end, is_scope)] });
         Ok(tid)
     }
 
     /// Begins a kernel's flow in the scope that launched it, unless that is not in the trace.
     fn launch(&mut self, lanes: &[Lane], id: usize, at: i64) -> io::Result<()> {
         // Of two slices that half overlap, the one that began later has the later lane.
-        let around = lanes.iter().rfind(|lane| lane.open.iter().any(|end| *end >= at));
+        let is_around = |&(end, is_scope): &(i64, bool)| is_scope && end >= at;
+        let around = lanes.iter().rfind(|lane| lane.open.iter().any(is_around));
         around.map_or(Ok(()), |lane| self.flow(HOST, lane.tid, id, at))
     }
 
@@ -261,9 +311,14 @@ impl<W: Write> Events<W> {
             Some(Detail::Gap) => ("idle", None),
             Some(Detail::DriverCall) => ("driver", None),
             _ if pid == HOST => ("host", None),
-            _ => (detail.map_or("gpu", |_| "kernel"), Some(Arguments { device_us, detail })),
+            _ => {
+                (detail.map_or("gpu", |_| "kernel"), Some(Arguments::Device { device_us, detail }))
+            }
         };
-        let name = &*slice.label;
+        // PyTorch's tools tell a copy from a kernel by the name `Memcpy` or `Memset`.
+        let copy = matches!(detail, Some(Detail::Copy { .. }))
+            .then(|| slice.label.replacen("mem", "Mem", 1));
+        let name = copy.as_deref().unwrap_or(&slice.label);
         let ts = micros(start);
         let dur = Some(micros(end - start));
         self.add(Event { ph: "X", cat, name, pid, tid, ts, dur, args, ..Event::default() })

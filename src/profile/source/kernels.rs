@@ -6,6 +6,7 @@
 //! that is now known to its place in the account of `wall` time.
 
 mod attribution;
+mod branches;
 mod busy;
 mod calls;
 mod log;

@@ -1,5 +1,7 @@
 //! Kernel mode's tables and trace.
 
+use std::collections::BTreeSet;
+
 use cudarc::driver::{CudaFunction, LaunchConfig};
 use cudarc::nvrtc::Ptx;
 use gpu_timer::{Timeline, scope};
@@ -12,6 +14,8 @@ on_both!(
     the_table_names_the_top_kernels_and_fits_120_columns,
     the_trace_has_each_kernel_with_its_shape_and_a_flow_from_its_scope,
     a_replay_is_drawn_on_one_track,
+    a_graphs_branches_take_as_many_tracks_as_run_at_once,
+    the_trace_has_what_the_tools_for_pytorchs_traces_read,
     the_trace_has_long_driver_calls_and_each_gap_with_its_cause,
     a_named_timeline_names_its_streams_track_without_waiting,
 );
@@ -123,6 +127,80 @@ fn a_replay_is_drawn_on_one_track() -> AnyResult {
         events.iter().filter(|event| event["cat"] == "gpu" || event["cat"] == "kernel").collect();
     assert_eq!(slices.len(), 30);
     assert!(slices.iter().all(|slice| slice["tid"] == slices[0]["tid"]));
+    Ok(())
+}
+
+fn a_graphs_branches_take_as_many_tracks_as_run_at_once() -> AnyResult {
+    let (rig, (profiler, _on)) = (rig(), installed());
+    let sides = [rig.new_stream(), rig.new_stream()];
+    for width in [2, 3] {
+        let sides = &sides[..width - 1];
+        let graph = capture(&rig.stream, || {
+            for _ in 0..40 {
+                scope!(&rig.stream, "layer");
+                rig.spin(us(10));
+                for side in sides {
+                    side.join(&rig.stream)?;
+                    scope!(side, "side");
+                    (0..2).for_each(|_| rig.spin_on(side, us(30)));
+                }
+                rig.spin(us(50));
+                sides.iter().try_for_each(|side| rig.stream.join(side))?;
+            }
+            Ok(())
+        })?;
+        // Enough for some replay to be split between two batches.
+        for _ in 0..40 {
+            scope!(&rig.stream, "step");
+            graph.launch()?;
+            rig.spin(us(1));
+            rig.sync();
+        }
+        let events = events_of(&profiler.take_report()?)?;
+        let kernels = events.iter().filter(|event| event["cat"] == "kernel");
+        assert_eq!(kernels.count(), 40 * (40 * 2 * width + 1));
+        let slices = events.iter().filter(|e| e["cat"] == "gpu" || e["cat"] == "kernel");
+        let tracks: BTreeSet<_> = slices.map(|slice| slice["tid"].as_u64()).collect();
+        assert!((2..=width).contains(&tracks.len()), "{} tracks for {width}", tracks.len());
+    }
+    Ok(())
+}
+
+/// HolisticTraceAnalysis takes each event with a `stream` for GPU work, knows a copy by its name,
+/// and blames a gap on the host if the event with the same `correlation` came after it began.
+fn the_trace_has_what_the_tools_for_pytorchs_traces_read() -> AnyResult {
+    let rig = rig();
+    let mut memory = rig.stream.alloc_zeros::<u8>(1 << 20)?;
+    let graph = capture(&rig.stream, || {
+        (0..2).for_each(|_| rig.spin(us(100)));
+        Ok(())
+    })?;
+    let (profiler, _on) = installed();
+    rig.spin(ms(1));
+    {
+        scope!(&rig.stream, "step");
+        rig.stream.memset_zeros(&mut memory)?;
+        rig.stream.memcpy_htod(&vec![1; 1 << 20], &mut memory)?;
+        rig.sync();
+        std::thread::sleep(ms(5));
+        graph.launch()?;
+    }
+    let events = events_of(&profiler.report()?)?;
+    let (work, others): (Vec<_>, Vec<_>) =
+        events.iter().partition(|e| e["args"]["stream"].is_u64());
+    let names: Vec<_> = work.iter().map(|event| &event["name"]).collect();
+    assert_eq!(names, ["spin", "Memset", "Memcpy HtoD (pageable)", "spin", "spin"]);
+    let launched = |operation: &&Value| {
+        let args = &operation["args"];
+        assert!(operation["cat"] == "kernel" && args["device"] == 0 && args["stream"] != 0);
+        let launches = others.iter().filter(|e| e["args"]["correlation"] == args["correlation"]);
+        let [launch] = launches.collect::<Vec<_>>()[..] else { panic!("{events:?}") };
+        assert!(launch["dur"].is_f64() && launch["cat"].is_string() && launch["pid"] == 1);
+        launch["ts"].as_f64().unwrap()
+    };
+    let launches: Vec<_> = work.iter().map(launched).collect();
+    assert!(launches.is_sorted() && launches[3] == launches[4], "{launches:?}");
+    assert!(launches[3] > work[2]["ts"].as_f64().unwrap() + 4_000.0);
     Ok(())
 }
 

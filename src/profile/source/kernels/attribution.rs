@@ -199,6 +199,7 @@ impl Attribution {
         if dropped > 0 || records.iter().any(|operation| operation.time.is_none()) {
             self.account.lose(self.horizon()..self.logged_until);
         }
+        self.samples.begin_batch(records);
         for operation in records {
             let launched = self.launches.get(&operation.launch).map(|launch| launch.launched);
             let owner = self.attribute(operation);
@@ -227,8 +228,7 @@ impl Attribution {
                     let labels = (&self.shared.labels, &mut self.since_reset.labels);
                     owner = replay.owner(node, owner, labels, &mut self.samples.batch.losses);
                 }
-                let track = launch.track.clone().filter(|_| launch.owner != Owner::NoScope);
-                (owner, launch.place, track.map(|track| (track, launch.began)))
+                (owner, launch.place, launch.track.clone().map(|track| (track, launch.began)))
             }
             // The body of a conditional node is launched by the device, and recorded afterwards.
             None if id == 0 && self.graph_launches.is_ours(operation)

@@ -4,17 +4,15 @@ use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
 
+use super::branches::{Branches, FALSE_OVERLAP};
 use super::calls::{Ending, Finished, Placed};
 use super::names::demangle;
 use super::wall::Drawn;
 use crate::backend::kernels::{Operation, Shape, StreamNumber, Work};
-use crate::output::trace::{Detail, Track};
+use crate::output::trace::{Detail, Ids, Track};
 use crate::profile::model::{
     Batch, DeviceTrack, Kind, Label, Launches, Limit, Reason, Sample, Shared, TraceEntry,
 };
-
-/// In nanoseconds. A graph's kernels read as overlapping the one before by up to about 0.3 µs.
-const FALSE_OVERLAP: u64 = 1_000;
 
 pub(super) struct Samples {
     pub batch: Batch,
@@ -27,6 +25,7 @@ pub(super) struct Samples {
     label_count: usize,
     /// Of the streams in the trace.
     tracks: HashMap<StreamNumber, StreamTrack>,
+    branches: Branches,
     threads: HashMap<u64, Arc<Track>>,
     gaps: Arc<DeviceTrack>,
     shared: Arc<Shared>,
@@ -47,20 +46,28 @@ impl Samples {
             labels: HashMap::new(),
             label_count: 0,
             tracks: HashMap::new(),
+            branches: Branches::default(),
             threads: HashMap::new(),
             gaps: DeviceTrack::new(Track::new("GPU idle".into()), None),
             shared,
         }
     }
 
+    /// Comes before any of these is placed.
+    pub(super) fn begin_batch(&mut self, records: &[Operation<'_>]) {
+        let drawn = if self.shared.is_tracing() { records } else { &[] };
+        self.branches.arrange(drawn, self.shared.settings.limit(Limit::Streams));
+    }
+
     /// Draws an operation after the last on its stream where the two barely overlap. Otherwise
     /// every other kernel of a graph, with its scopes, would go to a further track.
     pub(super) fn place(&mut self, stream: StreamNumber, time: &Range<u64>) -> Placed {
-        let mut drawn = time.clone();
+        let (stream, start) = self.branches.drawn_at((stream, time.start));
+        let mut drawn = start.min(time.end)..time.end;
         if self.shared.is_tracing() {
             let before = std::mem::replace(&mut self.track(stream).end, time.end);
             if before <= time.end.min(time.start + FALSE_OVERLAP) {
-                drawn.start = time.start.max(before);
+                drawn.start = drawn.start.max(before);
             }
         }
         Placed { stream, time: time.clone(), drawn }
@@ -121,10 +128,11 @@ impl Samples {
         Placed { stream, time, drawn }: &Placed,
         from: Option<(Arc<Track>, u64)>,
     ) -> Arc<Label> {
+        let ids = Ids { device: stream.device, stream: stream.id, correlation: operation.launch };
         let (kind, bytes, detail) = match operation.work {
-            Work::Copy { bytes } => (Kind::Copy, bytes, Detail::Copy { bytes }),
+            Work::Copy { bytes } => (Kind::Copy, bytes, Detail::Copy { bytes, ids }),
             Work::Kernel(Shape { grid, block, registers, shared_bytes }) => {
-                (Kind::Kernel, 0, Detail::Kernel { grid, block, registers, shared_bytes })
+                (Kind::Kernel, 0, Detail::Kernel { grid, block, registers, shared_bytes, ids })
             }
         };
         let label = self.label(scope, kind, operation.name);
