@@ -7,11 +7,12 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::{Profile, Row};
 use crate::output::duration::display;
 use crate::output::rate::percent;
 use crate::profile::model::{Ledger, Times};
 
-/// One reason why no device worked, and for how long. See [`Row::idle_causes`](super::Row::idle_causes).
+/// One reason why no device worked, and for how long. See [`Row::idle_causes`].
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct IdleCause {
     pub(super) label: Arc<str>,
@@ -54,7 +55,7 @@ impl IdleCause {
 pub(in crate::profile) struct Account {
     rest_ns: u64,
     left_out_ns: u64,
-    pub(super) unknown_ns: u64,
+    unknown_ns: u64,
     devices: Vec<Device>,
 }
 
@@ -95,5 +96,22 @@ impl Account {
         ];
         let lists = lists.into_iter().filter(|(_, list)| !list.is_empty());
         lists.map(|(heading, list)| format!("{heading}: {}", list.join("; "))).collect()
+    }
+}
+
+impl Profile {
+    pub(super) fn unknown(&self) -> Duration {
+        Duration::from_nanos(self.account.as_ref().map_or(0, |account| account.unknown_ns))
+    }
+
+    /// Whether this outermost row's calls are open at the same time, as a server's requests are:
+    /// together they last longer than the run does without its set-up.
+    pub(super) fn overlaps_itself(&self, root: &Row) -> bool {
+        let beside_set_up = |row: &Row| {
+            let set_up = if row.calls() > 1 { Duration::ZERO } else { row.host_time };
+            row.wall().unwrap_or_default().saturating_sub(set_up)
+        };
+        let run = || self.unknown() + self.rows.iter().map(beside_set_up).sum();
+        root.calls() > 1 && root.host_time.div_duration_f64(run()) > 1.05
     }
 }

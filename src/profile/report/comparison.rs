@@ -4,7 +4,7 @@ use std::fmt;
 
 use super::differences::{self, Figures, ON_THE_DEVICE, WITH_THE_HOST};
 use super::names::ShortNames;
-use super::{Basis, Difference, Report, Row, SavedReport, notes};
+use super::{Basis, Difference, Profile, Report, Row, SavedReport, notes};
 use crate::output::change::Change;
 use crate::output::duration::display;
 use crate::output::summary::from_nanos;
@@ -44,11 +44,13 @@ impl Comparison {
     pub(super) fn new(now: &Report, before: &SavedReport) -> Self {
         let modes = [before.rows(), now.rows()].map(is_kernel_mode);
         let mut caveats = Vec::new();
-        let bases = match modes {
-            _ if before.wall().and(now.wall()).is_some() => &[Basis::Wall][..],
-            [true, true] => {
-                caveats
-                    .push("the baseline has no wall time; to compare that, save it again".into());
+        let without_wall = [("the baseline", &before.profile), ("this run", &now.profile)]
+            .into_iter()
+            .find_map(|(run, profile)| lacks_wall(run, profile));
+        let bases = match (modes, without_wall) {
+            (_, None) => &[Basis::Wall][..],
+            ([true, true], Some(reason)) => {
+                caveats.push(reason);
                 &[Basis::Device, Basis::Host]
             }
             _ => &[Basis::Device],
@@ -66,7 +68,7 @@ impl Comparison {
         caveats.extend(notes::differences(&before.profile.coverage, &now.profile.coverage));
         caveats.extend(before.machine.differences(now.card.as_ref()));
         let tree =
-            |basis: &Basis| (*basis, differences::between(before.rows(), now.rows(), *basis));
+            |basis: &Basis| (*basis, differences::between(&before.profile, &now.profile, *basis));
         let trees = bases.iter().map(tree).collect();
         Self { created: before.created.clone(), caveats, trees, is_kernel_mode: modes[1] }
     }
@@ -86,6 +88,16 @@ impl Comparison {
     pub fn caveats(&self) -> &[String] {
         &self.caveats
     }
+}
+
+/// Why a run cannot be compared by wall time. Time that is unknown would read as a gain.
+fn lacks_wall(run: &str, profile: &Profile) -> Option<String> {
+    let Some(wall) = profile.wall() else {
+        return Some(format!("{run} has no wall time; to compare that, save it again"));
+    };
+    let unknown = profile.unknown();
+    (unknown > wall / 100)
+        .then(|| format!("{} of {run} is unknown, so wall time is not compared", display(unknown)))
 }
 
 fn is_kernel_mode(rows: &[Row]) -> bool {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::names::stable;
-use super::{IdleCause, Row};
+use super::{IdleCause, Profile, Row};
 use crate::output::change::{Change, Threshold, Verdict};
 use crate::output::summary::from_nanos;
 use crate::profile::model::{Kind, cause};
@@ -27,7 +27,7 @@ pub enum Basis {
     /// [`Row::busy`] in kernel mode, and [`Row::total`] outside it.
     Device,
     /// An outermost scope's host time in one kind of short driver call. Or else [`Row::host_time`],
-    /// where both runs are in kernel mode and one has no wall time.
+    /// where both runs are in kernel mode and one has no wall time, or over 1% of it unknown.
     Host,
 }
 
@@ -53,8 +53,9 @@ pub(super) struct Figures {
     pub calls: u64,
     pub time: f64,
     pub median: Option<f64>,
-    /// Of a kernel or a copy, however much other work it overlaps.
-    busy: Option<f64>,
+    /// Where the time is wall time, two that are the same however much other work runs beside the
+    /// row: its busy time with its idle causes, and its latency.
+    undivided: Option<[f64; 2]>,
 }
 
 impl Figures {
@@ -159,11 +160,13 @@ impl<'a> Part<'a> {
             Basis::Device => row.busy(),
             Basis::Host => row.host_time(),
         };
+        let alone = row.busy().map(|busy| busy + row.idle_wall());
+        let undivided = alone.zip(row.latency()).filter(|_| basis == Basis::Wall);
         Figures {
             calls,
             time: nanos(time.unwrap_or(row.total())),
             median: row.median().map(nanos),
-            busy: row.kind().is_operation().then(|| nanos(row.total())),
+            undivided: undivided.map(|(alone, latency)| [alone, latency].map(nanos)),
         }
     }
 }
@@ -198,17 +201,18 @@ fn pair_up<'a>(before: &[Part<'a>], now: &[Part<'a>]) -> Vec<Pair<'a>> {
 }
 
 /// Each comes after its parent.
-pub(super) fn between(before: &[Row], now: &[Row], basis: Basis) -> Vec<Difference> {
-    let walls = [before, now].map(|rows| rows.iter().filter_map(Row::wall).sum());
+pub(super) fn between(before: &Profile, now: &Profile, basis: Basis) -> Vec<Difference> {
+    let profiles = [before, now];
+    let [before, now] = profiles.map(|profile| &profile.rows[..]);
     let time = |row| Part { row, cause: None, basis }.figures().time;
     let run = now.iter().map(time).sum();
     let steps = now.iter().find(|row| row.is_step()).map(|step| step.peers(now).map(time).sum());
     let mut found = Vec::new();
     for mut pair in pair_up(&Part::of(before, basis), &Part::of(now, basis)) {
-        let overlaps = |(part, wall): (&Option<Part<'_>>, _)| {
-            part.is_some_and(|part| part.row.overlaps_itself(wall))
+        let overlaps = |(part, profile): (&Option<Part<'_>>, &Profile)| {
+            part.is_some_and(|part| profile.overlaps_itself(part.row))
         };
-        if basis == Basis::Wall && pair.iter().zip(walls).any(overlaps) {
+        if basis == Basis::Wall && pair.iter().zip(profiles).any(overlaps) {
             pair.iter_mut().flatten().for_each(|part| part.basis = Basis::Latency);
         }
         let repeats = pair.iter().flatten().any(|part| part.row.calls() > 1);
@@ -289,9 +293,10 @@ fn add(found: &mut Vec<Difference>, pair: Pair<'_>, around: Around<'_>) -> f64 {
     let [percent, of_the_run] = if is_on_device { ON_THE_DEVICE } else { WITH_THE_HOST };
     let threshold = Threshold { percent, nanos: around.base * of_the_run / 100.0 };
     let passes = |nanos, base| Change { nanos, base }.verdict(threshold) != Verdict::Unchanged;
-    // A kernel's part of the wall time also moves with what runs beside it.
-    let is_itself =
-        then.busy.zip(present.busy).is_none_or(|(then, now)| passes(now - then * expected, now));
+    // A row's part of the wall time also moves with what runs beside it.
+    let is_itself = then.undivided.zip(present.undivided).is_none_or(|(then, now)| {
+        then.into_iter().zip(now).any(|(then, now)| passes(now - then * expected, now))
+    });
     if is_itself && passes(own, size) {
         found[place].added = own;
     }

@@ -16,20 +16,12 @@ const HOST_BOUND: f64 = 0.67;
 
 /// A paragraph on the main scope and, if that happens only once, one on the step that repeats.
 pub(super) fn paragraphs(profile: &Profile) -> Vec<Vec<String>> {
-    let (Some(run), Some(account)) = (profile.wall(), &profile.account) else { return Vec::new() };
     let roots = || profile.rows.iter().filter(|row| !wall(row).is_zero());
     let main = roots().max_by_key(|row| wall(row));
     let step = roots().filter(|row| row.is_step()).max_by_key(|row| wall(row));
     let step = step.filter(|_| main.is_some_and(|main| main.calls() <= 1));
-    let paragraph = |row: &Row| {
-        let mut lines = vec![length(row, run), parts(row, wall(row))];
-        match account.unknown_ns {
-            0 => lines.extend(limit(row, &profile.rows)),
-            _ => lines
-                .push("Part of the run is unknown, so this cannot tell what the limit is.".into()),
-        }
-        lines
-    };
+    let paragraph =
+        |row| [vec![length(row, profile), parts(row, wall(row))], limit(row, profile)].concat();
     main.into_iter().chain(step).map(paragraph).collect()
 }
 
@@ -37,11 +29,8 @@ fn wall(row: &Row) -> Duration {
     row.wall().unwrap_or_default()
 }
 
-fn idle(row: &Row) -> Duration {
-    row.idle_causes().iter().map(IdleCause::time).sum()
-}
-
-fn length(main: &Row, run: Duration) -> String {
+fn length(main: &Row, profile: &Profile) -> String {
+    let run = profile.wall().unwrap_or_default();
     let name = name(main);
     let share = format!("and is {} of the wall time", percent(wall(main).div_duration_f64(run)));
     let part = main.per_call(wall(main));
@@ -52,7 +41,7 @@ fn length(main: &Row, run: Duration) -> String {
             format!("The work in no scope takes {each}, {share}.")
         }
         0 => format!("{name} has taken {each} so far, {share}."),
-        _ if main.overlaps_itself(run) => format!(
+        _ if profile.overlaps_itself(main) => format!(
             "{name} takes {latency} a call, {share}. Its calls overlap, so each accounts for {each}."
         ),
         2.. if whole > part + part / 20 => format!(
@@ -63,20 +52,31 @@ fn length(main: &Row, run: Duration) -> String {
     }
 }
 
+/// The time that these rows have from these causes.
+fn time_of(rows: &[&Row], causes: &[&str]) -> Duration {
+    let all = rows.iter().flat_map(|row| row.idle_causes());
+    all.filter(|cause| causes.contains(&cause.label())).map(IdleCause::time).sum()
+}
+
 /// The part of these rows' time in which the GPU waits for the host, or runs only as fast as the host
 /// launches. The profiler's own cost is in neither.
 fn host_share(rows: &[&Row]) -> f64 {
-    let sum = |time: &dyn Fn(&Row) -> Duration| rows.iter().map(|row| time(row)).sum::<Duration>();
-    let of = |causes: &[&str]| {
-        let all = rows.iter().flat_map(|row| row.idle_causes());
-        all.filter(|cause| causes.contains(&cause.label())).map(IdleCause::time).sum::<Duration>()
-    };
-    let own = of(&[cause::PROFILER]);
-    let host = sum(&idle) + sum(&|row| row.paced) - own - of(&[cause::DEVICE_GAP, cause::PREFETCH]);
-    host.div_duration_f64(sum(&wall).saturating_sub(own).max(host).max(Duration::from_nanos(1)))
+    let own = time_of(rows, &[cause::PROFILER]);
+    let on_the_device = time_of(rows, &[cause::DEVICE_GAP, cause::PREFETCH, cause::OTHER_WAIT]);
+    let waiting: Duration = rows.iter().map(|row| row.idle_wall() + row.paced).sum();
+    let host = waiting - own - on_the_device;
+    let whole = rows.iter().map(|row| wall(row)).sum::<Duration>().saturating_sub(own);
+    host.div_duration_f64(whole.max(host).max(Duration::from_nanos(1)))
 }
 
-fn limit(main: &Row, roots: &[Row]) -> Vec<String> {
+fn limit(main: &Row, profile: &Profile) -> Vec<String> {
+    let no_verdict = |reason| vec![format!("{reason}, so this cannot tell what the limit is.")];
+    if !profile.unknown().is_zero() {
+        return no_verdict("Part of the run is unknown");
+    }
+    if time_of(&[main], &[cause::OTHER_WAIT]) >= wall(main).mul_f64(GPU_BOUND) {
+        return no_verdict("The GPU waits for something that leaves no record");
+    }
     let verdict = |share| match share {
         ..GPU_BOUND => "GPU is the limit",
         GPU_BOUND..HOST_BOUND => "host and the GPU take turns as the limit",
@@ -86,7 +86,7 @@ fn limit(main: &Row, roots: &[Row]) -> Vec<String> {
         format!("{}: the host sets the pace {} of the time.", verdict(share), percent(share))
     };
     let own = host_share(&[main]);
-    let all = host_share(&main.peers(roots).collect::<Vec<_>>());
+    let all = host_share(&main.peers(&profile.rows).collect::<Vec<_>>());
     let mut lines = match main.calls() > 1 && verdict(own) != verdict(all) {
         true => vec![
             format!("In {}, the {}", name(main), words(own)),
@@ -105,7 +105,7 @@ fn limit(main: &Row, roots: &[Row]) -> Vec<String> {
 }
 
 fn parts(main: &Row, wall: Duration) -> String {
-    let working = wall.saturating_sub(idle(main));
+    let working = wall.saturating_sub(main.idle_wall());
     let line = format!(
         "The GPU works for {} of the {} ({})",
         display(main.per_call(working)),

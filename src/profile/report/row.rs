@@ -98,9 +98,9 @@ impl Row {
         roots.iter().filter(move |root| !repeats || root.calls > 1)
     }
 
-    /// Whether its calls are open at the same time, as a server's requests are, by the run's wall time.
-    pub(super) fn overlaps_itself(&self, run: Duration) -> bool {
-        self.calls > 1 && self.host_time > run + run / 20
+    /// The time of all its [causes](Self::idle_causes).
+    pub(super) fn idle_wall(&self) -> Duration {
+        self.idle_causes.iter().map(IdleCause::time).sum()
     }
 
     /// The time for each call. That of a row with none finished is all of it.

@@ -23,6 +23,8 @@ use crate::profile::model::{Label, cause};
 const DELAYS: usize = 15;
 /// In nanoseconds. A gap, a driver call or a pause between calls that is this long is a wait.
 const WAIT: u64 = 50_000;
+/// In nanoseconds. A device that has been idle for long takes up to about 80 µs to start.
+const SLOWEST_START: u64 = 200_000;
 
 /// A kernel, a copy or a memset. Times are on the records' clock.
 #[derive(Clone)]
@@ -49,7 +51,7 @@ pub(super) struct Account {
     pub books: Books,
     /// Every instant before this is in the books.
     now: u64,
-    /// When the last gap ended, and when the last operation did.
+    /// When the last gap ended that was not the device's own, and when the last operation did.
     busy_since: u64,
     idle_since: u64,
     /// By start, and then in the order that they came.
@@ -187,44 +189,60 @@ impl Account {
     fn enter_gap(&mut self, until: u64, next: Option<Run>) {
         let from = self.now;
         let sure_until = self.lost.as_ref().map_or(until, |lost| lost.start.clamp(from, until));
-        let Launched { thread, returned, behind } =
-            next.as_ref().map_or_else(Launched::default, |run| run.launch);
+        let launch = next.as_ref().map_or_else(Launched::default, |run| run.launch);
+        let Launched { thread, returned, .. } = launch;
         let call = next.and_then(|run| run.owner).map(|(_, call)| call);
         let scope = call.as_ref().map(|call| &call.label);
-        let has_waited =
-            until.saturating_sub(self.idle_since.max(returned.unwrap_or(until))) >= WAIT;
-        let behind = behind.filter(|_| has_waited).map(|obstacle| match obstacle {
-            Obstacle::HostFunction => cause::HOST_FUNCTION,
-            Obstacle::Prefetch => cause::PREFETCH,
-        });
+        let wait = self.cause_after(launch, until);
 
         self.threads.skip_to(from, &mut self.books);
         self.books.begin_gap(from);
         if returned.is_some_and(|returned| self.was_queued(returned)) {
-            let own = if has_waited { cause::OTHER_WAIT } else { cause::DEVICE_GAP };
-            self.books.add_idle(scope, behind.unwrap_or(own), sure_until - from);
+            self.books.add_idle(scope, wait, sure_until - from);
         } else {
-            if let Some((scope, since)) = scope.zip(self.threads.launching_since(thread, from)) {
-                let paced = self.idle_since.saturating_sub(self.busy_since.max(since));
-                self.books.ledger.part(scope.root()).paced += paced;
-            }
             let launched = returned.unwrap_or(until).clamp(from, sure_until);
+            let paced_since = self.threads.has_not_waited_since(thread, from..launched);
             let remembered = self.remembers_from.clamp(from, launched);
             self.books.add_outside(|ledger| &mut ledger.unknown, remembered - from);
             self.threads.enter(remembered..launched, (thread, call.as_ref()), &mut self.books);
-            let delay = (behind.unwrap_or(cause::LAUNCHING), sure_until - launched);
-            self.threads.charge((thread, launched), scope, delay, &mut self.books);
+            self.threads.charge(
+                (thread, launched),
+                scope,
+                (wait, sure_until - launched),
+                &mut self.books,
+            );
+            if let Some((scope, since)) = scope.zip(paced_since)
+                && !self.books.is_gap_all_the_profilers()
+            {
+                let paced = self.idle_since.saturating_sub(self.busy_since.max(since));
+                self.books.ledger.part(scope.root()).paced += paced;
+            }
         }
         self.books.add_outside(|ledger| &mut ledger.unknown, until - sure_until);
         self.books.end_gap();
         self.now = until;
-        self.busy_since = until;
+        if wait != cause::DEVICE_GAP {
+            self.busy_since = until;
+        }
 
         // Only an operation that was surely not queued shows the delay.
         let is_late = |returned: &u64| (self.idle_since..until).contains(returned);
-        if let Some(returned) = returned.filter(is_late).filter(|_| behind.is_none()) {
+        if let Some(returned) = returned.filter(is_late).filter(|_| wait == cause::LAUNCHING) {
             self.delays.truncate(DELAYS - 1);
             self.delays.push_front(until - returned);
+        }
+    }
+
+    /// Why an idle device takes from this launch's return until `start` to begin its operation.
+    fn cause_after(&self, Launched { returned, behind, .. }: Launched, start: u64) -> &'static str {
+        let Some(returned) = returned else { return cause::LAUNCHING };
+        let was_queued = self.was_queued(returned);
+        match (start.saturating_sub(self.idle_since.max(returned)), behind) {
+            (WAIT.., Some(Obstacle::HostFunction)) => cause::HOST_FUNCTION,
+            (WAIT.., Some(Obstacle::Prefetch)) => cause::PREFETCH,
+            (..WAIT, _) if was_queued => cause::DEVICE_GAP,
+            (..SLOWEST_START, _) if !was_queued => cause::LAUNCHING,
+            _ => cause::OTHER_WAIT,
         }
     }
 

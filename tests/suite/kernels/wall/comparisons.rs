@@ -1,5 +1,6 @@
 //! What a comparison of two runs in kernel mode names.
 
+use cudarc::driver::CudaStream;
 use gpu_timer::profile::{Basis, Comparison, Kind, SavedReport};
 
 use super::*;
@@ -13,6 +14,9 @@ on_stand_in!(
     a_program_with_no_scopes_compares_by_kernel,
     calls_that_overlap_compare_by_latency,
     a_scope_that_only_waits_longer_is_no_change,
+    a_scope_that_only_shares_the_device_for_longer_is_no_change,
+    streams_that_no_longer_overlap_are_a_change,
+    time_that_is_unknown_is_no_gain,
     driver_calls_that_are_gone_are_named_beside_a_long_set_up,
     idle_time_that_only_changes_its_cause_is_no_change,
     a_kernel_matches_its_baseline_from_another_build,
@@ -111,6 +115,7 @@ fn calls_that_overlap_compare_by_latency() -> AnyResult {
     let rig = frozen();
     // Twice as many requests at once, each of which has the same part of the wall time.
     let comparison = compare(&rig, |is_changed| {
+        stage("load", ms(5_000));
         let nowhere = Parent::current();
         let count = if is_changed { 4 } else { 2 };
         let request = |_| {
@@ -141,6 +146,53 @@ fn a_scope_that_only_waits_longer_is_no_change() -> AnyResult {
         }
     });
     assert_eq!(changes(&comparison), ["forward > spin"], "{comparison}");
+    Ok(())
+}
+
+/// Runs a kernel of 10 ms in the scope `long`, and then one in the scope `short`.
+fn long_and_short(rig: &Rig, stream: &CudaStream, length: Duration) {
+    for (label, stream, length) in [("long", &*rig.stream, ms(10)), ("short", stream, length)] {
+        let _scope = open(label);
+        rig.spin_on(stream, length);
+    }
+    rig.sync();
+}
+
+fn a_scope_that_only_shares_the_device_for_longer_is_no_change() -> AnyResult {
+    let rig = frozen();
+    let other = rig.new_stream();
+    let comparison = compare(&rig, |is_changed| {
+        long_and_short(&rig, &other, if is_changed { ms(8) } else { ms(4) });
+    });
+    assert_eq!(changes(&comparison), ["short > spin"], "{comparison}");
+    Ok(())
+}
+
+fn streams_that_no_longer_overlap_are_a_change() -> AnyResult {
+    let rig = frozen();
+    let other = rig.new_stream();
+    let comparison = compare(&rig, |is_changed| {
+        long_and_short(&rig, if is_changed { &rig.stream } else { &other }, ms(4));
+    });
+    assert!(changes(&comparison).contains(&"short".into()), "{comparison}");
+    Ok(())
+}
+
+fn time_that_is_unknown_is_no_gain() -> AnyResult {
+    let rig = frozen();
+    let [whole, forgetful] = [100_000, 100].map(|history| {
+        let (profiler, _on) = install(Profiler::builder().limit(Limit::History, history));
+        rig.spin(ms(1));
+        (0..5_000).for_each(|_| stage("leaf", us(10)));
+        profiler.report().unwrap()
+    });
+    assert!(outside(&forgetful)[2] > ms(30));
+    assert!(!forgetful.to_string().contains("overlap"), "{forgetful}");
+    for (now, before) in [(&whole, &forgetful), (&forgetful, &whole)] {
+        let comparison = now.compare(&read_back(before)?);
+        assert_eq!(changes(&comparison), [""; 0], "{comparison}");
+        assert_says(comparison, "is unknown");
+    }
     Ok(())
 }
 

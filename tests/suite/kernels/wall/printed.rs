@@ -10,6 +10,10 @@ on_stand_in!(exact:
     a_model_with_all_its_spans_fits_a_screen_and_shows_a_stall,
     several_devices_count_as_one,
     a_gpu_that_only_keeps_up_is_not_the_limit,
+    the_devices_own_gaps_do_not_hide_that_it_only_keeps_up,
+    the_host_is_not_the_limit_where_only_the_profiler_makes_it_late,
+    a_host_that_comes_late_to_its_wait_is_the_limit,
+    a_wait_for_something_unseen_gets_no_verdict,
     the_limit_of_the_run_is_told_where_it_is_not_the_main_scopes,
     a_long_set_up_does_not_hide_the_steps,
     names_stay_apart_deep_in_the_tree,
@@ -133,6 +137,83 @@ fn a_gpu_that_only_keeps_up_is_not_the_limit() -> AnyResult {
         assert!(report.kernels()[0].wall().unwrap() * 4 > report.wall().unwrap() * 3, "{report}");
         assert_says(report, verdict);
     }
+    Ok(())
+}
+
+/// A real device pauses between two queued kernels, which the stand-in does only when told.
+fn the_devices_own_gaps_do_not_hide_that_it_only_keeps_up() -> AnyResult {
+    let (rig, (profiler, _on)) = (frozen(), installed());
+    stand_in::delay_work_except_on(&rig.new_stream(), us(1));
+    for _ in 0..3 {
+        let _step = open("step");
+        for length in [24, 1, 1, 1, 1].repeat(100) {
+            work(us(8));
+            rig.spin(us(length));
+        }
+        rig.sync();
+    }
+    let report = profiler.report()?;
+    assert!(cause(&report.rows()[0], "device gap") > us(500), "{report}");
+    assert_says(report, "The host is the limit");
+    Ok(())
+}
+
+fn the_host_is_not_the_limit_where_only_the_profiler_makes_it_late() -> AnyResult {
+    let rig = frozen();
+    let step = |host| {
+        let (_step, stopwatch) = (open("step"), Instant::now());
+        for _ in 0..500 {
+            drop(rig.gpu.context.new_event(None));
+            work(host);
+            rig.spin(us(8));
+        }
+        rig.sync();
+        stopwatch.elapsed()
+    };
+    // A quicker host gains nothing.
+    assert_near(step(us(6)), step(us(0)));
+    let (profiler, _on) = installed();
+    step(us(6));
+    let report = profiler.report()?;
+    assert!(cause(&report.rows()[0], "profiler") > us(200), "{report}");
+    assert_says(report, "The GPU is the limit");
+    Ok(())
+}
+
+fn a_host_that_comes_late_to_its_wait_is_the_limit() -> AnyResult {
+    let (rig, (profiler, _on)) = (frozen(), installed());
+    let report_of = |meanwhile: &dyn Fn()| {
+        for _ in 0..5 {
+            let _step = open("step");
+            rig.spin(ms(1));
+            meanwhile();
+            rig.sync();
+        }
+        profiler.take_report().unwrap()
+    };
+    assert_says(report_of(&|| work(us(1_200))), "The host is the limit");
+    assert_says(report_of(&|| work(us(800))), "The GPU is the limit");
+    assert_says(report_of(&|| while !rig.is_idle() {}), "The GPU is the limit");
+    let another_thread_waits = || {
+        on_new_thread(|| rig.sync());
+        work(us(200));
+    };
+    assert_says(report_of(&another_thread_waits), "The GPU is the limit");
+    Ok(())
+}
+
+/// As when another process has the device.
+fn a_wait_for_something_unseen_gets_no_verdict() -> AnyResult {
+    let (rig, (profiler, _on)) = (frozen(), installed());
+    stand_in::delay_work_except_on(&rig.new_stream(), ms(4));
+    for _ in 0..3 {
+        let _step = open("step");
+        (0..2).for_each(|_| rig.spin(ms(1)));
+        rig.sync();
+    }
+    let report = profiler.report()?;
+    assert_near(cause(&report.rows()[0], "other wait"), ms(24));
+    assert_says(report, "so this cannot tell what the limit is");
     Ok(())
 }
 

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use crate::profile::model::{Label, Ledger, Times};
+use crate::profile::model::{Label, Ledger, Times, cause};
 
 /// In nanoseconds. The device's own gaps are shorter, and would double the trace.
 const SHORTEST_GAP_DRAWN: u64 = 2_000;
@@ -47,6 +47,12 @@ impl Books {
             self.end_gap();
             self.gap.0 += nanos;
         }
+    }
+
+    /// If so, the program has no such gap when it is not profiled.
+    pub(super) fn is_gap_all_the_profilers(&self) -> bool {
+        let (_, Times(causes)) = &self.gap;
+        matches!(causes[..], [(cause::PROFILER, _)])
     }
 
     pub(super) fn end_gap(&mut self) {

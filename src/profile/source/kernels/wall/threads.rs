@@ -38,6 +38,8 @@ pub(super) struct Threads {
     states: BTreeMap<u64, Thread>,
     /// By a call's address: how many other threads work for it, through a `Parent`.
     workers: HashMap<usize, usize>,
+    /// When a driver call that may have waited last returned, on any thread.
+    waited_until: u64,
     has_scopes: bool,
     /// The row of launches in no scope, once one has run. It has the gaps until a scope opens.
     unscoped: Option<Arc<Label>>,
@@ -72,11 +74,18 @@ impl Threads {
         }
     }
 
-    /// Since when a thread has gone on without a wait, if it has done so up to `now`.
-    pub(super) fn launching_since(&self, thread: u64, now: u64) -> Option<u64> {
+    /// For a gap up to this thread's launch: since when it has surely not waited for the device. A
+    /// pause between its calls may be a poll, unless it goes on to wait when all has long ended.
+    pub(super) fn has_not_waited_since(&self, thread: u64, gap: Range<u64>) -> Option<u64> {
         let state = self.states.get(&thread)?;
-        let waits = state.calling.is_some_and(|(_, since)| since + SHORT_CALL <= now);
-        (now < state.active.end && !waits).then_some(state.active.start)
+        if gap.start < state.active.end {
+            return (!state.waits(gap.start)).then_some(state.active.start);
+        }
+        let is_wait = |event: &&Event| matches!(event.change, Change::Calling(name) if name.ends_with("Synchronize"));
+        let in_gap = self.history.iter().take_while(|event| event.at < gap.end);
+        let wait = in_gap.filter(|event| event.thread == thread).find(is_wait)?;
+        let any_waits = self.states.values().any(|state| state.waits(gap.start));
+        (wait.at >= gap.start + WAIT && !any_waits).then_some(self.waited_until)
     }
 
     /// Notes that an operation of this call has started.
@@ -187,10 +196,12 @@ impl Threads {
             Change::Moved(to) => self.move_to(thread, to, books),
             Change::Calling(name) => state.calling = Some((name, at)),
             Change::Called => match state.calling.take() {
-                Some((name, since)) if at - since >= WAIT => {
-                    books.drawn.push(Drawn { name, thread: Some(thread), time: since..at });
+                Some((name, since)) if at - since >= SHORT_CALL => {
+                    state.active.start = at;
+                    self.waited_until = at;
+                    let drawn = Drawn { name, thread: Some(thread), time: since..at };
+                    books.drawn.extend((at - since >= WAIT).then_some(drawn));
                 }
-                Some((_, since)) if at - since >= SHORT_CALL => state.active.start = at,
                 Some((name, since)) => {
                     let root = state.scope.call().map(|call| call.label.root());
                     let has_row = |label: &&Arc<Label>| books.ledger.rows.contains_key(&label.id);
@@ -235,6 +246,10 @@ impl Threads {
 }
 
 impl Thread {
+    fn waits(&self, now: u64) -> bool {
+        self.calling.is_some_and(|(_, since)| since + SHORT_CALL <= now)
+    }
+
     fn cause(&self) -> &'static str {
         self.calling.map_or(cause::HOST_CODE, |(name, _)| name)
     }
