@@ -5,11 +5,12 @@ mod printed;
 mod whole;
 
 use std::ffi::c_void;
-use std::sync::mpsc;
+use std::sync::{Arc, mpsc};
 use std::time::Instant;
 
+use cudarc::driver::CudaStream;
 use gpu_timer::profile::Limit;
-use gpu_timer::{Parent, Scope, Timeline, scope};
+use gpu_timer::{Parent, Scope, Timeline, display, scope};
 use serde_json::Value;
 
 use super::*;
@@ -42,6 +43,15 @@ fn frozen() -> Rig {
     let rig = rig();
     exact_stopwatch();
     rig
+}
+
+/// A profiler that has seen a launch on each stream. On a real device the first ones can be slow.
+fn warm(rig: &Rig, streams: &[Arc<CudaStream>]) -> (Profiler, Installed) {
+    let (profiler, on) = installed();
+    streams.iter().chain([&rig.stream]).for_each(|stream| rig.spin_on(stream, us(1)));
+    rig.gpu.context.synchronize().unwrap();
+    profiler.take_report().unwrap();
+    (profiler, on)
 }
 
 /// Host code of this length.
@@ -101,27 +111,32 @@ fn assert_wall(report: &Report, path: &[&str], length: Duration) {
     assert!(wall.abs_diff(length) <= length / 100 + us(20), "{path:?}: {length:?}\n{report}");
 }
 
+/// The host's times are by stopwatch, since a real thread can be held up at any point.
 fn host_code_that_no_kernel_hides_goes_to_its_scope() -> AnyResult {
-    let (rig, (profiler, _on)) = (frozen(), installed());
-    let stopwatch = Instant::now();
-    for _ in 0..3 {
+    let rig = frozen();
+    let (profiler, _on) = warm(&rig, &[]);
+    let mut unhidden = Duration::ZERO;
+    let steps = [(); 3].map(|()| {
+        let stopwatch = Instant::now();
         let _step = open("step");
         rig.spin(ms(50));
+        let launched = Instant::now();
         stage("hidden", ms(10));
         stage("half", ms(80));
+        unhidden += launched.elapsed() - ms(50);
         rig.spin(ms(20));
         rig.sync();
-    }
-    let stopwatch = stopwatch.elapsed();
+        stopwatch.elapsed()
+    });
     let report = profiler.report()?;
-    assert_near(report.wall().unwrap(), stopwatch);
+    assert_near(report.wall().unwrap(), steps.iter().sum());
     assert_wall(&report, &["step", "spin"], ms(210));
     assert_wall(&report, &["step", "hidden"], ms(0));
-    assert_wall(&report, &["step", "half"], ms(120));
+    assert_wall(&report, &["step", "half"], unhidden);
     let step = &report.rows()[0];
     assert_eq!(step.idle_causes()[0].label(), "host code");
-    assert_near(step.latency().unwrap(), stopwatch);
-    assert_near(step.max_latency().unwrap(), ms(110));
+    assert_near(step.latency().unwrap(), steps.iter().sum());
+    assert_near(step.max_latency().unwrap(), *steps.iter().max().unwrap());
     assert_busy(step, ms(210));
     Ok(())
 }
@@ -130,8 +145,7 @@ fn kernels_share_an_instant_and_hide_a_copy() -> AnyResult {
     let rig = frozen();
     let [other, third] = [rig.new_stream(), rig.new_stream()];
     let mut buffer = third.alloc_zeros::<u8>(1 << 20)?;
-    third.synchronize()?;
-    let (profiler, _on) = installed();
+    let (profiler, _on) = warm(&rig, &[other.clone(), third.clone()]);
     for (label, stream, length) in [("long", &rig.stream, ms(90)), ("short", &other, ms(40))] {
         scope!(stream, label);
         rig.spin_on(stream, length);
@@ -155,30 +169,34 @@ fn a_host_function_is_named() -> AnyResult {
         crate::common::spin_cpu(Duration::from_nanos(nanos.addr() as u64));
     }
     let rig = frozen();
-    let (other, (profiler, _on)) = (rig.new_stream(), installed());
+    let other = [rig.new_stream()];
+    let (profiler, _on) = warm(&rig, &other);
+    let stopwatch = Instant::now();
     {
         scope!(&rig.stream, "step");
-        rig.spin(ms(5));
+        // Long enough to hide the start of the driver's thread for host functions.
+        rig.spin(ms(50));
         let nanos = std::ptr::without_provenance_mut(100_000_000);
         // SAFETY: the function does not read through its argument.
         unsafe {
             cudarc::driver::sys::cuLaunchHostFunc(rig.stream.cu_stream(), Some(pause), nanos)
         }
         .result()?;
-        rig.spin_on(&other, us(1));
+        rig.spin_on(&other[0], us(1));
         rig.spin(ms(1));
         rig.spin(ms(1));
         rig.sync();
     }
-    let report = profiler.report()?;
-    assert_near(cause(&report.rows()[0], "host function"), ms(100));
+    // That thread can wake late, which is part of the wait.
+    let idle = stopwatch.elapsed() - ms(52);
+    assert_near(cause(&profiler.report()?.rows()[0], "host function"), idle);
     Ok(())
 }
 
 fn requests_at_once_share_the_wall_time_and_keep_their_latency() -> AnyResult {
     let rig = frozen();
     let streams: Vec<_> = (0..4).map(|_| rig.new_stream()).collect();
-    let (profiler, _on) = installed();
+    let (profiler, _on) = warm(&rig, &streams);
     for stream in &streams {
         scope!(stream, "request");
         rig.spin_on(stream, ms(100));
@@ -186,9 +204,10 @@ fn requests_at_once_share_the_wall_time_and_keep_their_latency() -> AnyResult {
     streams.iter().try_for_each(|stream| stream.synchronize())?;
     let report = profiler.report()?;
     assert_wall(&report, &["request"], ms(100));
-    assert_near(report.rows()[0].latency().unwrap(), ms(400));
-    assert_says(&report, "`request` takes 25.");
-    assert_says(&report, "a call's latency is 100.");
+    let [wall, latency] = [report.wall(), report.rows()[0].latency()].map(Option::unwrap);
+    assert_near(latency, ms(400));
+    assert_says(&report, &format!("`request` takes {} a call", display(wall / 4)));
+    assert_says(&report, &format!("latency is {}", display(latency / 4)));
     Ok(())
 }
 

@@ -1,6 +1,5 @@
 //! What a comparison of two runs in kernel mode names.
 
-use cudarc::driver::CudaStream;
 use gpu_timer::profile::{Basis, Comparison, Kind, SavedReport};
 
 use super::*;

@@ -20,11 +20,13 @@ on_stand_in!(exact:
 );
 
 fn short_kernels_are_bound_by_the_host_and_long_ones_by_the_gpu() -> AnyResult {
-    let (rig, (profiler, _on)) = (frozen(), installed());
+    let rig = frozen();
+    let (profiler, _on) = warm(&rig, &[]);
     // The stand-in's launches are quicker than a driver's.
     let launch = if stand_in::is_loaded() { us(4) } else { us(0) };
     for (length, verdict) in [(us(1), "The host is the limit"), (us(20), "The GPU is the limit")] {
-        for _ in 0..20 {
+        // Enough steps that one stall of the thread does not decide the verdict.
+        for _ in 0..100 {
             let _step = open("step");
             for _ in 0..100 {
                 work(launch);

@@ -8,7 +8,7 @@ on_stand_in!(every_instant_goes_to_one_place, a_scope_that_stays_open_takes_no_m
 
 struct Program<'a> {
     rig: &'a Rig,
-    streams: &'a [std::sync::Arc<cudarc::driver::CudaStream>],
+    streams: &'a [Arc<CudaStream>],
     graph: cudarc::driver::CudaGraph,
     profiler: &'a Profiler,
     random: fastrand::Rng,
