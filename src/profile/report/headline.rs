@@ -20,8 +20,7 @@ pub(super) fn paragraphs(profile: &Profile) -> Vec<Vec<String>> {
     let main = roots().max_by_key(|row| wall(row));
     let step = roots().filter(|row| row.is_step()).max_by_key(|row| wall(row));
     let step = step.filter(|_| main.is_some_and(|main| main.calls() <= 1));
-    let paragraph =
-        |row| [vec![length(row, profile), parts(row, wall(row))], limit(row, profile)].concat();
+    let paragraph = |row| [length(row, profile), vec![parts(row)], limit(row, profile)].concat();
     main.into_iter().chain(step).map(paragraph).collect()
 }
 
@@ -29,26 +28,28 @@ fn wall(row: &Row) -> Duration {
     row.wall().unwrap_or_default()
 }
 
-fn length(main: &Row, profile: &Profile) -> String {
-    let run = profile.wall().unwrap_or_default();
+fn length(main: &Row, profile: &Profile) -> Vec<String> {
     let name = name(main);
-    let share = format!("and is {} of the wall time", percent(wall(main).div_duration_f64(run)));
+    let share = percent(wall(main).div_duration_f64(profile.wall().unwrap_or_default()));
+    let takes = |words: String| format!("{words}, and is {share} of the wall time.");
+    let a_call = |time| takes(format!("{name} takes {} a call", display(time)));
     let part = main.per_call(wall(main));
-    let whole = main.per_call(main.latency().unwrap_or(wall(main)));
-    let [each, latency] = [part, whole].map(display);
+    let latency = main.per_call(main.latency().unwrap_or(wall(main)));
     match main.calls() {
         _ if main.kind() == Kind::Unscoped => {
-            format!("The work in no scope takes {each}, {share}.")
+            vec![takes(format!("The work in no scope takes {}", display(part)))]
         }
-        0 => format!("{name} has taken {each} so far, {share}."),
-        _ if profile.overlaps_itself(main) => format!(
-            "{name} takes {latency} a call, {share}. Its calls overlap, so each accounts for {each}."
-        ),
-        2.. if whole > part + part / 20 => format!(
-            "{name} takes {each} a call, {share}. Beside or behind other work, a call's latency is {latency}."
-        ),
+        0 => vec![takes(format!("{name} has taken {} so far", display(part)))],
+        _ if profile.overlaps_itself(main) => vec![
+            a_call(latency),
+            format!("Its calls overlap, so each accounts for {}.", display(part)),
+        ],
+        2.. if latency > part + part / 20 => vec![
+            a_call(part),
+            format!("Beside or behind other work, a call's latency is {}.", display(latency)),
+        ],
         // A call that is still open has wall time, and is not counted yet.
-        _ => format!("{name} takes {} a call, {share}.", display(part.min(whole))),
+        _ => vec![a_call(part.min(latency))],
     }
 }
 
@@ -95,7 +96,7 @@ fn limit(main: &Row, profile: &Profile) -> Vec<String> {
         false => vec![format!("The {}", words(own))],
     };
     // A gap is mostly the last call before its launch, but every call before that made it late.
-    let calls = list(main, wall(main), &main.driver_calls, |_| String::new());
+    let calls = list(main, &main.driver_calls, |_| String::new());
     if own >= GPU_BOUND && !calls.is_empty() {
         lines.push(format!(
             "The host's time in short driver calls, beside the GPU's work or not: {calls}."
@@ -104,7 +105,8 @@ fn limit(main: &Row, profile: &Profile) -> Vec<String> {
     lines
 }
 
-fn parts(main: &Row, wall: Duration) -> String {
+fn parts(main: &Row) -> String {
+    let wall = wall(main);
     let working = wall.saturating_sub(main.idle_wall());
     let line = format!(
         "The GPU works for {} of the {} ({})",
@@ -116,20 +118,15 @@ fn parts(main: &Row, wall: Duration) -> String {
         let inner = main.children().iter().find_map(|child| holder(child, cause));
         inner.map(|row| format!(" (mostly in {})", name(row))).unwrap_or_default()
     };
-    match list(main, wall, main.idle_causes(), place).as_str() {
+    match list(main, main.idle_causes(), place).as_str() {
         "" => format!("{line}."),
         causes => format!("{line}. Idle: {causes}."),
     }
 }
 
 /// The first few that are at least 1% of the wall time, for each call.
-fn list(
-    main: &Row,
-    wall: Duration,
-    causes: &[IdleCause],
-    tail: impl Fn(&IdleCause) -> String,
-) -> String {
-    let large = causes.iter().take(MOST_NAMED).filter(|cause| cause.time() >= wall / 100);
+fn list(main: &Row, causes: &[IdleCause], tail: impl Fn(&IdleCause) -> String) -> String {
+    let large = causes.iter().take(MOST_NAMED).filter(|cause| cause.time() >= wall(main) / 100);
     let words = |cause: &IdleCause| {
         format!("{} {}{}", cause.label(), display(main.per_call(cause.time())), tail(cause))
     };

@@ -99,15 +99,27 @@ fn add_scope(tree: &mut Tree, row: &Row, rate: Option<f64>, overlapped: bool, de
 
 /// A sentence, on several lines where it is too wide. One from a file can hold anything.
 fn wrap(sentence: &str, width: usize) -> String {
+    let sentence = OneLine(sentence).to_string();
+    // A figure stays with its unit.
+    let mut before = ' ';
+    let is_break =
+        |letter| !std::mem::replace(&mut before, letter).is_ascii_digit() && letter == ' ';
     let mut lines = Vec::<String>::new();
-    for word in OneLine(sentence).to_string().split(' ') {
-        match lines
-            .last_mut()
-            .filter(|line| width == usize::MAX || line.width() + word.width() < width)
-        {
-            Some(line) => *line += &format!(" {word}"),
-            None => lines.push(word.into()),
+    for word in sentence.split(is_break) {
+        match lines.last_mut() {
+            Some(line) if width == usize::MAX || line.width() + word.width() < width => {
+                *line += &format!(" {word}")
+            }
+            _ => lines.push(word.into()),
         }
     }
     lines.join("\n")
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_figure_is_wrapped_with_its_unit() {
+        assert_eq!(super::wrap("host code 1.81 ms, and more", 16), "host code\n1.81 ms, and\nmore");
+    }
 }
