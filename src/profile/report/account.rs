@@ -75,31 +75,35 @@ impl Account {
             devices: ledger.busy.iter().map(device).collect(),
         }
     }
-
-    /// What stands under the tables of a run with this wall time.
-    pub(super) fn lines(&self, wall: Duration) -> Vec<String> {
-        let outside = [
-            (self.rest_ns, "at rest, with no scope open"),
-            (self.left_out_ns, "in calls that were not timed"),
-            (self.unknown_ns, "unknown"),
-        ];
-        let outside = outside.into_iter().filter(|(nanos, _)| *nanos > 0);
-        let outside =
-            outside.map(|(nanos, what)| format!("{} {what}", display(Duration::from_nanos(nanos))));
-        let busy = |Device { number, busy_ns }: &Device| {
-            format!("GPU {number} {}", percent(*busy_ns as f64 / wall.as_nanos().max(1) as f64))
-        };
-        let busy = self.devices.iter().filter(|_| self.devices.len() > 1).map(busy);
-        let lists: [(_, Vec<_>); 2] = [
-            ("busy share of the wall time", busy.collect()),
-            ("outside the wall time", outside.collect()),
-        ];
-        let lists = lists.into_iter().filter(|(_, list)| !list.is_empty());
-        lists.map(|(heading, list)| format!("{heading}: {}", list.join("; "))).collect()
-    }
 }
 
 impl Profile {
+    /// What stands under the tables: each device's share, and the time that is in no row.
+    pub(super) fn account_lines(&self) -> Vec<String> {
+        let (Some(account), Some(wall)) = (&self.account, self.wall()) else { return Vec::new() };
+        let mut lines = Vec::new();
+        if account.devices.len() > 1 {
+            let busy = |Device { number, busy_ns }: &Device| {
+                format!("GPU {number} {}", percent(*busy_ns as f64 / wall.as_nanos().max(1) as f64))
+            };
+            let busy: Vec<_> = account.devices.iter().map(busy).collect();
+            lines.push(format!("busy share of the wall time: {}", busy.join("; ")));
+        }
+        let outside: Vec<_> = [
+            (account.rest_ns, "at rest, with no scope open"),
+            (account.left_out_ns, "in calls that were not timed"),
+            (account.unknown_ns, "unknown"),
+        ]
+        .into_iter()
+        .filter(|(nanos, _)| *nanos > 0)
+        .map(|(nanos, what)| format!("{} {what}", display(Duration::from_nanos(nanos))))
+        .collect();
+        if !outside.is_empty() {
+            lines.push(format!("outside the wall time: {}", outside.join("; ")));
+        }
+        lines
+    }
+
     pub(super) fn unknown(&self) -> Duration {
         Duration::from_nanos(self.account.as_ref().map_or(0, |account| account.unknown_ns))
     }
@@ -108,10 +112,10 @@ impl Profile {
     /// together they last longer than the run does without its set-up.
     pub(super) fn overlaps_itself(&self, root: &Row) -> bool {
         let beside_set_up = |row: &Row| {
-            let set_up = if row.calls() > 1 { Duration::ZERO } else { row.host_time };
+            let set_up = if row.repeats() { Duration::ZERO } else { row.host_time };
             row.wall().unwrap_or_default().saturating_sub(set_up)
         };
         let run = || self.unknown() + self.rows.iter().map(beside_set_up).sum();
-        root.calls() > 1 && root.host_time.div_duration_f64(run()) > 1.05
+        root.repeats() && root.host_time.div_duration_f64(run()) > 1.05
     }
 }

@@ -4,6 +4,7 @@ use std::fmt;
 
 use super::differences::{self, Figures, ON_THE_DEVICE, WITH_THE_HOST};
 use super::names::ShortNames;
+use super::table::time;
 use super::{Basis, Difference, Profile, Report, Row, SavedReport, notes};
 use crate::output::change::Change;
 use crate::output::duration::display;
@@ -80,8 +81,7 @@ impl Comparison {
 
     /// The rows that are behind a change, the largest first. There is none if the runs are alike.
     pub fn changes(&self) -> impl Iterator<Item = &Difference> {
-        let rows: Vec<_> = self.rows().collect();
-        largest(&rows).into_iter().map(move |place| rows[place])
+        largest(self.rows(), |row| row.added)
     }
 
     /// What sets the runs apart besides their times, such as another card. The wording may change.
@@ -108,11 +108,11 @@ fn has_stream(rows: &[Row]) -> bool {
     rows.iter().any(|row| row.kind() == Kind::Device || has_stream(row.children()))
 }
 
-/// The places of the changes.
-fn largest(rows: &[&Difference]) -> Vec<usize> {
-    let mut places: Vec<_> = (0..rows.len()).filter(|place| rows[*place].added != 0.0).collect();
-    places.sort_by(|a, b| rows[*b].added.abs().total_cmp(&rows[*a].added.abs()));
-    places
+/// Those that have `added` anything, the largest first.
+fn largest<T>(rows: impl Iterator<Item = T>, added: fn(&T) -> f64) -> impl Iterator<Item = T> {
+    let mut changes: Vec<_> = rows.filter(|row| added(row) != 0.0).collect();
+    changes.sort_by(|a, b| added(b).abs().total_cmp(&added(a).abs()));
+    changes.into_iter()
 }
 
 impl fmt::Display for Comparison {
@@ -127,18 +127,21 @@ impl fmt::Display for Comparison {
                 _ => "time",
             };
             if index == 0 {
-                write!(
-                    f,
-                    "Mean {figure} of a call, against the baseline of {}",
-                    OneLine(&self.created)
-                )?;
+                let created = OneLine(&self.created);
+                write!(f, "Mean {figure} of a call, against the baseline of {created}")?;
                 self.caveats.iter().try_for_each(|caveat| write!(f, "\n{caveat}"))?;
             } else {
                 write!(f, "\n\nMean {figure} of a call")?;
             }
-            let rows: Vec<_> = rows.iter().collect();
-            let names: Vec<_> = rows.iter().map(|row| self.name(row, &names)).collect();
-            write!(f, "\n\n{}\n\n{}", list(&rows, &names, *basis), tree(&rows, &names, *basis))?;
+            let mut path = Vec::new();
+            let named = |row| {
+                let name = self.name(row, &names);
+                path.truncate(row.path.len() - 1);
+                path.push(name);
+                Named { row, path: path.clone() }
+            };
+            let rows: Vec<_> = rows.iter().map(named).collect();
+            write!(f, "\n\n{}\n\n{}", list(&rows, *basis), tree(&rows, *basis))?;
         }
         Ok(())
     }
@@ -160,43 +163,40 @@ impl Comparison {
     }
 }
 
-fn list(rows: &[&Difference], names: &[String], basis: Basis) -> String {
-    let places = largest(rows);
-    if places.is_empty() {
+/// A row, with the names that it and the scopes around it print as.
+struct Named<'a> {
+    row: &'a Difference,
+    path: Vec<String>,
+}
+
+fn list(rows: &[Named<'_>], basis: Basis) -> String {
+    if rows.iter().all(|named| named.row.added == 0.0) {
         let [own, run] = if basis == Basis::Device { ON_THE_DEVICE } else { WITH_THE_HOST };
         return format!(
             "no row changed by more than {own}% of its own time and {run}% of the run's"
         );
     }
     let mut list = Table::new(["largest changes", "calls", "before", "now", "change", "in all"]);
-    for place in places.into_iter().take(LISTED) {
-        let mut path = Vec::new();
-        for (row, name) in rows[..=place].iter().zip(names) {
-            path.truncate(row.path.len() - 1);
-            path.push(name.as_str());
-        }
-        let nanos = rows[place].added;
-        let in_all = format!("{}{}", if nanos < 0.0 { '-' } else { '+' }, duration(nanos.abs()));
-        list.push([path.join(" > ")].into_iter().chain(cells(rows[place])).chain([in_all]));
+    for Named { row, path } in largest(rows.iter(), |named| named.row.added).take(LISTED) {
+        let sign = if row.added < 0.0 { '-' } else { '+' };
+        let in_all = format!("{sign}{}", display(from_nanos(row.added.abs())));
+        list.push([path.join(" > ")].into_iter().chain(cells(row)).chain([in_all]));
     }
     list.to_string()
 }
 
 /// By wall time it leaves out what is under 1% of the run. Only the device's times have medians.
-fn tree(rows: &[&Difference], names: &[String], basis: Basis) -> Table {
+fn tree(rows: &[Named<'_>], basis: Basis) -> Table {
     const HEADINGS: &[&str] = &["scope", "calls", "before", "now", "change", "median"];
     let has_median = basis == Basis::Device;
     let mut tree = Tree::new(&HEADINGS[..5 + usize::from(has_median)]);
-    let mut deepest = 0;
-    for (row, name) in rows.iter().zip(names) {
-        let depth = row.path.len() - 1;
-        if depth <= deepest {
-            let is_shown = basis != Basis::Wall || row.share >= 0.01;
-            deepest = depth + usize::from(is_shown);
-            let median = has_median.then(|| percent(row, |figures| figures.median));
-            let figures: Vec<_> = cells(row).into_iter().chain(median).collect();
-            is_shown.then(|| tree.push(depth, name.clone().into(), figures));
-        }
+    for Named { row, path } in
+        rows.iter().filter(|named| basis != Basis::Wall || !named.row.is_small)
+    {
+        let depth = path.len() - 1;
+        let median = has_median.then(|| percent(row, |figures| figures.median));
+        let figures: Vec<_> = cells(row).into_iter().chain(median).collect();
+        tree.push(depth, path[depth].clone().into(), figures);
     }
     tree.table()
 }
@@ -208,7 +208,6 @@ fn cells(row: &Difference) -> [String; 4] {
         [Some(before), Some(now)] if before != now => format!("{before} → {now}"),
         [before, now] => now.or(before).unwrap_or_default().to_string(),
     };
-    let time = |run: Option<Figures>| run.and_then(Figures::per_call).map_or("-".into(), duration);
     let mut change = match (row.before, row.now) {
         (None, _) => "new".into(),
         (_, None) => "gone".into(),
@@ -217,15 +216,11 @@ fn cells(row: &Difference) -> [String; 4] {
     if (row.frequency - 1.0).abs() > 0.01 {
         change = format!("{:.2}× as often, {change}", row.frequency);
     }
-    [calls, time(row.before), time(row.now), change]
+    [calls, time(row.before()), time(row.now()), change]
 }
 
 /// The change in one figure, or a dash if either run lacks it.
 fn percent(row: &Difference, figure: fn(Figures) -> Option<f64>) -> String {
     let both = row.before.and_then(figure).zip(row.now.and_then(figure));
     both.and_then(|(before, now)| Change::between(before, now).percent()).unwrap_or("-".into())
-}
-
-fn duration(nanos: f64) -> String {
-    display(from_nanos(nanos)).to_string()
 }

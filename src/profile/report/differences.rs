@@ -43,8 +43,8 @@ pub struct Difference {
     pub(super) frequency: f64,
     /// In nanoseconds. Zero unless it is behind a change.
     pub(super) added: f64,
-    /// The greater of its shares of this run, at its times before and now.
-    pub(super) share: f64,
+    /// Whether it or a scope around it is under 1% of this run, at its times both before and now.
+    pub(super) is_small: bool,
 }
 
 /// Of one run. Times are of all calls together, in nanoseconds.
@@ -125,11 +125,23 @@ impl<'a> Part<'a> {
         self.cause.is_none().then(|| self.row.kind())
     }
 
+    fn is_driver_call(self) -> bool {
+        self.cause.is_some() && self.basis == Basis::Host
+    }
+
+    /// In a run of this length.
+    fn threshold(self, run: f64) -> Threshold {
+        let is_on_device =
+            self.basis == Basis::Device || self.kind().is_some_and(Kind::is_operation);
+        let [percent, of_the_run] = if is_on_device { ON_THE_DEVICE } else { WITH_THE_HOST };
+        Threshold { percent, nanos: run * of_the_run / 100.0 }
+    }
+
     /// What it has in every build.
     fn key(self) -> (Cow<'a, str>, Option<Kind>, bool) {
         let label = &**self.label();
         let label = if self.kind() == Some(Kind::Kernel) { stable(label) } else { label.into() };
-        (label, self.kind(), self.basis == Basis::Host)
+        (label, self.kind(), self.is_driver_call())
     }
 
     fn parts(self) -> Vec<Self> {
@@ -202,32 +214,30 @@ fn pair_up<'a>(before: &[Part<'a>], now: &[Part<'a>]) -> Vec<Pair<'a>> {
 
 /// Each comes after its parent.
 pub(super) fn between(before: &Profile, now: &Profile, basis: Basis) -> Vec<Difference> {
-    let profiles = [before, now];
-    let [before, now] = profiles.map(|profile| &profile.rows[..]);
     let time = |row| Part { row, cause: None, basis }.figures().time;
-    let run = now.iter().map(time).sum();
-    let steps = now.iter().find(|row| row.is_step()).map(|step| step.peers(now).map(time).sum());
+    let run = now.rows.iter().map(time).sum();
+    let steps = Row::without_set_up(&now.rows).map(time).sum();
     let mut found = Vec::new();
-    for mut pair in pair_up(&Part::of(before, basis), &Part::of(now, basis)) {
+    for mut pair in pair_up(&Part::of(&before.rows, basis), &Part::of(&now.rows, basis)) {
         let overlaps = |(part, profile): (&Option<Part<'_>>, &Profile)| {
             part.is_some_and(|part| profile.overlaps_itself(part.row))
         };
-        if basis == Basis::Wall && pair.iter().zip(profiles).any(overlaps) {
+        if basis == Basis::Wall && pair.iter().zip([before, now]).any(overlaps) {
             pair.iter_mut().flatten().for_each(|part| part.basis = Basis::Latency);
         }
-        let repeats = pair.iter().flatten().any(|part| part.row.calls() > 1);
-        let base = steps.filter(|_| repeats).unwrap_or(run);
-        add(&mut found, pair, Around { path: &[], base, growth: None, change: None });
+        let base = if pair.iter().flatten().any(|part| part.row.repeats()) { steps } else { run };
+        add(&mut found, pair, Around { base, ..Around::default() });
     }
     found
 }
 
 /// What a pair knows of the scope that it is in.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 struct Around<'a> {
     path: &'a [Arc<str>],
-    /// The time that a change is large or small beside. See [`Row::peers`].
+    /// The time that a change is large or small beside.
     base: f64,
+    is_small: bool,
     /// How many times as many calls it has as in the baseline, and its change, if it has calls.
     growth: Option<f64>,
     change: Option<f64>,
@@ -235,35 +245,36 @@ struct Around<'a> {
 
 /// Adds a pair and all below it, and gives the sum of the changes among them.
 fn add(found: &mut Vec<Difference>, pair: Pair<'_>, around: Around<'_>) -> f64 {
-    let Some(either) = pair[1].or(pair[0]) else { return 0.0 };
+    let Some(part) = pair[1].or(pair[0]) else { return 0.0 };
     let [before, now] = pair.map(|part| part.map(Part::figures));
-    let [then, present] = [before, now].map(Option::unwrap_or_default);
     // If not, it has yet to close in one of the runs.
     let has_calls = [before, now].iter().flatten().all(|figures| figures.calls > 0);
-    let growth =
-        before.and(now).filter(|_| has_calls).map(|_| present.calls as f64 / then.calls as f64);
-    let expected = around.growth.or(growth).unwrap_or(1.0);
-    let change = present.time - then.time * expected;
-    let size = present.time.max(then.time * expected);
-
+    let both = before.zip(now).filter(|_| has_calls);
+    let growth = both.map(|(before, now)| now.calls as f64 / before.calls as f64);
+    let runs = Runs {
+        before: before.unwrap_or_default(),
+        now: now.unwrap_or_default(),
+        scale: around.growth.or(growth).unwrap_or(1.0),
+    };
+    let inside = Around {
+        path: &[around.path, &[part.label().clone()]].concat(),
+        base: around.base,
+        is_small: around.is_small || runs.size() < around.base.max(1.0) / 100.0,
+        growth: growth.or(around.growth),
+        change: has_calls.then(|| runs.change()),
+    };
     let place = found.len();
-    let path = [around.path, &[either.label().clone()]].concat();
     found.push(Difference {
-        path: path.clone(),
-        kind: either.kind(),
-        basis: either.basis,
+        path: inside.path.to_vec(),
+        kind: part.kind(),
+        basis: part.basis,
         before,
         now,
-        frequency: growth.map_or(1.0, |growth| growth / expected),
+        frequency: growth.map_or(1.0, |growth| growth / runs.scale),
         added: 0.0,
-        share: size / around.base.max(1.0),
+        is_small: inside.is_small,
     });
-    let inside = Around {
-        path: &path,
-        growth: growth.or(around.growth),
-        change: has_calls.then_some(change),
-        ..around
-    };
+
     let [parts_before, parts_now] = pair.map(|part| part.map(Part::parts).unwrap_or_default());
     let inner = pair_up(&parts_before, &parts_now).into_iter().map(|pair| add(found, pair, inside));
     let mut explained: f64 = inner.sum();
@@ -275,31 +286,54 @@ fn add(found: &mut Vec<Difference>, pair: Pair<'_>, around: Around<'_>) -> f64 {
         found[place..].iter_mut().for_each(|inner| inner.added = 0.0);
         explained = 0.0;
     }
-
-    let within = |part: f64, whole: f64| part.clamp(whole.min(0.0), whole.max(0.0));
-    let own = match either.cause {
-        Some(cause) if cause.label() == cause::PROFILER => 0.0,
-        // Idle time moves between causes, and from set-up to a longer run, while nothing has changed.
-        Some(_) => within(change, around.change.unwrap_or(present.time - then.time)),
-        None if either.basis == Basis::Latency => {
-            let wall = Part { basis: Basis::Wall, ..either }.figures().time;
-            within(change - explained * present.time / wall.max(1.0), change)
-        }
-        // Children that run side by side can change by more than their parent does.
-        None => within(change - explained, change),
-    };
-    let is_on_device =
-        either.basis == Basis::Device || either.kind().is_some_and(Kind::is_operation);
-    let [percent, of_the_run] = if is_on_device { ON_THE_DEVICE } else { WITH_THE_HOST };
-    let threshold = Threshold { percent, nanos: around.base * of_the_run / 100.0 };
-    let passes = |nanos, base| Change { nanos, base }.verdict(threshold) != Verdict::Unchanged;
-    // A row's part of the wall time also moves with what runs beside it.
-    let is_itself = then.undivided.zip(present.undivided).is_none_or(|(then, now)| {
-        then.into_iter().zip(now).any(|(then, now)| passes(now - then * expected, now))
-    });
-    if is_itself && passes(own, size) {
+    let own = runs.own_change(part, explained, around);
+    if runs.passes(own, part.threshold(around.base)) {
         found[place].added = own;
     }
-    let is_driver_call = either.cause.is_some() && either.basis == Basis::Host;
-    if is_driver_call { 0.0 } else { explained + found[place].added }
+    if part.is_driver_call() { 0.0 } else { explained + found[place].added }
+}
+
+/// One part's figures, which are zero in a run that lacks it.
+struct Runs {
+    before: Figures,
+    now: Figures,
+    /// What makes the baseline as long as this run.
+    scale: f64,
+}
+
+impl Runs {
+    fn change(&self) -> f64 {
+        self.now.time - self.before.time * self.scale
+    }
+
+    fn size(&self) -> f64 {
+        self.now.time.max(self.before.time * self.scale)
+    }
+
+    /// The change less what those inside it have `explained`.
+    fn own_change(&self, part: Part<'_>, explained: f64, around: Around<'_>) -> f64 {
+        let within = |part: f64, whole: f64| part.clamp(whole.min(0.0), whole.max(0.0));
+        let change = self.change();
+        match part.cause {
+            Some(cause) if cause.label() == cause::PROFILER => 0.0,
+            // Idle time moves between causes, and from set-up to a longer run, while nothing has changed.
+            Some(_) => within(change, around.change.unwrap_or(self.now.time - self.before.time)),
+            None if part.basis == Basis::Latency => {
+                let wall = Part { basis: Basis::Wall, ..part }.figures().time;
+                within(change - explained * self.now.time / wall.max(1.0), change)
+            }
+            // Children that run side by side can change by more than their parent does.
+            None => within(change - explained, change),
+        }
+    }
+
+    /// Whether a change of its own is large enough, and not only due to the work beside it.
+    fn passes(&self, own: f64, threshold: Threshold) -> bool {
+        let passes = |nanos, base| Change { nanos, base }.verdict(threshold) != Verdict::Unchanged;
+        let undivided = self.before.undivided.zip(self.now.undivided);
+        let is_itself = undivided.is_none_or(|(before, now)| {
+            before.into_iter().zip(now).any(|(before, now)| passes(now - before * self.scale, now))
+        });
+        is_itself && passes(own, self.size())
+    }
 }

@@ -19,7 +19,7 @@ pub(super) fn paragraphs(profile: &Profile) -> Vec<Vec<String>> {
     let roots = || profile.rows.iter().filter(|row| !wall(row).is_zero());
     let main = roots().max_by_key(|row| wall(row));
     let step = roots().filter(|row| row.is_step()).max_by_key(|row| wall(row));
-    let step = step.filter(|_| main.is_some_and(|main| main.calls() <= 1));
+    let step = step.filter(|_| main.is_some_and(|main| !main.repeats()));
     let paragraph = |row| [length(row, profile), vec![parts(row)], limit(row, profile)].concat();
     main.into_iter().chain(step).map(paragraph).collect()
 }
@@ -87,8 +87,8 @@ fn limit(main: &Row, profile: &Profile) -> Vec<String> {
         format!("{}: the host sets the pace {} of the time.", verdict(share), percent(share))
     };
     let own = host_share(&[main]);
-    let all = host_share(&main.peers(&profile.rows).collect::<Vec<_>>());
-    let mut lines = match main.calls() > 1 && verdict(own) != verdict(all) {
+    let all = host_share(&Row::without_set_up(&profile.rows).collect::<Vec<_>>());
+    let mut lines = match main.repeats() && verdict(own) != verdict(all) {
         true => vec![
             format!("In {}, the {}", name(main), words(own)),
             format!("With the other scopes, the {}", words(all)),

@@ -4,8 +4,8 @@ use std::cmp::Reverse;
 use std::time::Duration;
 
 use super::names::ShortNames;
-use super::{Profile, Row};
-use crate::output::duration::display;
+use super::table::time;
+use super::{IdleCause, Profile, Row};
 use crate::output::rate::percent;
 use crate::output::tree::{Label, Tree};
 use crate::profile::model::Kind;
@@ -26,14 +26,13 @@ pub(super) fn tables(profile: &Profile) -> Vec<String> {
     let Profile { rows, kernels, .. } = profile;
     let name_width = LABEL_WIDTH - (3 * depth(rows)).min(LABEL_WIDTH / 2);
     let tables = Tables {
-        roots: rows,
-        steps: rows.iter().find(|row| row.is_step()).map(|step| step.peers(rows).map(size).sum()),
+        steps: Row::without_set_up(rows).map(size).sum(),
         run: rows.iter().map(size).sum(),
         has_wall: profile.account.is_some(),
         names: ShortNames::new(kernels.iter().map(Row::label), name_width),
     };
     let mut scopes = Tree::new(SCOPE_HEADINGS);
-    tables.add_parts(&mut scopes, &[]);
+    tables.add_parts(&mut scopes, &[], rows);
     let trees = [scopes, tables.top_kernels(kernels)].into_iter().filter(|tree| !tree.is_empty());
     trees.map(|tree| tree.table_within(WIDTH).to_string()).collect()
 }
@@ -53,10 +52,9 @@ fn depth(rows: &[Row]) -> usize {
     rows.iter().map(|row| 1 + depth(row.children())).max().unwrap_or(0)
 }
 
-struct Tables<'a> {
-    roots: &'a [Row],
-    /// The time of the roots that repeat, where one of those is a step.
-    steps: Option<Duration>,
+struct Tables {
+    /// The time [without set-up](Row::without_set_up), and with it.
+    steps: Duration,
     run: Duration,
     has_wall: bool,
     names: ShortNames,
@@ -69,10 +67,10 @@ struct Detail<'a> {
     operation: Option<&'a Row>,
 }
 
-impl Tables<'_> {
-    /// What a part of this outermost row is small or large beside. See [`Row::peers`].
+impl Tables {
+    /// What a part of this outermost row is small or large beside.
     fn base(&self, root: &Row) -> Duration {
-        self.steps.filter(|_| root.calls() > 1).unwrap_or(self.run)
+        if root.repeats() { self.steps } else { self.run }
     }
 
     /// The first two figures, for a part of the scope's time.
@@ -82,52 +80,38 @@ impl Tables<'_> {
         [time(Some(each).filter(|_| self.has_wall)), percent(share)]
     }
 
-    /// Adds all that the last scope of the path has its time from, or with none the run.
-    fn add_parts(&self, tree: &mut Tree, path: &[&Row]) {
+    /// Adds the causes and the `rows` of the last scope of the path, or with none those of the run.
+    fn add_parts(&self, tree: &mut Tree, path: &[&Row], rows: &[Row]) {
         let scope = path.last().copied();
         let base = path.first().map_or(self.run, |root| self.base(root));
         let is_small = |row: &Row| size(row) < self.base(path.first().unwrap_or(&row)) / 100;
-        let rows = scope.map_or(self.roots, Row::children).iter().filter(|row| is_shown(row));
         let (operations, mut scopes): (Vec<_>, Vec<_>) =
-            rows.partition(|row| row.kind().is_operation());
-        let causes = scope.into_iter().flat_map(|scope| &scope.own_causes).map(|cause| Detail {
-            label: format!("idle: {}", cause.label()).into(),
-            time: cause.time(),
-            operation: None,
-        });
-        let mut details: Vec<_> =
-            operations.into_iter().map(|row| self.detail(row)).chain(causes).collect();
-        details.sort_by_key(|detail| Reverse(detail.time));
+            rows.iter().filter(|row| is_shown(row)).partition(|row| row.kind().is_operation());
+        let mut details = self.details(operations, scope.map_or(&[], |scope| &scope.own_causes));
 
         let large = details.iter().take(TOP_OF_A_SCOPE).filter(|detail| detail.time >= base / 100);
         let named = large.count();
-        let all_scopes = scopes.len();
-        let small = scopes.iter().filter(|row| is_small(row)).map(|row| size(row));
-        let folded: Vec<_> =
-            details[named..].iter().map(|detail| detail.time).chain(small).collect();
-        if folded.len() > 1 {
-            details.truncate(named);
+        let small: Vec<_> = scopes.iter().copied().filter(|row| is_small(row)).map(size).collect();
+        let is_folded = fold(&mut details, named, &small);
+        if is_folded {
             scopes.retain(|row| !is_small(row));
-            details.push(more(&folded));
         }
         // A last line whose share reads as zero says nothing, unless it stands for scopes.
-        details.pop_if(|last| scopes.len() == all_scopes && last.time < base / 2_000);
+        let stands_for_scopes = is_folded && !small.is_empty();
+        details.pop_if(|last| !stands_for_scopes && last.time < base / 2_000);
 
         for Detail { label, time: part, operation } in details {
             let own = operation.zip(scope).map_or_else(Default::default, |(operation, scope)| {
                 let busy = time(operation.busy().map(|busy| scope.per_call(busy)));
                 [busy, operation.calls().to_string(), String::new(), time(operation.max())]
             });
-            tree.push_detail(
-                path.len(),
-                label,
-                [&self.wall_and_share(scope, part)[..], &own].concat(),
-            );
+            let figures = [&self.wall_and_share(scope, part)[..], &own].concat();
+            tree.push_detail(path.len(), label, figures);
         }
         for row in scopes {
             tree.push(path.len(), row.label_with_kind(), self.figures(row));
             if !is_small(row) {
-                self.add_parts(tree, &[path, &[row]].concat());
+                self.add_parts(tree, &[path, &[row]].concat(), row.children());
             }
         }
     }
@@ -144,13 +128,8 @@ impl Tables<'_> {
     }
 
     fn top_kernels(&self, kernels: &[Row]) -> Tree {
-        let mut details: Vec<_> = kernels.iter().map(|row| self.detail(row)).collect();
-        details.sort_by_key(|detail| Reverse(detail.time));
-        if details.len() > TOP_OF_THE_RUN + 1 {
-            let folded: Vec<_> =
-                details.drain(TOP_OF_THE_RUN..).map(|detail| detail.time).collect();
-            details.push(more(&folded));
-        }
+        let mut details = self.details(kernels.iter().collect(), &[]);
+        fold(&mut details, TOP_OF_THE_RUN, &[]);
         let mut tree = Tree::new(KERNEL_HEADINGS);
         for Detail { label, time: part, operation } in details {
             let own = operation.map_or_else(Default::default, |operation| {
@@ -159,6 +138,18 @@ impl Tables<'_> {
             tree.push(0, label, [&self.wall_and_share(None, part)[..], &own].concat());
         }
         tree
+    }
+
+    /// The largest first.
+    fn details<'a>(&self, operations: Vec<&'a Row>, causes: &[IdleCause]) -> Vec<Detail<'a>> {
+        let mut details: Vec<_> = operations.into_iter().map(|row| self.detail(row)).collect();
+        details.extend(causes.iter().map(|cause| Detail {
+            label: format!("idle: {}", cause.label()).into(),
+            time: cause.time(),
+            operation: None,
+        }));
+        details.sort_by_key(|detail| Reverse(detail.time));
+        details
     }
 
     fn detail<'a>(&self, operation: &'a Row) -> Detail<'a> {
@@ -174,11 +165,16 @@ impl Tables<'_> {
     }
 }
 
-fn more<'a>(times: &[Duration]) -> Detail<'a> {
+/// Puts one line in place of the details after the first few and of these small scopes, unless it
+/// would stand for only one. Gives whether it did.
+fn fold(details: &mut Vec<Detail<'_>>, named: usize, scopes: &[Duration]) -> bool {
+    let rest = details.iter().skip(named).map(|detail| detail.time);
+    let times: Vec<_> = rest.chain(scopes.iter().copied()).collect();
+    if times.len() <= 1 {
+        return false;
+    }
+    details.truncate(named);
     let label = format!("{} more", times.len()).into();
-    Detail { label, time: times.iter().sum(), operation: None }
-}
-
-fn time(time: Option<Duration>) -> String {
-    time.map_or("-".into(), |time| display(time).to_string())
+    details.push(Detail { label, time: times.iter().sum(), operation: None });
+    true
 }

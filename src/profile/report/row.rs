@@ -86,16 +86,20 @@ impl Row {
         self.idle_causes = IdleCause::merge(self.own_causes.iter().chain(inner).cloned());
     }
 
-    /// Whether this outermost row is a step that repeats on the GPU.
-    pub(super) fn is_step(&self) -> bool {
-        self.calls > 1 && self.launches() > Some(0)
+    pub(super) fn repeats(&self) -> bool {
+        self.calls > 1
     }
 
-    /// The outermost rows that this one counts as small or large among. Loading a model can take far
-    /// longer than all the steps after it, so what happens once does not count for what repeats.
-    pub(super) fn peers<'a>(&self, roots: &'a [Row]) -> impl Iterator<Item = &'a Row> + use<'a> {
-        let repeats = self.calls > 1 && roots.iter().any(Self::is_step);
-        roots.iter().filter(move |root| !repeats || root.calls > 1)
+    /// Whether this outermost row is a step that repeats on the GPU.
+    pub(super) fn is_step(&self) -> bool {
+        self.repeats() && self.launches() > Some(0)
+    }
+
+    /// The outermost rows among which one that repeats is small or large. Loading a model can take
+    /// far longer than all the steps after it, so where there are steps, what happens once is left out.
+    pub(super) fn without_set_up(roots: &[Row]) -> impl Iterator<Item = &Row> {
+        let has_steps = roots.iter().any(Self::is_step);
+        roots.iter().filter(move |root| root.repeats() || !has_steps)
     }
 
     /// The time of all its [causes](Self::idle_causes).
@@ -174,7 +178,8 @@ impl Row {
         self.kind
     }
 
-    /// The calls that were timed. Zero for a scope that so far has only finished children.
+    /// The calls that were timed. Zero for a scope that so far has only finished children or,
+    /// in kernel mode, [wall](Self::wall) time.
     pub fn calls(&self) -> u64 {
         self.calls
     }

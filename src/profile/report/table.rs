@@ -27,19 +27,20 @@ pub(super) fn write(f: &mut fmt::Formatter<'_>, profile: &Profile) -> fmt::Resul
     if tables.is_empty() {
         tables.push("no scope was timed".into());
     }
-    let wrapped =
-        |lines: Vec<String>| lines.iter().map(|line| wrap(line, width)).collect::<Vec<_>>();
-    tables.splice(
-        ..0,
-        headline::paragraphs(profile).into_iter().map(|lines| wrapped(lines).join("\n")),
-    );
+    for paragraph in headline::paragraphs(profile) {
+        paragraph.iter().try_for_each(|line| writeln!(f, "{}", wrap(line, width)))?;
+        writeln!(f)?;
+    }
     f.write_str(&tables.join("\n\n"))?;
-    let account = profile
-        .account
-        .iter()
-        .flat_map(|account| account.lines(profile.wall().unwrap_or_default()));
-    let mut notes = account.chain(profile.notes.iter().cloned());
-    notes.try_for_each(|note| write!(f, "\n{}", wrap(&note, width)))
+    for note in profile.account_lines().iter().chain(&profile.notes) {
+        write!(f, "\n{}", wrap(note, width))?;
+    }
+    Ok(())
+}
+
+/// A time's cell in any of a report's tables.
+pub(super) fn time(time: Option<Duration>) -> String {
+    time.map_or("-".into(), |time| display(time).to_string())
 }
 
 /// The rows that kernel mode did not time: all the rows outside it, and OpenCL's in it.
@@ -78,19 +79,18 @@ fn add_scope(tree: &mut Tree, row: &Row, rate: Option<f64>, overlapped: bool, de
     let own_rate = || (!row.total().is_zero()).then(|| row.share() / span(row, overlapped));
     let rate = rate.or_else(own_rate);
     let share = rate.unwrap_or(0.0) * row.total().as_secs_f64();
-    let cell = |text: Option<String>| text.filter(|_| row.calls() > 0).unwrap_or("-".into());
-    let time = |time: Option<Duration>| cell(time.map(|time| display(time).to_string()));
     let figures = [
-        row.calls().to_string(),
         time(Some(row.total())),
         time(Some(row.self_time())),
-        cell(Some(percent(share))),
+        percent(share),
         time(row.host_time()),
         time(row.min()),
         time(row.median()),
         time(row.p99()),
         time(row.max()),
     ];
+    let figures = figures.map(|figure| if row.calls() > 0 { figure } else { "-".into() });
+    let figures = [&[row.calls().to_string()][..], &figures].concat();
     tree.push(depth, row.label_with_kind(), figures);
     for child in row.children().iter().filter(|child| child.busy().is_none()) {
         add_scope(tree, child, rate, overlapped, depth + 1);
