@@ -109,7 +109,8 @@ impl Profile {
     }
 
     /// Whether this outermost row's calls are open at the same time, as a server's requests are:
-    /// together they last longer than the run does without its set-up.
+    /// together they last longer than the run does without its set-up. So do those of a thread that
+    /// works beside a scope which is called once.
     pub(super) fn overlaps_itself(&self, root: &Row) -> bool {
         let beside_set_up = |row: &Row| {
             let set_up = if row.repeats() { Duration::ZERO } else { row.host_time };

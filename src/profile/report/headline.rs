@@ -42,7 +42,10 @@ fn length(main: &Row, profile: &Profile) -> Vec<String> {
         0 => vec![takes(format!("{name} has taken {} so far", display(part)))],
         _ if profile.overlaps_itself(main) => vec![
             a_call(latency),
-            format!("Its calls overlap, so each accounts for {}.", display(part)),
+            format!(
+                "Its calls overlap each other or other work, so each accounts for {}.",
+                display(part)
+            ),
         ],
         2.. if latency > part + part / 20 => vec![
             a_call(part),

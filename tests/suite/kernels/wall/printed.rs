@@ -16,6 +16,7 @@ on_stand_in!(exact:
     a_wait_for_something_unseen_gets_no_verdict,
     the_limit_of_the_run_is_told_where_it_is_not_the_main_scopes,
     a_long_set_up_does_not_hide_the_steps,
+    requests_after_a_long_set_up_are_told_by_their_latency,
     names_stay_apart_deep_in_the_tree,
 );
 
@@ -247,6 +248,20 @@ fn a_long_set_up_does_not_hide_the_steps() -> AnyResult {
     for words in ["`load` takes 60.00 s", "`token` takes 4.00 ms a call", "└─ sample (host)"] {
         assert_says(&report, words);
     }
+    Ok(())
+}
+
+fn requests_after_a_long_set_up_are_told_by_their_latency() -> AnyResult {
+    let (rig, (profiler, _on)) = (frozen(), installed());
+    stage("load", ms(5_000));
+    beside(&Parent::current(), "request", || {
+        let _request = open("request");
+        rig.spin(ms(40));
+        rig.sync();
+    });
+    let report = profiler.report()?;
+    assert_says(&report, "`request` takes 40.00 ms a call");
+    assert_says(&report, "so each accounts for 20.00 ms");
     Ok(())
 }
 
