@@ -18,6 +18,8 @@ pub(crate) mod plot;
 #[cfg(any(feature = "profile", feature = "suite"))]
 pub(crate) mod saved;
 #[cfg(feature = "profile")]
+pub(crate) mod stderr;
+#[cfg(feature = "profile")]
 pub(crate) mod trace;
 #[cfg(feature = "profile")]
 pub(crate) mod tree;

@@ -4,7 +4,6 @@ mod claim;
 mod destination;
 mod held;
 mod outputs;
-mod stderr;
 mod words;
 
 use std::ffi::OsStr;
@@ -19,6 +18,7 @@ use std::time::Duration;
 use super::collect::Read;
 use super::report::Partial;
 use super::{Installed, Limit, Profiler, Report};
+use crate::output::stderr;
 use crate::output::text::OneLine;
 use outputs::Outputs;
 use words::Words;

@@ -4,9 +4,9 @@ use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
 use super::destination::Destination;
-use super::stderr;
 use super::words::Words;
 use crate::output::file::is_same_file;
+use crate::output::stderr;
 use crate::profile::report::{Report, SavedReport};
 
 const PID: &str = "{pid}";

@@ -7,7 +7,7 @@ use std::fmt::Display;
 use std::io::{self, Write};
 
 /// In one piece, since the program's own lines may come at the same time.
-pub(super) fn print(text: &str) -> io::Result<()> {
+pub(crate) fn print(text: &str) -> io::Result<()> {
     #[cfg(unix)]
     if let Ok(copy) = std::os::fd::AsFd::as_fd(&io::stderr()).try_clone_to_owned() {
         return std::fs::File::from(copy).write_all(text.as_bytes());
@@ -16,6 +16,6 @@ pub(super) fn print(text: &str) -> io::Result<()> {
 }
 
 /// One line under the variable's name. A failure to print has nowhere to be told.
-pub(super) fn tell(message: impl Display) {
+pub(crate) fn tell(message: impl Display) {
     let _ = print(&format!("GPU_TIMER: {message}\n"));
 }
