@@ -118,8 +118,14 @@ impl Driver {
         let now = self.clock.host();
         let busy: Vec<Handle> =
             self.streams.iter().filter(|(_, s)| !s.queue.is_empty()).map(|(h, _)| *h).collect();
-        // One stream's progress can release another.
-        while busy.iter().filter(|handle| self.step(**handle, now)).count() > 0 {}
+        // In the order of their ends, however long it has been since the last call.
+        let first = |d: &Self| {
+            let next = busy.iter().filter_map(|id| Some((d.next(&d.streams[id], now)?, *id)));
+            next.filter(|((_, end), _)| *end <= now).min_by_key(|((_, end), _)| *end)
+        };
+        while let Some((time, stream)) = first(self) {
+            self.step(stream, time);
+        }
         self.streams.retain(|_, stream| !stream.destroyed || !stream.queue.is_empty());
     }
 
@@ -140,9 +146,7 @@ impl Driver {
         self.healthy(stream.context).is_ok().then_some((start, end))
     }
 
-    fn step(&mut self, handle: Handle, now: u64) -> bool {
-        let due = self.next(&self.streams[&handle], now).filter(|(_, end)| *end <= now);
-        let Some((start, end)) = due else { return false };
+    fn step(&mut self, handle: Handle, (start, end): (u64, u64)) {
         let stream = self.streams.get_mut(&handle).unwrap();
         let context = stream.context;
         stream.free_at = end;
@@ -155,7 +159,6 @@ impl Driver {
             }
             _ => {}
         }
-        true
     }
 }
 
