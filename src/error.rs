@@ -92,6 +92,8 @@ pub enum Error {
     CuptiVersion {
         /// As `cuptiGetVersion` gives it.
         version: u32,
+        /// Where the library is.
+        path: &'static str,
     },
     /// Another tool has CUPTI, which serves one at a time.
     #[cfg(feature = "cupti")]
@@ -104,6 +106,10 @@ pub enum Error {
         call: &'static str,
         /// The `CUptiResult` that it gave.
         code: u32,
+        /// The library's, as `cuptiGetVersion` gives it.
+        version: u32,
+        /// Where the library is.
+        path: &'static str,
     },
     /// There is no `libamdhip64`, AMD's HIP runtime.
     #[cfg(feature = "hip")]
@@ -229,14 +235,15 @@ impl fmt::Display for Error {
             }
             #[cfg(feature = "cupti")]
             Self::CuptiMissing => f.write_str(
-                "kernel mode found no libcupti: set `CUDA_HOME` to a CUDA toolkit, \
-                 or `pip install nvidia-cuda-cupti` and add its `lib` folder to `LD_LIBRARY_PATH`",
+                "kernel mode found no libcupti: set `CUDA_HOME` to a CUDA toolkit, or \
+                 `pip install nvidia-cuda-cupti` (`nvidia-cuda-cupti-cu12` if `nvidia-smi` shows \
+                 CUDA 12) and add its `lib` folder to `LD_LIBRARY_PATH`",
             ),
             #[cfg(feature = "cupti")]
-            Self::CuptiVersion { version } => write!(
+            Self::CuptiVersion { version, path } => write!(
                 f,
-                "kernel mode cannot read libcupti of API version {version}: \
-                 put one from CUDA 12.0 to 13.5 first in `LD_LIBRARY_PATH`, or update gpu-timer"
+                "kernel mode cannot read {path}, of API version {version}: \
+                 put a libcupti of CUDA 12 or 13 first in `LD_LIBRARY_PATH`, or update gpu-timer"
             ),
             #[cfg(feature = "cupti")]
             Self::CuptiInUse => f.write_str(
@@ -244,10 +251,10 @@ impl fmt::Display for Error {
                  profiler: run without that tool, or without kernel mode",
             ),
             #[cfg(feature = "cupti")]
-            Self::Cupti { call, code } => write!(
+            Self::Cupti { call, code, version, path } => write!(
                 f,
-                "{call} failed with CUptiResult {code}: \
-                 use a libcupti that is no newer than the driver and supports this device"
+                "{call} of {path} (API version {version}) failed with CUptiResult {code}: {}",
+                cuda::cupti_advice(*code)
             ),
             #[cfg(feature = "hip")]
             Self::HipMissing => f.write_str(

@@ -96,11 +96,14 @@ use model::Settings;
 ///
 /// cudarc has a `Profiler` too, so import this one by name and not through a glob.
 ///
-/// It is `Send + Sync` and has no thread of its own. Dropping it **waits** for the device only if
+/// It is `Send + Sync` and keeps no thread of its own. Dropping it **waits** for the device if
 /// it has loaded the stamp kernel (see [`prepare`](Self::prepare)), which it then unloads, or is
 /// the last owner of a context. A kernel that a graph or a guard still needs is unloaded by a later
 /// profiler, or with its context. The drop also destroys events, which blocks while any thread of
 /// their context is blocked on a full stream.
+///
+/// The last profiler in kernel mode takes CUPTI out of the process as it goes, which **waits** up
+/// to 5 s for the work that is queued.
 pub struct Profiler {
     instance: Arc<Instance>,
     // Declared second, so that it drops after the collector has retired its stamps.
@@ -163,7 +166,7 @@ impl Profiler {
     /// [manual](crate::manual::profiler#graphs) has the exceptions.
     ///
     /// In kernel mode it polls for the records of every launch so far, and gives up once none has
-    /// come for 5 s. [`Report::pending`] counts the rest.
+    /// come for 30 s. It then says so on stderr, and [`Report::pending`] counts the rest.
     ///
     /// # Errors
     /// A failure on a device is not an error here: it is the report's [`fault`](Report::fault), so

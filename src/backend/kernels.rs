@@ -6,6 +6,7 @@
 #![cfg_attr(not(feature = "cupti"), allow(dead_code, reason = "no back end gives records"))]
 
 use std::collections::HashMap;
+use std::ffi::CString;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -18,9 +19,11 @@ pub(crate) trait Tracer: Send + Sync {
     fn cards(&self) -> Vec<Option<Card>>;
     /// `None` if it could not be measured.
     fn overhead(&self) -> Option<Overhead>;
-    /// Has the batches that are complete delivered before it returns, and looks for a fault. Does
-    /// not wait for the device.
+    /// Has the batches that are complete delivered before it returns, and looks for a fault. It may
+    /// wait behind another thread's driver call.
     fn flush(&self);
+    /// The same, but behind such a call it returns at once, and the batches come later.
+    fn try_flush(&self);
     /// Has all batches delivered. Work that has not ended comes with no time, and never again.
     fn force_flush(&self);
 }
@@ -40,8 +43,8 @@ pub(crate) trait Listener: Send + Sync {
     fn calling(&self, name: &'static str);
     /// That call has returned.
     fn called(&self);
-    /// This thread is about to launch. `replay` is set if the launch is of a graph.
-    fn launching(&self, launch: LaunchId, name: &'static str, replay: Option<&Arc<Origins>>);
+    /// This thread is about to launch.
+    fn launching(&self, launch: LaunchId, name: &'static str, payload: &Payload);
     /// This thread's launch has been made, or has failed.
     fn launched(&self, launch: LaunchId, receipt: Receipt);
     /// This thread's launch is becoming a node of the graph whose capture has this number. `None`
@@ -60,6 +63,15 @@ pub(crate) trait Listener: Send + Sync {
 /// Tells a launch from the four billion before it. A record has 0 if the device made the launch.
 pub(crate) type LaunchId = u32;
 
+/// What a launch queues.
+#[derive(Clone)]
+pub(crate) enum Payload {
+    /// Its symbol. The one in its record can be that of a kernel whose module was unloaded.
+    Kernel(Arc<CString>),
+    Graph(Arc<Origins>),
+    Other,
+}
+
 /// What records to expect of a launch.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Receipt {
@@ -67,6 +79,8 @@ pub(crate) struct Receipt {
     pub batches: u64,
     /// There is at least one, unless it is dropped. A copy of no bytes, for one, has none.
     pub has_record: bool,
+    /// There may have been no room for some of them.
+    pub is_short: bool,
     /// What its thread has queued last of the kind, unless it has waited since.
     pub behind: Option<Obstacle>,
 }
@@ -86,6 +100,7 @@ pub(crate) struct StreamNumber {
 }
 
 /// One kernel, copy or memset that a device ran.
+#[derive(Clone)]
 pub(crate) struct Operation<'a> {
     pub launch: LaunchId,
     /// 0 outside a graph.

@@ -80,6 +80,24 @@ pub(super) fn advice(code: u32) -> &'static str {
     }
 }
 
+/// The advice for a `CUptiResult`, as `cupti_result.h` numbers them.
+#[cfg(feature = "cupti")]
+pub(super) fn cupti_advice(code: u32) -> &'static str {
+    match code {
+        35 => {
+            "the driver lets only administrators profile; run as one, or load it with \
+             `NVreg_RestrictProfilingToAdminUsers=0`"
+        }
+        33 | 40 => {
+            "this is a virtual GPU that does not allow profiling; \
+             have its host enable that, or leave kernel mode off"
+        }
+        41 => "CUPTI does not work under Confidential Computing; leave kernel mode off there",
+        42..=45 => "CUPTI does not support this kind of GPU or set-up; leave kernel mode off here",
+        _ => "use a libcupti of the driver's CUDA version, which `nvidia-smi` shows",
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use cudarc::driver::DriverError;

@@ -17,6 +17,7 @@ const MEMCPY: u32 = 1;
 const MEMSET: u32 = 2;
 const KERNEL: u32 = 10;
 const MAX_LIMIT_REACHED: Code = 12;
+const INVALID_KIND: Code = 21;
 const FORCED: u32 = 1;
 /// To the host, in nanoseconds on a frozen clock.
 const COST_OF_A_RECORD: u64 = 700;
@@ -40,6 +41,14 @@ pub struct Activity {
     pub copies_late_by: i64,
     /// How many of the next kernels have no launch's id, as those in a conditional node do not.
     pub launched_by_device: usize,
+    /// How many of the next kernels have an id that no call had.
+    pub with_wrong_ids: usize,
+    /// How many of the next kernels have a record that cannot be read.
+    pub to_spoil: usize,
+    /// How many nanoseconds too early every record is.
+    pub early_by: i64,
+    /// From the first record that is turned on until `cuptiFinalize`, launches cost more.
+    pub is_attached: bool,
 }
 
 struct Buffer {
@@ -72,6 +81,11 @@ unsafe fn get<T>(record: usize, offset: usize) -> T {
 }
 
 impl Activity {
+    /// A graph that is launched now will fault after `cuptiFinalize`.
+    pub fn is_turned_off(&self) -> bool {
+        self.is_attached && self.kinds.is_empty()
+    }
+
     /// The address of a new record, all zero but for its kind.
     unsafe fn reserve(&mut self, kind: u32, times: [Reached; 2]) -> Option<usize> {
         let bytes = size_of_record(kind);
@@ -134,18 +148,18 @@ impl Driver {
         activity.dropped += usize::from(record.is_none());
         let record = record?;
         if let Work::Kernel(launch) = work {
-            let name = || CString::new(launch.name.clone()).unwrap();
+            let name = || CString::new(launch.recorded_name.clone()).unwrap();
             put(record, 6, 16_u16);
             put(record, 40, ids);
             put(record, 52, launch.grid_and_block);
             put(record, 80, launch.shared_bytes);
-            put(record, 92, if activity.launched_by_device > 0 { 0 } else { CORRELATION.get() });
-            activity.launched_by_device = activity.launched_by_device.saturating_sub(1);
-            put(
-                record,
-                104,
-                activity.names.entry(launch.name.clone()).or_insert_with(name).as_ptr(),
-            );
+            let take = |count: &mut usize| std::mem::replace(count, count.saturating_sub(1)) > 0;
+            let id =
+                CORRELATION.get() + if take(&mut activity.with_wrong_ids) { 1 << 30 } else { 0 };
+            put(record, 92, if take(&mut activity.launched_by_device) { 0 } else { id });
+            put(record, 212, take(&mut activity.to_spoil));
+            let name = activity.names.entry(launch.recorded_name.clone()).or_insert_with(name);
+            put(record, 104, name.as_ptr());
             put(record, 144, node);
         } else {
             put(record, 4, route);
@@ -158,9 +172,23 @@ impl Driver {
     }
 }
 
+static TURN: Mutex<()> = Mutex::new(());
+
+fn wait_for_all_work() {
+    let contexts: Vec<Handle> = driver().retained.keys().copied().collect();
+    contexts.into_iter().for_each(|context| drop(drain(driver(), context)));
+}
+
+/// As the header allows, it waits for the device, and hands back no buffer.
+pub fn finalize() {
+    wait_for_all_work();
+    let _turn = TURN.lock().unwrap();
+    let mut d = driver();
+    d.activity = Activity { names: std::mem::take(&mut d.activity.names), ..Activity::default() };
+}
+
 /// Returns buffers to the subscriber, leaving the newest `kept`.
 unsafe fn deliver(kept: usize, is_forced: bool) {
-    static TURN: Mutex<()> = Mutex::new(());
     let _turn = TURN.lock().unwrap();
     let buffers = driver().activity.buffers.len();
     for _ in kept..buffers {
@@ -175,8 +203,9 @@ unsafe fn deliver(kept: usize, is_forced: bool) {
         }
         let buffer = activity.buffers.pop_front().unwrap();
         for (record, times) in buffer.records.iter().filter(|record| has_ended(record)) {
-            let [start, end] =
-                times.each_ref().map(|time| time.load(Relaxed) as i64 + activity.offset);
+            let [start, end] = times
+                .each_ref()
+                .map(|time| time.load(Relaxed) as i64 + activity.offset - activity.early_by);
             // A graph's kernels read as overlapping a little.
             let is_graph_kernel = get::<u32>(*record, 0) == KERNEL && get::<u64>(*record, 144) != 0;
             let late = if get::<u32>(*record, 0) == MEMCPY { activity.copies_late_by } else { 0 };
@@ -217,9 +246,10 @@ cupti_entry_points! {
         driver().activity.offset = before.midpoint(after) - own
     }
     fn cuptiActivityEnable(kind: u32) {
-        let contexts: Vec<Handle> = driver().retained.keys().copied().collect();
-        contexts.into_iter().for_each(|context| drop(drain(driver(), context)));
-        driver().activity.kinds.insert(kind)
+        wait_for_all_work();
+        let activity = &mut driver().activity;
+        activity.is_attached = true;
+        activity.kinds.insert(kind)
     }
     fn cuptiGetStreamIdEx(context: Handle, stream: Handle, per_thread: u8, id: *mut u32) {
         *id = number_of(driver().stream(stream)?)
@@ -227,11 +257,16 @@ cupti_entry_points! {
     fn cuptiActivityDisable(kind: u32) { driver().activity.kinds.remove(&kind) }
     fn cuptiActivityFlushAll(flags: u32) {
         assert_eq!(WORKER.get(), Some(&std::process::id()), "the real one needs its worker thread");
+        while driver().holders > 0 {
+            std::thread::sleep(Duration::from_millis(1));
+        }
         deliver(0, flags == FORCED)
     }
     fn cuptiActivityGetNextRecord(buffer: *const u8, used: usize, record: *mut *const u8) {
         let next = if (*record).is_null() { buffer } else { (*record).add(size_of_record(*(*record).cast())) };
-        *record = (next < buffer.add(used)).then_some(next).ok_or(MAX_LIMIT_REACHED)?
+        (next < buffer.add(used)).then_some(()).ok_or(MAX_LIMIT_REACHED)?;
+        let is_spoilt = *next.cast::<u32>() == KERNEL && *next.add(212) == 1;
+        *record = (!is_spoilt).then_some(next).ok_or(INVALID_KIND)?
     }
     fn cuptiActivityGetNumDroppedRecords(context: Handle, stream: u32, dropped: *mut usize) {
         *dropped = std::mem::take(&mut driver().activity.dropped)

@@ -3,7 +3,7 @@
 //! They run on the calling thread with the driver unlocked, as the real ones do.
 
 use std::collections::BTreeSet;
-use std::ffi::{CStr, c_char};
+use std::ffi::{CStr, CString, c_char};
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use crate::*;
@@ -24,7 +24,7 @@ pub const NODE_CLONED: u32 = 20;
 pub const NODE_UPDATED: u32 = 22;
 
 /// The calls that can be subscribed to, with their real ids.
-const CALLS: [(u32, &CStr); 21] = [
+const CALLS: [(u32, &CStr); 24] = [
     (17, c"cuCtxSynchronize"),
     (118, c"cuEventCreate"),
     (119, c"cuEventRecord"),
@@ -37,8 +37,10 @@ const CALLS: [(u32, &CStr); 21] = [
     (279, c"cuMemcpyDtoHAsync_v2"),
     (281, c"cuMemcpyDtoDAsync_v2"),
     (295, c"cuStreamWaitEvent"),
+    (304, c"cuCtxGetCurrent"),
     (307, c"cuLaunchKernel"),
     (325, c"cuEventDestroy_v2"),
+    (467, c"cuMemPrefetchAsync"),
     (497, c"cuStreamEndCapture"),
     (514, c"cuGraphLaunch"),
     (527, c"cuLaunchHostFunc"),
@@ -46,6 +48,7 @@ const CALLS: [(u32, &CStr); 21] = [
     (561, c"cuGraphExecUpdate"),
     (643, c"cuGraphInstantiateWithFlags"),
     (696, c"cuGraphExecUpdate_v2"),
+    (846, c"cuStreamBeginRecaptureToGraph"),
 ];
 
 type Callback = unsafe extern "C" fn(usize, u32, u32, *const ());
@@ -67,7 +70,7 @@ struct CallbackData {
     name: *const c_char,
     arguments: *const usize,
     result: *const Code,
-    symbol: usize,
+    symbol: *const c_char,
     context: Handle,
     context_id: u32,
     user_data: *mut u64,
@@ -90,6 +93,8 @@ pub struct GraphData {
 thread_local! {
     /// Of the call that this thread is in.
     pub static CORRELATION: Cell<u32> = const { Cell::new(0) };
+    /// It is in that call's exit callback.
+    static IS_RETURNING: Cell<bool> = const { Cell::new(false) };
     /// What that call has done to graphs. Never dropped, as [`CONTEXTS`] is not.
     static EVENTS: RefCell<ManuallyDrop<Vec<(u32, GraphData)>>> =
         const { RefCell::new(ManuallyDrop::new(Vec::new())) };
@@ -126,18 +131,23 @@ pub unsafe fn around(name: &str, arguments: &[usize], call: impl FnOnce() -> Cod
     let mut tell = |is_exit, result: Code| {
         let Some((id, name)) = known else { return };
         let Some((callback, user_data)) = subscriber_to(DRIVER_DOMAIN, *id) else { return };
+        let launched = arguments.first().filter(|_| *name == c"cuLaunchKernel");
+        let symbol = launched.and_then(|function| driver().functions.get(function).cloned());
+        let symbol = symbol.map(|function| CString::new(function.name).unwrap());
         let data = CallbackData {
             is_exit,
             name: name.as_ptr(),
             arguments: arguments.as_ptr(),
             result: &result,
-            symbol: 0,
+            symbol: symbol.as_ref().map_or(std::ptr::null(), |symbol| symbol.as_ptr()),
             context: current().unwrap_or(0),
             context_id: 1,
             user_data: &mut user_word,
             correlation: CORRELATION.get(),
         };
+        IS_RETURNING.set(is_exit == 1);
         callback(user_data, DRIVER_DOMAIN, *id, (&raw const data).cast());
+        IS_RETURNING.set(false);
         driver().clock.skip(COST_OF_A_CALLBACK);
     };
     tell(0, 0);
@@ -172,6 +182,16 @@ cupti_entry_points! {
         (*subscriber, *handle) = (Some(Subscriber { callback, user_data, enabled: BTreeSet::new() }), 1)
     }
     fn cuptiUnsubscribe(handle: Handle) { SUBSCRIBER.lock().unwrap().take().ok_or(INVALID_PARAMETER)? }
+    fn cuptiFinalize() {
+        assert!(IS_RETURNING.get(), "only an exit callback may finalize while threads launch");
+        activity::finalize();
+        SUBSCRIBER.lock().unwrap().take()
+    }
+    fn cuptiEnableDomain(enable: u32, handle: Handle, domain: u32) {
+        assert_eq!((enable, domain), (1, DRIVER_DOMAIN), "only that is modelled");
+        let mut subscriber = SUBSCRIBER.lock().unwrap();
+        subscriber.as_mut().ok_or(INVALID_PARAMETER)?.enabled.extend(CALLS.map(|(id, _)| (domain, id)))
+    }
     fn cuptiEnableCallback(enable: u32, handle: Handle, domain: u32, id: u32) {
         assert_eq!(enable, 1, "only enabling is modelled");
         let is_too_new = (domain, id) == (RESOURCE_DOMAIN, NODE_UPDATED) && VERSION.load(Relaxed) < 130_000;

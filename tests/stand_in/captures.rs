@@ -17,6 +17,8 @@ pub struct Capture {
     thread: usize,
     /// Nodes that were taken out of a stream's dependencies by hand, and so need not be joined.
     excused: Vec<Handle>,
+    /// It only goes over the nodes of a graph that exists, so CUPTI announces none.
+    is_recapture: bool,
 }
 
 /// Where a stream, or an event recorded on it, stands in a capture.
@@ -77,7 +79,12 @@ impl Driver {
             let dependencies =
                 std::mem::replace(&mut self.position(stream)?.dependencies, vec![handle]);
             self.graphs.get_mut(&graph).unwrap().nodes.push(Node { handle, work, dependencies });
-            graph_event(NODE_CREATED, GraphData { graph, node: handle, ..GraphData::default() });
+            if !self.captures[&graph].is_recapture {
+                graph_event(
+                    NODE_CREATED,
+                    GraphData { graph, node: handle, ..GraphData::default() },
+                );
+            }
         }
         Ok(())
     }
@@ -108,6 +115,25 @@ impl Driver {
     fn position(&mut self, stream: Handle) -> Answer<&mut Position> {
         let own = self.streams.get_mut(&stream).unwrap().capture.as_mut().ok_or(ILLEGAL_STATE)?;
         if self.captures[&own.graph].invalid { Err(CAPTURE_INVALIDATED) } else { Ok(own) }
+    }
+
+    fn begin_capture(&mut self, stream: Handle, graph: Handle, mode: u32) -> Answer {
+        let origin = self.stream(stream)?;
+        let stream =
+            self.streams.get_mut(&origin).filter(|s| s.capture.is_none()).ok_or(ILLEGAL_STATE)?;
+        stream.capture = Some(Position { graph, dependencies: Vec::new() });
+        stream.captured_by = Some(thread());
+        let is_recapture = self.graphs.insert(graph, Default::default()).is_some();
+        let capture = Capture {
+            invalid: false,
+            origin,
+            mode,
+            thread: thread(),
+            excused: Vec::new(),
+            is_recapture,
+        };
+        self.captures.insert(graph, capture);
+        Ok(())
     }
 
     fn end_capture(&mut self, stream: Handle) -> Answer<Handle> {
@@ -183,14 +209,14 @@ unsafe fn update(
 
 entry_points! {
     fn cuStreamBeginCapture_v2(d, stream: Handle, mode: u32) {
-        let (origin, graph) = (d.stream(stream)?, d.handle());
-        let stream = d.streams.get_mut(&origin).filter(|s| s.capture.is_none()).ok_or(ILLEGAL_STATE)?;
-        stream.capture = Some(Position { graph, dependencies: Vec::new() });
-        stream.captured_by = Some(thread());
+        let graph = d.handle();
+        d.begin_capture(stream, graph, mode)?;
         let is_body = std::mem::take(&mut d.controls.captures_a_body);
         d.graphs.entry(graph).or_default().is_body = is_body;
-        graph_event(GRAPH_CREATED, GraphData { graph, ..GraphData::default() });
-        d.captures.insert(graph, Capture { invalid: false, origin, mode, thread: thread(), excused: Vec::new() })
+        graph_event(GRAPH_CREATED, GraphData { graph, ..GraphData::default() })
+    }
+    fn cuStreamBeginRecaptureToGraph(d, stream: Handle, mode: u32, graph: Handle, callback: usize, data: usize) {
+        d.begin_capture(stream, graph, mode)?
     }
     fn cuStreamEndCapture(d, stream: Handle, graph: *mut Handle) {
         let stream = d.stream(stream)?;

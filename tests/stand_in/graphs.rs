@@ -31,6 +31,8 @@ pub struct Graph {
     pub nodes: Vec<Node>,
     /// It is a conditional node's body.
     pub is_body: bool,
+    /// It was launched while CUPTI's records were turned off, and faults once CUPTI has left.
+    needs_cupti: bool,
     owns: Vec<UserObject>,
     /// The end of the latest launch. The next one waits for it, on any stream.
     last_launch: Option<Reached>,
@@ -151,7 +153,8 @@ impl Driver {
         let (nodes, owns) = (source.nodes.clone(), source.owns.clone());
         let target = self.graph(executable);
         for (old, new) in target.nodes.iter_mut().zip(nodes) {
-            if matches!(new.work, Work::Kernel(_)) {
+            if matches!((&old.work, &new.work), (Work::Kernel(old), Work::Kernel(new)) if old != new)
+            {
                 let (node, original_node) = (new.handle, old.handle);
                 graph_event(
                     NODE_UPDATED,
@@ -183,6 +186,11 @@ fn launch(mut d: Locked, executable: Handle, stream: Handle) -> Answer {
     let stream = d.stream(stream)?;
     d.forbid_on_capturing(stream)?;
     let (context, now, ended) = (d.streams[&stream].context, d.clock.host(), Reached::default());
+    let is_turned_off = d.activity.is_turned_off();
+    d.graph(executable).needs_cupti |= is_turned_off;
+    if d.graph(executable).needs_cupti && !d.activity.is_attached {
+        d.faults.insert(context, LAUNCH_FAILED);
+    }
     let Driver { graphs, events, .. } = &mut *d;
     let (own, others) = graphs[&executable].for_launch(events).branches();
     let graph = d.graph(executable);

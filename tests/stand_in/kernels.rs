@@ -22,9 +22,19 @@ struct Cell {
 }
 
 #[derive(Clone)]
+pub struct Function {
+    module: Handle,
+    pub name: String,
+    /// CUPTI gives a function that takes an unloaded one's place the name of that one.
+    recorded_name: String,
+    parameters: usize,
+}
+
+#[derive(Clone, PartialEq)]
 pub struct Launch {
     module: Handle,
     pub name: String,
+    pub recorded_name: String,
     pub arguments: Vec<u64>,
     pub grid_and_block: [u32; 6],
     pub shared_bytes: u32,
@@ -100,7 +110,10 @@ entry_points! {
     }
     fn cuModuleUnload(d, module: Handle) {
         d.forbid_in_capture()?;
-        before_freeing(d)?.modules.remove(&module).ok_or(INVALID_HANDLE)?
+        let d = &mut *before_freeing(d)?;
+        let unloaded = d.functions.values().filter(|one| one.module == module && d.activity.is_attached);
+        d.stale_names.extend(unloaded.map(|function| function.recorded_name.clone()));
+        d.modules.remove(&module).ok_or(INVALID_HANDLE)?
     }
     fn cuModuleGetFunction(d, function: *mut Handle, module: Handle, name: *const c_char) {
         let name = CStr::from_ptr(name).to_string_lossy().into_owned();
@@ -108,7 +121,8 @@ entry_points! {
         let (_, rest) = ptx.split_once(&format!(".entry {name}(")).ok_or(NOT_FOUND)?;
         let parameters = rest.split(')').next().unwrap().matches(".param .u64").count();
         *function = d.handle();
-        d.functions.insert(*function, (module, name, parameters))
+        let recorded_name = d.stale_names.pop().unwrap_or(name.clone());
+        d.functions.insert(*function, Function { module, name, recorded_name, parameters })
     }
     fn cuModuleGetGlobal_v2(d, address: *mut u64, _bytes: *mut usize, module: Handle, name: *const c_char) {
         let name = CStr::from_ptr(name).to_string_lossy();
@@ -121,19 +135,24 @@ entry_points! {
         let stream = d.stream(stream)?;
         submit(d, stream, [Work::HostFunction(nanos)])?
     }
+    // It takes a nanosecond for each byte.
+    fn cuMemPrefetchAsync(d, address: usize, bytes: u64, device: i32, stream: Handle) {
+        let stream = d.stream(stream)?;
+        submit(d, stream, [Work::HostFunction(bytes)])?
+    }
     fn cuLaunchKernel(
         d, function: Handle, gx: u32, gy: u32, gz: u32, bx: u32, by: u32, bz: u32, shared: u32,
         stream: Handle, pointers: *const *const u64,
     ) {
         let stream = d.stream(stream)?;
-        let (module, name, count) = d.functions.get(&function).ok_or(INVALID_HANDLE)?.clone();
+        let Function { module, name, recorded_name, parameters } = d.functions.get(&function).ok_or(INVALID_HANDLE)?.clone();
         if d.modules.get(&module).ok_or(INVALID_HANDLE)?.context != current()? {
             return Err(INVALID_HANDLE);
         }
-        let arguments = (0..count).map(|index| **pointers.add(index)).collect();
+        let arguments = (0..parameters).map(|index| **pointers.add(index)).collect();
         let blocks = d.card.launches_block;
         let grid_and_block = [gx, gy, gz, bx, by, bz];
-        let launch = Launch { module, name, arguments, grid_and_block, shared_bytes: shared };
+        let launch = Launch { module, name, recorded_name, arguments, grid_and_block, shared_bytes: shared };
         submit(d, stream, [Work::Kernel(launch)])?;
         if blocks {
             drop(streams::synchronize(driver(), stream)?)

@@ -68,6 +68,8 @@ struct Driver {
     faults: BTreeMap<Handle, Code>,
     /// A context for each thread that is blocked on one of its streams' full queues.
     blocked: Vec<Handle>,
+    /// How many threads wait inside `cuMemFree` or a pageable copy. CUPTI's flush waits behind them.
+    holders: usize,
     /// By id. Unlike a handle, an id is never used again.
     streams: BTreeMap<Handle, Stream>,
     /// By handle, for the streams that were created and not yet destroyed.
@@ -77,8 +79,9 @@ struct Driver {
     implicit: BTreeMap<(Handle, usize), Handle>,
     events: BTreeMap<Handle, events::Event>,
     modules: BTreeMap<Handle, kernels::Module>,
-    /// Each function's module, name and number of parameters.
-    functions: BTreeMap<Handle, (Handle, String, usize)>,
+    functions: BTreeMap<Handle, kernels::Function>,
+    /// What CUPTI's records called the functions that were unloaded while it was attached.
+    stale_names: Vec<String>,
     allocations: BTreeMap<usize, memory::Allocation>,
     graphs: BTreeMap<Handle, graphs::Graph>,
     /// The open ones, by graph.

@@ -35,7 +35,17 @@ fn allocate(mut d: Locked, bytes: usize) -> Answer<usize> {
 
 fn free(mut d: Locked, address: usize) -> Answer {
     d.forbid_in_capture()?;
-    before_freeing(d)?.allocations.remove(&address).map(drop).ok_or(INVALID_VALUE)
+    holding(d, before_freeing)?.allocations.remove(&address).map(drop).ok_or(INVALID_VALUE)
+}
+
+fn holding(mut d: Locked, wait: impl FnOnce(Locked) -> Answer<Locked>) -> Answer<Locked> {
+    d.holders += 1;
+    let mut waited = wait(d);
+    match &mut waited {
+        Ok(d) => d.holders -= 1,
+        Err(_) => driver().holders -= 1,
+    }
+    waited
 }
 
 entry_points! {
@@ -50,7 +60,7 @@ entry_points! {
         submit(d, stream, [Work::Busy((bytes as u64 / 1_000).max(500))])?
     }
     fn cuMemcpyDtoHAsync_v2(d, host: *mut u8, address: usize, bytes: usize, stream: Handle) {
-        drop(synchronize(d, stream)?);
+        drop(holding(d, |d| synchronize(d, stream))?);
         host.write_bytes(0, bytes)
     }
 }

@@ -5,7 +5,9 @@ mod faults;
 mod graphs;
 #[cfg(feature = "tracing")]
 mod layer;
+mod leaving;
 mod limits;
+mod losses;
 #[cfg(feature = "opencl")]
 mod markers;
 mod output;
@@ -62,6 +64,11 @@ fn assert_whole(report: &Report, expected: &str) {
         (0, &[][..], None),
         "{report}"
     );
+}
+
+fn set_gpu_timer(value: &str) {
+    // SAFETY: no other thread of this process reads the environment.
+    unsafe { std::env::set_var("GPU_TIMER", value) };
 }
 
 fn lost(report: &Report, reason: Reason) -> u64 {

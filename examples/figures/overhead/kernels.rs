@@ -1,4 +1,4 @@
-//! Kernel mode. Part of CUPTI's cost stays in the process, so these sections run last.
+//! Kernel mode. An old CUPTI leaves a part of its cost in the process, so these sections run last.
 
 use std::sync::Arc;
 use std::time::Instant;

@@ -6,21 +6,23 @@
 mod buffers;
 mod callbacks;
 mod graphs;
+mod leaving;
 mod library;
 mod listeners;
 mod overhead;
 mod records;
 
-use std::ptr::null_mut;
 use std::sync::{Arc, Mutex, OnceLock};
+use std::thread::{self, JoinHandle};
+use std::time::Instant;
 
 use cudarc::driver::sys::CUresult::CUDA_ERROR_CONTEXT_IS_DESTROYED;
 use cudarc::driver::{CudaContext, CudaStream, DriverError};
 
 use super::card;
 use super::driver::call;
-use crate::backend::host;
 use crate::backend::kernels::{Listener, Overhead, StreamNumber, Tracer};
+use crate::backend::{host, nap};
 use crate::error::{Error, Result};
 use crate::output::card::Card;
 use crate::sync::lock;
@@ -33,29 +35,44 @@ const VERSION_WITH_PER_THREAD_BUFFERS: u32 = 21;
 const FLUSH_FORCED: u32 = 1;
 
 /// Held while a session starts or stops, which may wait. So no callback takes it.
-static SESSION: Mutex<Option<Subscriber>> = Mutex::new(None);
-/// Only the first session can measure it, since a part of it stays.
+static SESSION: Mutex<Option<(&Cupti, Subscriber)>> = Mutex::new(None);
+/// Only the first session can measure it, since a part of it stays where CUPTI does.
 static OVERHEAD: OnceLock<Option<Overhead>> = OnceLock::new();
 
 pub(crate) struct Subscription {
     cupti: &'static Cupti,
     listener: Arc<dyn Listener>,
+    /// The thread of the latest flush that was not to wait.
+    flusher: Mutex<Option<JoinHandle<()>>>,
 }
 
 impl Subscription {
     pub(crate) fn new(listener: Arc<dyn Listener>) -> Result<Self> {
-        let cupti = Cupti::load()?;
+        Cupti::require_support()?;
         let mut session = lock(&SESSION);
         let probe = OVERHEAD.get().is_none().then(Probe::new).flatten();
-        if session.is_none() {
-            *session = Some(start(cupti)?);
-        }
+        let (cupti, _) = match *session {
+            Some(running) => running,
+            None => *session.insert(start()?),
+        };
         listeners::add(&listener);
         OVERHEAD.get_or_init(|| probe?.overhead(cupti));
         drop(session);
         graphs::announce_captures();
         listener.delivered(buffers::delivered());
-        Ok(Self { cupti, listener })
+        Ok(Self { cupti, listener, flusher: Mutex::default() })
+    }
+
+    /// A fault shows in no record. This call tells of one in the thread's context, and unlike
+    /// most it does not wait behind another thread's blocked launch.
+    fn look_for_fault(&self) {
+        // SAFETY: the pointers are to temporaries.
+        match unsafe { call!(cuCtxGetStreamPriorityRange(&mut 0, &mut 0)) } {
+            // A context that the program has finished with can stay current.
+            Err(Error::Driver { source: DriverError(CUDA_ERROR_CONTEXT_IS_DESTROYED), .. }) => {}
+            Err(error) if error.is_fatal() => self.listener.faulted(error),
+            _ => {}
+        }
     }
 }
 
@@ -70,23 +87,34 @@ impl Tracer for Subscription {
     }
 
     fn flush(&self) {
-        // SAFETY: the call takes no pointer.
-        let flushed = unsafe { cupti!(self.cupti, cuptiActivityFlushAll(0)) };
-        if let Err(error) = flushed {
+        if let Err(error) = self.cupti.flush() {
             self.listener.faulted(error);
         }
-        // A fault shows in no record. This call tells of one in the thread's context, and unlike
-        // most it does not wait behind another thread's blocked launch.
-        // SAFETY: the pointers are to temporaries.
-        match unsafe { call!(cuCtxGetStreamPriorityRange(&mut 0, &mut 0)) } {
-            // A context that the program has finished with can stay current.
-            Err(Error::Driver { source: DriverError(CUDA_ERROR_CONTEXT_IS_DESTROYED), .. }) => {}
-            Err(error) if error.is_fatal() => self.listener.faulted(error),
-            _ => {}
+        self.look_for_fault();
+    }
+
+    fn try_flush(&self) {
+        let cupti = self.cupti;
+        let is_flushing = |thread: &Option<JoinHandle<()>>| {
+            thread.as_ref().is_some_and(|thread| !thread.is_finished())
+        };
+        let mut flusher = lock(&self.flusher);
+        if !is_flushing(&flusher) {
+            let thread = thread::Builder::new().name("gpu-timer flush".into());
+            *flusher = thread.spawn(move || _ = cupti.flush()).ok();
+        }
+        drop(flusher);
+        let began = Instant::now();
+        while !callbacks::is_driver_held() {
+            if !is_flushing(&lock(&self.flusher)) {
+                return self.look_for_fault();
+            }
+            nap(began.elapsed());
         }
     }
 
     fn force_flush(&self) {
+        leaving::forbid("a kernel has not ended");
         // SAFETY: the call takes no pointer.
         let _ = unsafe { cupti!(self.cupti, cuptiActivityFlushAll(FLUSH_FORCED)) };
     }
@@ -94,14 +122,21 @@ impl Tracer for Subscription {
 
 impl Drop for Subscription {
     fn drop(&mut self) {
-        // A callback can hold a profiler's last reference. CUPTI cannot be stopped from there, so
-        // the session then lasts until another subscription ends it.
-        let mut session = (!listeners::is_in_callback()).then(|| lock(&SESSION));
         listeners::remove(&self.listener);
-        let is_last = listeners::listeners().is_empty();
-        if let Some(subscriber) = session.as_mut().and_then(|session| session.take_if(|_| is_last))
-        {
-            stop(self.cupti, subscriber);
+        let flusher = lock(&self.flusher).take();
+        let end_session = || {
+            flusher.map(JoinHandle::join);
+            let mut session = lock(&SESSION);
+            if let Some((cupti, subscriber)) =
+                session.take_if(|_| listeners::listeners().is_empty())
+            {
+                stop(cupti, subscriber);
+            }
+        };
+        // A callback can hold a profiler's last reference, and CUPTI cannot be stopped from there.
+        match listeners::is_in_callback() {
+            true => drop(thread::Builder::new().spawn(end_session)),
+            false => end_session(),
         }
     }
 }
@@ -116,12 +151,10 @@ pub(crate) fn number_of(stream: &CudaStream) -> Option<StreamNumber> {
     Some(StreamNumber { device: context.ordinal() as u32, id })
 }
 
-fn start(cupti: &Cupti) -> Result<Subscriber> {
-    let mut subscriber = 0;
-    // SAFETY: the pointer is to a local, and the callback takes no user data.
-    unsafe { cupti!(cupti, cuptiSubscribe(&mut subscriber, callbacks::receive, null_mut())) }?;
+fn start() -> Result<(&'static Cupti, Subscriber)> {
+    let (cupti, subscriber) = Cupti::subscribe(callbacks::receive)?;
     let enabled = callbacks::enable(cupti, subscriber).and_then(|()| enable_records(cupti));
-    enabled.map(|()| subscriber).inspect_err(|_| stop(cupti, subscriber))
+    enabled.map(|()| (cupti, subscriber)).inspect_err(|_| turn_off(cupti, subscriber))
 }
 
 fn enable_records(cupti: &Cupti) -> Result<()> {
@@ -142,13 +175,22 @@ fn enable_records(cupti: &Cupti) -> Result<()> {
     }
 }
 
-/// Does not wait. It never calls `cuptiFinalize`, after which a graph's next replay would fault.
+/// **Waits**, as [`leaving::leave`] does.
 fn stop(cupti: &Cupti, subscriber: Subscriber) {
+    if let Err(reason) = leaving::leave(cupti, subscriber) {
+        turn_off(cupti, subscriber);
+        log::warn!(target: "gpu_timer", "launches remain slower, since CUPTI cannot leave the process: {reason}");
+    }
+    graphs::forget_all();
+}
+
+/// Does not wait, and leaves a part of CUPTI's cost for good.
+fn turn_off(cupti: &Cupti, subscriber: Subscriber) {
+    leaving::forbid("it has been turned off before");
     // SAFETY: the subscriber is live, and is not used again.
     unsafe {
         records::KINDS.into_iter().for_each(|kind| _ = cupti!(cupti, cuptiActivityDisable(kind)));
         let _ = cupti!(cupti, cuptiActivityFlushAll(FLUSH_FORCED));
         let _ = cupti!(cupti, cuptiUnsubscribe(subscriber));
     }
-    graphs::forget_all();
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::Collector;
 use super::install::current_recorder;
 use crate::backend;
-use crate::backend::kernels::{LaunchId, Listener, Operation, Origin, Origins, Receipt, Tracer};
+use crate::backend::kernels::{LaunchId, Listener, Operation, Origin, Payload, Receipt, Tracer};
 use crate::error::{Error, Result};
 use crate::profile::record::Recorder;
 use crate::profile::source::Kernels;
@@ -41,11 +41,11 @@ impl Listener for Subscriber {
         self.kernels.called();
     }
 
-    fn launching(&self, id: LaunchId, name: &'static str, graph: Option<&Arc<Origins>>) {
+    fn launching(&self, id: LaunchId, name: &'static str, payload: &Payload) {
         let since = backend::host::nanos() as u64;
         let recorder = self.recorder();
         let launcher = recorder.as_deref().map(Recorder::launcher);
-        self.kernels.launching((id, name), graph, launcher, since);
+        self.kernels.launching((id, name), payload, launcher, since);
     }
 
     fn launched(&self, id: LaunchId, receipt: Receipt) {

@@ -9,6 +9,7 @@ mod attribution;
 mod branches;
 mod busy;
 mod calls;
+mod launch;
 mod log;
 mod names;
 mod replay;
@@ -21,10 +22,11 @@ use std::time::{Duration, Instant};
 
 use super::{Closed, Drain, Source};
 use crate::backend::host::thread_number;
-use crate::backend::kernels::{LaunchId, Operation, Origins, Receipt, Tracer};
+use crate::backend::kernels::{LaunchId, Operation, Payload, Receipt, Tracer};
 use crate::backend::nap;
 use crate::error::Error;
 use crate::output::card::Card;
+use crate::output::stderr;
 use crate::output::trace::Track;
 use crate::profile::model::{Limit, Miss, Shared, cause};
 use crate::sync::{lock, try_lock};
@@ -34,8 +36,8 @@ use calls::Ending;
 pub(crate) use calls::{Call, Owner};
 use log::{Log, Logged};
 
-/// A read that waits gives up once no launch has finished for this long.
-const PATIENCE: Duration = Duration::from_secs(5);
+/// A read that waits gives up once no batch of records has come for this long.
+const PATIENCE: Duration = Duration::from_secs(30);
 
 /// Who makes a launch, where its thread's scopes go to this profiler.
 pub(crate) struct Launcher<'a> {
@@ -53,6 +55,8 @@ pub(crate) struct Kernels {
     is_behind: AtomicBool,
     /// Since the last read that waited.
     has_faulted: AtomicBool,
+    /// The last read that waited did so in vain.
+    has_given_up: AtomicBool,
     /// It is the profiler that keeps the subscription, since ending one may wait.
     tracer: OnceLock<Weak<dyn Tracer>>,
     cards: OnceLock<Vec<Option<Card>>>,
@@ -86,7 +90,7 @@ impl Source for Kernels {
     /// The back end brings records by itself, so a scope has nothing to do.
     fn drain(&self, how: Drain) -> bool {
         if how == Drain::Thorough {
-            self.tracer().inspect(|tracer| tracer.flush());
+            self.tracer().inspect(|tracer| tracer.try_flush());
         }
         false
     }
@@ -99,20 +103,28 @@ impl Source for Kernels {
         let mut progressed = began;
         let mut left = usize::MAX;
         loop {
+            // Before the flush, so that a thread that was held up looks once more.
+            let is_late = progressed.elapsed() >= PATIENCE;
             tracer.flush();
             // The work that a fault cut off would hold its batch back for good.
             if self.has_faulted.swap(false, Relaxed) {
                 tracer.force_flush();
             }
             let before = std::mem::replace(&mut left, self.pause().unsettled_among(logged));
+            if left == 0 || is_late && left == before {
+                break;
+            }
             if left < before {
                 progressed = Instant::now();
             }
-            if left == 0 || progressed.elapsed() >= PATIENCE {
-                return;
-            }
             // A flush costs about 0.1 ms, so this polls less often than a wait for events does.
             nap(began.elapsed() * 10);
+        }
+        self.has_given_up.store(left > 0, Relaxed);
+        if left > 0 {
+            let _ = stderr::print(&format!(
+                "gpu-timer: gave up waiting for a kernel after {PATIENCE:?}; launches missing from the report: {left}\n"
+            ));
         }
     }
 }
@@ -125,6 +137,7 @@ impl Kernels {
             latest_capture: 0.into(),
             is_behind: false.into(),
             has_faulted: false.into(),
+            has_given_up: false.into(),
             tracer: OnceLock::new(),
             cards: OnceLock::new(),
             shared,
@@ -154,9 +167,11 @@ impl Kernels {
         self.latest_capture.load(Relaxed)
     }
 
-    /// Gives up on the work that is still running, to get the records that it holds back.
+    /// After a wait in vain: gives up on the work that still runs, to get the records behind it.
     pub(crate) fn give_up_waiting(&self) {
-        self.tracer().inspect(|tracer| tracer.force_flush());
+        if self.has_given_up.load(Relaxed) {
+            self.tracer().inspect(|tracer| tracer.force_flush());
+        }
     }
 
     /// Posts all that is finished. No record is taken in while the guard lives.
@@ -227,16 +242,17 @@ impl Kernels {
     pub(crate) fn launching(
         &self,
         (id, name): (LaunchId, &'static str),
-        graph: Option<&Arc<Origins>>,
+        payload: &Payload,
         by: Option<Launcher<'_>>,
         since: u64,
     ) {
-        if graph.is_some() {
-            self.log(Logged::Graph { is_ours: by.is_some() });
-        }
-        let Some(Launcher { owner, track }) = by else { return self.calling(name) };
-        let track = self.shared.is_tracing().then(|| track.clone());
-        self.log(Logged::Launching { id, name, owner, graph: graph.cloned(), track, since });
+        self.log(match by {
+            Some(Launcher { owner, track }) => {
+                let track = self.shared.is_tracing().then(|| track.clone());
+                Logged::Launching { id, name, owner, payload: payload.clone(), track, since }
+            }
+            None => Logged::Foreign { id, name, is_graph: matches!(payload, Payload::Graph(_)) },
+        });
     }
 
     pub(crate) fn launched(&self, id: LaunchId, receipt: Receipt) {

@@ -6,6 +6,7 @@ use gpu_timer::{Scope, Timeline, scope};
 use super::*;
 
 on_both!(
+    a_kernel_does_not_take_the_name_of_an_unloaded_one,
     a_scope_under_an_entered_parent_has_its_own_call,
     a_launch_goes_to_the_innermost_scope_of_its_thread_on_any_stream,
     waiting_is_idle_time_and_overlap_counts_once,
@@ -272,5 +273,23 @@ fn a_scope_under_an_entered_parent_has_its_own_call() -> AnyResult {
     assert_whole(&profiler.take_report()?, "request 1 [child 3 [spin 3], spin 2]");
     work_under(&gpu_timer::Parent::current());
     assert_whole(&profiler.report()?, "child 3 [spin 3], (no scope) 1 [spin 1]");
+    Ok(())
+}
+
+fn a_kernel_does_not_take_the_name_of_an_unloaded_one() -> AnyResult {
+    let (rig, (profiler, _on)) = (rig(), installed());
+    let names: Vec<_> = (10..30).map(|number| format!("kernel_{number}")).collect();
+    for name in &names {
+        let ptx = crate::common::PTX.replace(".entry empty(", &format!(".entry {name}("));
+        let kernel =
+            rig.gpu.context.load_module(cudarc::nvrtc::Ptx::from_src(ptx))?.load_function(name)?;
+        // SAFETY: the kernel takes no argument.
+        unsafe { rig.stream.launch_builder(&kernel).launch(crate::common::ONE_THREAD) }?;
+        rig.sync();
+    }
+    let report = profiler.report()?;
+    let mut found: Vec<_> = report.kernels().iter().map(Row::label).collect();
+    found.sort();
+    assert_eq!(found, names);
     Ok(())
 }

@@ -9,7 +9,6 @@ use super::*;
 on_both!(
     a_fault_that_the_program_has_not_seen_is_in_the_report,
     a_fault_that_the_program_has_seen_is_known_on_any_thread,
-    dropping_the_profiler_does_not_wait,
     a_process_may_exit_with_work_pending,
     a_forked_child_may_read_and_drop_the_profiler,
     a_forked_child_does_not_wait_for_its_parents_launches,
@@ -69,17 +68,6 @@ fn a_fault_that_the_program_has_seen_is_known_on_any_thread() -> AnyResult {
     fault(&rig, &profiler)?;
     assert!(rig.stream.synchronize().is_err());
     assert_cut_off(&on_new_thread(|| profiler.report())?);
-    Ok(())
-}
-
-fn dropping_the_profiler_does_not_wait() -> AnyResult {
-    let (rig, first) = (rig(), installed());
-    let began = Instant::now();
-    rig.held(|| drop(first));
-    assert!(began.elapsed() < ms(4_000));
-    let (second, _on) = installed();
-    rig.spin(ms(1));
-    assert_whole(&second.report()?, "(no scope) 1 [spin 1]");
     Ok(())
 }
 

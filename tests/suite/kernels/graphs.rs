@@ -14,6 +14,7 @@ on_both!(
     an_earlier_graph_goes_to_the_scope_around_its_launch,
     a_child_graph_goes_to_the_scope_around_the_launch,
     an_update_of_kernels_moves_them_to_the_new_scopes,
+    an_update_of_one_argument_keeps_every_scope,
     an_update_that_cannot_be_followed_goes_to_no_captured_scope,
     a_failed_update_changes_nothing,
     a_launch_beside_a_capture_is_its_scopes_own,
@@ -26,6 +27,7 @@ on_both!(
 on_stand_in!(
     stand_in_only: a_kernel_that_the_device_launched_is_in_no_scope,
     a_kernel_that_the_device_launched_counts_only_where_its_graph_does,
+    a_recapture_loses_no_call_and_adds_none,
 );
 
 const UNKNOWN: &str = "graph nodes with no known capture";
@@ -139,7 +141,6 @@ fn a_child_graph_goes_to_the_scope_around_the_launch() -> AnyResult {
     Ok(())
 }
 
-/// This needs CUPTI 13.
 fn an_update_of_kernels_moves_them_to_the_new_scopes() -> AnyResult {
     let (rig, (profiler, _on)) = (rig(), installed());
     let graph = graph_of(&rig, &["old", "old"])?;
@@ -159,23 +160,71 @@ fn an_update_of_kernels_moves_them_to_the_new_scopes() -> AnyResult {
     Ok(())
 }
 
+fn an_update_of_one_argument_keeps_every_scope() -> AnyResult {
+    let rig = rig();
+    let from = rig.stream.alloc_zeros::<u8>(64)?;
+    let mut to = rig.stream.alloc_zeros::<u8>(64)?;
+    let (profiler, _on) = installed();
+    let mut token = |length| {
+        capture(&rig.stream, || {
+            {
+                scope!(&rig.stream, "a");
+                rig.spin(ms(3));
+                rig.stream.memset_zeros(&mut to)?;
+            }
+            scope!(&rig.stream, "b");
+            rig.spin(length);
+            Ok(rig.stream.memcpy_dtod(&from, &mut to)?)
+        })
+    };
+    let graph = token(ms(1))?;
+    for length in [ms(2), ms(2), ms(1)] {
+        update(&graph, &token(length)?)?;
+        launch_in("step", &graph)?;
+        let report = profiler.take_report()?;
+        assert_whole(&report, "step 1 [a 1 [spin 1, memset 1], b 1 [spin 1, memcpy DtoD 1]]");
+        assert_busy(row(&report, &["step", "b", "spin"]), length);
+    }
+    Ok(())
+}
+
+/// Only its changed kernel is announced, and the other's place in the first capture is not known.
 fn an_update_that_cannot_be_followed_goes_to_no_captured_scope() -> AnyResult {
     let rig = rig();
-    let mut memory = rig.stream.alloc_zeros::<u8>(64)?;
-    let (profiler, _on) = installed();
-    let [old, new] = ["old", "new"].map(|label| {
+    let token = |length| {
         capture(&rig.stream, || {
-            scope!(&rig.stream, label);
-            rig.spin(ms(1));
-            Ok(rig.stream.memset_zeros(&mut memory)?)
+            scope!(&rig.stream, "layer");
+            rig.spin(length);
+            Ok(rig.gpu.empty(&rig.stream)?)
         })
-    });
-    let graph = old?;
-    update(&graph, &new?)?;
+    };
+    let graph = token(ms(1))?;
+    let (profiler, _on) = installed();
+    update(&graph, &token(ms(2))?)?;
     launch_in("step", &graph)?;
     let report = profiler.report()?;
-    assert_whole(&report, "step 1 [spin 1, memset 1]");
+    assert_whole(&report, "step 1 [spin 1, empty 1]");
     assert_says(&report, &format!("{UNKNOWN}: 2"));
+    Ok(())
+}
+
+fn a_recapture_loses_no_call_and_adds_none() -> AnyResult {
+    type Begin = unsafe extern "C" fn(sys::CUstream, u32, sys::CUgraph, usize, usize) -> u32;
+    let (rig, (profiler, _on)) = (rig(), installed());
+    let graph = graph_of(&rig, &["layer"])?;
+    // SAFETY: the stream and the graph are alive, and the type is the header's.
+    unsafe {
+        scope!(&rig.stream, "set-up");
+        let begin = driver_function::<Begin>("cuStreamBeginRecaptureToGraph");
+        assert_eq!(begin(rig.stream.cu_stream(), 0, graph.cu_graph(), 0, 0), 0);
+        {
+            scope!(&rig.stream, "layer");
+            rig.spin(ms(1));
+        }
+        cudarc::driver::result::stream::end_capture(rig.stream.cu_stream())?;
+    }
+    graph.launch()?;
+    assert_whole(&profiler.report()?, "set-up 1, layer 1 [spin 1]");
     Ok(())
 }
 

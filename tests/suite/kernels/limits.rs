@@ -11,7 +11,6 @@ on_both!(
     launches_past_the_pending_limit_are_counted,
     one_scope_around_many_launches_is_exact,
 );
-on_stand_in!(stand_in_only: dropped_records_are_counted_and_their_call_is_left_out);
 
 fn with_limit(limit: Limit, value: usize) -> (Profiler, Installed) {
     install(Profiler::builder().limit(limit, value))
@@ -77,20 +76,5 @@ fn one_scope_around_many_launches_is_exact() -> AnyResult {
     assert_whole(&report, "all 1 [empty 100000]");
     let (busy, summed) = (report.rows()[0].busy().unwrap(), report.kernels()[0].total());
     assert!(busy <= summed && summed - busy < us(100), "{busy:?} against {summed:?}");
-    Ok(())
-}
-
-fn dropped_records_are_counted_and_their_call_is_left_out() -> AnyResult {
-    let (rig, (profiler, _on)) = (rig(), installed());
-    stand_in::control(c"drop records", 2, 0);
-    for _ in 0..2 {
-        scope!(&rig.stream, "step");
-        (0..3).for_each(|_| rig.spin(ms(1)));
-    }
-    let report = profiler.report()?;
-    assert_eq!(outline(report.rows()), "step 1 [spin 4]");
-    assert_busy(&report.rows()[0], ms(3));
-    assert_eq!([Reason::Dropped, Reason::Incomplete].map(|reason| lost(&report, reason)), [2, 1]);
-    assert_says(&report, "records dropped: 2");
     Ok(())
 }

@@ -2,17 +2,20 @@
 
 use std::time::Instant;
 
+use cudarc::driver::result;
 use gpu_timer::scope;
 
 use super::*;
 
 on_both!(
     try_report_does_not_wait_and_loses_no_running_kernel,
-    report_ends_beside_a_kernel_that_does_not,
+    try_report_passes_a_call_that_holds_the_driver,
+    report_waits_for_a_long_queue,
     take_report_gives_each_launch_once,
     an_open_scope_shows_its_kernels_so_far,
     reads_pass_a_full_queue,
 );
+on_stand_in!(stand_in_only: report_ends_beside_a_kernel_that_does_not_and_says_so);
 
 fn try_report_does_not_wait_and_loses_no_running_kernel() -> AnyResult {
     let (rig, (profiler, _on)) = (rig(), installed());
@@ -30,14 +33,59 @@ fn try_report_does_not_wait_and_loses_no_running_kernel() -> AnyResult {
     Ok(())
 }
 
-fn report_ends_beside_a_kernel_that_does_not() -> AnyResult {
+fn try_report_passes_a_call_that_holds_the_driver() -> AnyResult {
     let (rig, (profiler, _on)) = (rig(), installed());
+    for frees in [false, true] {
+        let memory = rig.stream.alloc_zeros::<u8>(64)?;
+        // SAFETY: nothing reads it.
+        let other = unsafe { result::malloc_sync(64) }?;
+        std::thread::scope(|threads| {
+            rig.held(|| {
+                let blocked = threads.spawn(|| match frees {
+                    // SAFETY: it is not used again.
+                    true => rig
+                        .gpu
+                        .context
+                        .bind_to_thread()
+                        .and_then(|()| unsafe { result::free_sync(other) }),
+                    false => rig.stream.clone_dtoh(&memory).map(drop),
+                });
+                std::thread::sleep(ms(200));
+                if stand_in::is_loaded() {
+                    stand_in::until_a_thread_waits();
+                }
+                assert!(profiler.try_report().unwrap().pending() > 0);
+                assert!(!blocked.is_finished());
+            });
+        });
+    }
+    assert_eq!(row(&profiler.report()?, &["(no scope)", "hold"]).calls(), 2);
+    Ok(())
+}
+
+fn report_waits_for_a_long_queue() -> AnyResult {
+    let (rig, (profiler, _on)) = (rig(), installed());
+    stand_in::hurry();
+    (0..65).for_each(|_| rig.spin(ms(100)));
+    assert_whole(&profiler.report()?, "(no scope) 1 [spin 65]");
+    Ok(())
+}
+
+fn report_ends_beside_a_kernel_that_does_not_and_says_so() -> AnyResult {
+    let (rig, (profiler, _on)) = (rig(), installed());
+    stand_in::hurry();
+    rig.spin(ms(1_000_000));
     let began = Instant::now();
-    assert_eq!(rig.held(|| profiler.report())?.pending(), 1);
-    assert!(began.elapsed() >= ms(5_000));
+    let said = process::stderr_of(|| assert_eq!(profiler.report().unwrap().pending(), 1));
+    assert!(began.elapsed() >= ms(30_000));
+    assert_says(
+        said,
+        "gave up waiting for a kernel after 30s; launches missing from the report: 1",
+    );
+    rig.sync();
     let report = profiler.report()?;
-    assert_whole(&report, "(no scope) 1 [hold 1]");
-    assert!(report.kernels()[0].total() >= ms(4_900));
+    assert_whole(&report, "(no scope) 1 [spin 1]");
+    assert_busy(&report.rows()[0], ms(1_000_000));
     Ok(())
 }
 

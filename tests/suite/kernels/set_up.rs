@@ -20,14 +20,11 @@ on_both!(
 on_stand_in!(
     stand_in_only: an_unknown_version_is_refused,
     cupti_12_is_read_too,
+    a_later_minor_version_is_read_too,
+    a_library_that_cannot_subscribe_hides_no_other_and_is_named,
     profilers_may_come_and_go_while_threads_launch,
 );
 on_stand_in!(cards: the_saved_card_is_the_one_that_did_the_work);
-
-fn set_gpu_timer(value: &str) {
-    // SAFETY: no other thread of this process reads the environment.
-    unsafe { std::env::set_var("GPU_TIMER", value) };
-}
 
 fn another_subscriber_is_an_error_that_names_the_tools() -> AnyResult {
     extern "C" fn ignore(_: *mut c_void, _: u32, _: u32, _: *const c_void) {}
@@ -135,10 +132,10 @@ fn the_last_report_gets_what_a_running_kernel_held_back() -> AnyResult {
     let (rig, file) = (rig(), tempfile::NamedTempFile::new()?);
     set_gpu_timer(&format!("kernels,trace={}", file.path().display()));
     let (other, guard) = (rig.new_stream(), init_from_env()?);
-    rig.held(|| {
-        rig.spin_on(&other, us(10));
-        guard.finish()
-    })?;
+    stand_in::hurry();
+    rig.spin(if stand_in::is_loaded() { ms(1_000_000) } else { ms(33_000) });
+    rig.spin_on(&other, us(10));
+    guard.finish()?;
     let trace = std::fs::read_to_string(file.path())?;
     assert_says(&trace, r#""name":"spin""#);
     assert_says(&trace, "left out: 1 (kernels or copies that had not ended)");
@@ -147,15 +144,46 @@ fn the_last_report_gets_what_a_running_kernel_held_back() -> AnyResult {
 
 fn an_unknown_version_is_refused() -> AnyResult {
     let _rig = rig();
-    for version in [17, 29, 130_600, 140_000] {
+    for version in [17, 29, 140_000] {
         stand_in::control(c"cupti version", version, 0);
         // A machine with a toolkit has a second library, which kernel mode would go on to.
         if let Err(error) = Profiler::builder().kernels().build() {
-            assert_says(&error, &format!("API version {version}: put one from CUDA 12.0 to 13.5"));
+            assert_says(&error, &format!("stand-in/libcuda.so, of API version {version}: put a"));
         } else {
             assert!(std::fs::read_to_string("/proc/self/maps")?.contains("cuda/"), "{version}");
         }
     }
+    Ok(())
+}
+
+fn a_later_minor_version_is_read_too() -> AnyResult {
+    let rig = rig();
+    stand_in::control(c"cupti version", 130_901, 0);
+    let (profiler, _on) = installed();
+    rig.spin(us(10));
+    assert_whole(&profiler.report()?, "(no scope) 1 [spin 1]");
+    Ok(())
+}
+
+fn a_library_that_cannot_subscribe_hides_no_other_and_is_named() -> AnyResult {
+    let refuses = "static int answers[] = { 15, 35, 40, 41, 15 }, calls;
+        int cuptiGetVersion(int *version) { *version = 130001; return 0; }
+        int cuptiSubscribe() { return answers[calls++]; }";
+    stand_in::load_cupti_with("libcupti.so.13", refuses);
+    let rig = Rig::new();
+    for advice in ["nvidia-smi", "administrators", "virtual GPU", "Confidential Computing"] {
+        let Err(error) = Profiler::builder().kernels().build() else {
+            // A machine with a toolkit has a second library already.
+            assert!(std::fs::read_to_string("/proc/self/maps")?.contains("cuda/"));
+            return Ok(());
+        };
+        assert_says(&error, "/libcupti.so.13 (API version 130001)");
+        assert_says(&error, advice);
+    }
+    stand_in::load_cupti("libcupti.so.12");
+    let (profiler, _on) = installed();
+    rig.spin(us(10));
+    assert_whole(&profiler.report()?, "(no scope) 1 [spin 1]");
     Ok(())
 }
 
@@ -173,7 +201,7 @@ fn cupti_12_is_read_too() -> AnyResult {
     graph.launch()?;
     crate::rig::graphs::update(&graph, &new?)?;
     graph.launch()?;
-    assert_whole(&profiler.report()?, "old 1 [empty 1], (no scope) 1 [empty 1]");
+    assert_whole(&profiler.report()?, "old 1 [empty 1], new 1 [empty 1]");
     Ok(())
 }
 

@@ -38,6 +38,9 @@ pub fn node_count(graph: &CudaGraph) -> usize {
 /// An executable graph made from a clone of another, which can be launched on any stream.
 pub struct Cloned(CUgraphExec);
 
+// SAFETY: the driver lets any thread launch a graph.
+unsafe impl Sync for Cloned {}
+
 impl Cloned {
     pub fn new(graph: &CudaGraph) -> Result<Self, DriverError> {
         let mut clone = null_mut();

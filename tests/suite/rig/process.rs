@@ -49,6 +49,21 @@ pub fn restart_hang_timer() {
     unsafe { libc::alarm(SECONDS_TO_A_HANG) };
 }
 
+/// What `work` writes to standard error.
+#[cfg(feature = "cupti")]
+pub fn stderr_of(work: impl FnOnce()) -> String {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    // SAFETY: descriptor 2 is valid throughout, and the copy of it is this function's own.
+    unsafe {
+        let before = libc::dup(2);
+        libc::dup2(std::os::fd::AsRawFd::as_raw_fd(&file), 2);
+        work();
+        libc::dup2(before, 2);
+        libc::close(before);
+    }
+    std::fs::read_to_string(file).unwrap()
+}
+
 static IN_USE: AtomicIsize = AtomicIsize::new(0);
 
 /// How many bytes all the threads hold together.

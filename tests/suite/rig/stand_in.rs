@@ -50,12 +50,20 @@ fn build_and_load(folder: &str, options: &[&str]) {
 /// Loads an empty library under libcupti's name. It depends on the stand-in, so a search for
 /// CUPTI's functions in it finds the stand-in's, even on a machine that has the real ones.
 pub fn load_cupti(name: &str) {
+    load_cupti_with(name, "");
+}
+
+/// [`load_cupti`], with the functions of this C source in place of the stand-in's.
+pub fn load_cupti_with(name: &str, source: &str) {
     let folder = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
     let built = folder.path().join(name);
+    let own = folder.path().join("own.c");
+    std::fs::write(&own, source).unwrap();
     let mut linker = Command::new("cc");
     linker.args(["-shared", "-nostdlib", "-Wl,--no-as-needed", &format!("-Wl,-soname,{name}")]);
-    assert!(linker.arg(PATH.get().unwrap()).arg("-o").arg(&built).status().unwrap().success());
-    // SAFETY: the library has no code.
+    linker.arg(own).arg(PATH.get().unwrap());
+    assert!(linker.arg("-o").arg(&built).status().unwrap().success());
+    // SAFETY: the library runs no code as it loads.
     std::mem::forget(unsafe { Library::new(&built) }.unwrap());
 }
 
@@ -156,6 +164,19 @@ pub fn freeze(drift_ppm: i64) {
     let mut real = libc::timespec { tv_sec: 0, tv_nsec: 0 };
     clock_gettime(libc::CLOCK_MONOTONIC, &mut real);
     FROZEN_OFFSET.set((real.tv_sec + 1) * BILLION - control(c"now", 0, 0)).unwrap();
+}
+
+/// Where the stand-in is loaded, time passes about a hundred times as fast from here on.
+pub fn hurry() {
+    if is_loaded() {
+        freeze(0);
+        std::thread::spawn(|| {
+            loop {
+                std::thread::sleep(Duration::from_millis(1));
+                skip(Duration::from_millis(100));
+            }
+        });
+    }
 }
 
 pub fn is_frozen() -> bool {

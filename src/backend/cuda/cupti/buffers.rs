@@ -10,7 +10,7 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
-use super::library::{Cupti, SUCCESS, cupti};
+use super::library::{Cupti, MAX_LIMIT_REACHED, SUCCESS, cupti};
 use super::listeners::{guarded, listeners};
 use super::records;
 use crate::sync::lock;
@@ -45,6 +45,8 @@ static BUFFERS: Mutex<Buffers> =
     Mutex::new(Buffers { lent: Vec::new(), spare: Vec::new(), bytes: *BYTES.start() });
 /// Changed only under that lock.
 static EVER_LENT: AtomicU64 = AtomicU64::new(0);
+/// How often CUPTI has been refused a buffer or given one again after that. Odd while it has none.
+static SHORTAGES: AtomicU64 = AtomicU64::new(0);
 
 impl Buffers {
     fn lend(&mut self, since: Instant) -> Option<(*mut u8, usize)> {
@@ -84,6 +86,23 @@ pub(super) fn ever_lent() -> u64 {
     EVER_LENT.load(Ordering::Acquire)
 }
 
+/// For [`has_been_short`].
+pub(super) fn shortages() -> u64 {
+    SHORTAGES.load(Ordering::Relaxed)
+}
+
+/// Whether CUPTI has been without room for records at any time since these `shortages`.
+pub(super) fn has_been_short(since: u64) -> bool {
+    since % 2 == 1 || shortages() != since
+}
+
+/// For when CUPTI has left the process, and so hands back no more.
+pub(super) fn forget_all() {
+    let buffers = &mut *lock(&BUFFERS);
+    buffers.lent.clear();
+    buffers.spare.clear();
+}
+
 /// The first so many buffers have all come back, and have been read.
 pub(super) fn delivered() -> u64 {
     lock(&BUFFERS).lent.first().map_or_else(ever_lent, |oldest| oldest.number)
@@ -95,7 +114,10 @@ pub(super) unsafe extern "C" fn lend(buffer: *mut *mut u8, size: *mut usize, rec
     let mut lent = None;
     guarded(|| {
         let now = Instant::now();
-        lent = lock(&BUFFERS).lend(now);
+        let mut buffers = lock(&BUFFERS);
+        lent = buffers.lend(now);
+        let was_short = shortages() % 2 == 1;
+        SHORTAGES.fetch_add(u64::from(was_short != lent.is_none()), Ordering::Relaxed);
     });
     // SAFETY: the caller's promise.
     unsafe { ((*buffer, *size), *records) = (lent.unwrap_or((null_mut(), 0)), 0) };
@@ -113,14 +135,23 @@ pub(super) unsafe extern "C" fn take_back(
     guarded(|| {
         let Some(cupti) = Cupti::get() else { return };
         let mut operations = Vec::new();
-        let mut record = null();
+        let mut record = null::<u8>();
         let mut dropped = 0;
         // SAFETY: the pointers are to locals, and the buffer outlives the operations.
         unsafe {
-            while (cupti.cuptiActivityGetNextRecord)(buffer, used, &mut record) == SUCCESS {
-                operations.extend(records::read(record));
-            }
             let _ = cupti!(cupti, cuptiActivityGetNumDroppedRecords(null_mut(), 0, &mut dropped));
+            loop {
+                let unread = used - record.addr().saturating_sub(buffer.addr());
+                match (cupti.cuptiActivityGetNextRecord)(buffer, used, &mut record) {
+                    SUCCESS => operations.extend(records::read(record)),
+                    MAX_LIMIT_REACHED => break,
+                    // Nothing leads past a bad record, so the rest can only be counted by its size.
+                    _ => {
+                        dropped += (unread / records::KERNEL_BYTES).max(2) - 1;
+                        break;
+                    }
+                }
+            }
         }
         records::cut_overlong_copies(&mut operations);
         listeners().iter().for_each(|listener| listener.receive(&operations, dropped as u64));

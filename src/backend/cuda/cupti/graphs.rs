@@ -4,8 +4,10 @@
 //! another node, so whatever is not followed here is unknown, and never mistaken.
 
 use std::cell::Cell;
-use std::collections::BTreeMap;
-use std::ffi::c_void;
+use std::collections::{BTreeMap, HashMap};
+use std::ffi::{CStr, c_void};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
 use super::library::{Cupti, SUCCESS};
@@ -17,7 +19,7 @@ const GRAPH_CREATED: u32 = 9;
 const GRAPH_DESTROYED: u32 = 10;
 const NODE_CREATED: u32 = 13;
 const NODE_CLONED: u32 = 20;
-/// From CUDA 13 on, and only for kernel nodes.
+/// From CUDA 13 on, and only for kernel nodes that have changed.
 const NODE_UPDATED: u32 = 22;
 
 /// The values of `CUpti_CallbackIdResource` that are followed.
@@ -49,7 +51,6 @@ struct Graphs {
     /// The living graphs that were made during the session.
     by_handle: BTreeMap<Handle, Graph>,
     captures_begun: u64,
-    captures_open: usize,
 }
 
 #[derive(Default)]
@@ -58,40 +59,72 @@ struct Graph {
     capture: u64,
     /// Shared with the replays whose records have yet to come.
     origins: Arc<Origins>,
-    /// During an update: the graph that it is from, and the origins that it has given so far.
-    update: Option<(Handle, Origins)>,
+    places: HashMap<u64, Place>,
+    /// During an update: the graph that it is from, and for that one's nodes the ids of its own
+    /// that CUPTI has given so far.
+    update: Option<(Handle, HashMap<u64, u64>)>,
 }
 
-static GRAPHS: Mutex<Graphs> =
-    Mutex::new(Graphs { by_handle: BTreeMap::new(), captures_begun: 0, captures_open: 0 });
+/// What a captured node has in common with its twin in another capture of the same work.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct Place {
+    /// In the order of the capture.
+    index: usize,
+    /// A hash of its kernel's symbol, or of its driver call's name.
+    work: u64,
+}
+
+static GRAPHS: Mutex<Graphs> = Mutex::new(Graphs { by_handle: BTreeMap::new(), captures_begun: 0 });
+/// Changed only under that lock.
+static CAPTURES_OPEN: AtomicUsize = AtomicUsize::new(0);
 
 /// What this thread is in the middle of.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy)]
 pub(super) enum Launch {
     None,
-    Queued,
-    Captured,
+    /// Each with its [`Place::work`].
+    Queued(u64),
+    Captured(u64),
+}
+
+impl Launch {
+    /// `work` is a kernel's symbol, or else the name of the driver call.
+    pub(super) fn of(work: &CStr) -> Self {
+        let hash = || BuildHasherDefault::<DefaultHasher>::new().hash_one(work);
+        Self::Queued(if is_capturing() { hash() } else { 0 })
+    }
 }
 
 thread_local!(pub(super) static LAUNCH: Cell<Launch> = const { Cell::new(Launch::None) });
 
-impl Graphs {
-    fn origin(&self, graph: Handle, node: Option<u64>) -> Option<Origin> {
-        self.by_handle.get(&graph)?.origins.get(&node?).cloned()
+impl Graph {
+    fn node(&self, id: u64) -> Option<(Place, Origin)> {
+        Some((*self.places.get(&id)?, self.origins.get(&id)?.clone()))
     }
 
-    fn set_origin(&mut self, graph: Handle, node: Option<u64>, origin: Option<Origin>) {
-        if let (Some(graph), Some(node), Some(origin)) =
-            (self.by_handle.get_mut(&graph), node, origin)
-        {
-            Arc::make_mut(&mut graph.origins).insert(node, origin);
+    fn add_node(&mut self, id: u64, (place, origin): (Place, Origin)) {
+        self.places.insert(id, place);
+        Arc::make_mut(&mut self.origins).insert(id, origin);
+    }
+
+    /// This graph once it has the work of `source`. A node that CUPTI has not paired is paired by
+    /// its place. That is done whole or not at all: a scope with only some of its nodes would mislead.
+    fn updated(&self, source: &Self, pairs: &HashMap<u64, u64>) -> Option<Self> {
+        let ids: HashMap<_, _> = self.places.iter().map(|(id, place)| (place, id)).collect();
+        let mut updated = Self::default();
+        for (id, place) in &source.places {
+            let own = pairs.get(id).or(ids.get(place).copied())?;
+            updated.add_node(*own, source.node(*id)?);
         }
+        (updated.places.len() == source.places.len()).then_some(updated)
     }
+}
 
+impl Graphs {
     /// Under the lock, so that listeners hear of changes in their order.
     fn announce(&self) {
         let begun = self.captures_begun;
-        let any_open = self.captures_open > 0;
+        let any_open = is_capturing();
         listeners().iter().for_each(|listener| listener.captures_changed(begun, any_open));
     }
 }
@@ -114,22 +147,14 @@ pub(super) unsafe fn receive(event: u32, data: *const c_void) {
             graphs.by_handle.insert(about.graph, graph);
         }
         GRAPH_DESTROYED => drop(lock(&GRAPHS).by_handle.remove(&about.graph)),
-        // A node that is made outside a launch is a clone, or was added by hand.
-        NODE_CREATED if LAUNCH.get() != Launch::None => {
-            LAUNCH.set(Launch::Captured);
-            let capture = lock(&GRAPHS).by_handle.get(&about.graph).map(|graph| graph.capture);
-            let origin =
-                capture.and_then(|capture| listeners().iter().find_map(|to| to.capturing(capture)));
-            let node = id_of(about.node);
-            lock(&GRAPHS).set_origin(about.graph, node, origin);
+        NODE_CREATED => {
+            // A node that is made outside a launch is a clone, or was added by hand.
+            if let Launch::Queued(work) | Launch::Captured(work) = LAUNCH.get() {
+                LAUNCH.set(Launch::Captured(work));
+                follow_capture(about.graph, id_of(about.node), work);
+            }
         }
-        NODE_CLONED => {
-            let node = id_of(about.node);
-            let original = id_of(about.original_node);
-            let graphs = &mut *lock(&GRAPHS);
-            let origin = graphs.origin(about.original_graph, original);
-            graphs.set_origin(about.graph, node, origin);
-        }
+        NODE_CLONED => _ = follow_clone(about, id_of(about.original_node), id_of(about.node)),
         NODE_UPDATED => {
             follow_update(about.executable, id_of(about.node), id_of(about.original_node));
         }
@@ -137,27 +162,39 @@ pub(super) unsafe fn receive(event: u32, data: *const c_void) {
     }
 }
 
-fn follow_update(executable: Handle, source: Option<u64>, target: Option<u64>) -> Option<()> {
-    let graphs = &mut *lock(&GRAPHS);
-    let origin = graphs.origin(graphs.by_handle.get(&executable)?.update.as_ref()?.0, source)?;
-    graphs.by_handle.get_mut(&executable)?.update.as_mut()?.1.insert(target?, origin);
+fn follow_capture(graph: Handle, node: Option<u64>, work: u64) -> Option<()> {
+    let capture = lock(&GRAPHS).by_handle.get(&graph)?.capture;
+    let origin = listeners().iter().find_map(|to| to.capturing(capture))?;
+    let graphs = &mut lock(&GRAPHS).by_handle;
+    let graph = graphs.get_mut(&graph)?;
+    graph.add_node(node?, (Place { index: graph.places.len(), work }, origin));
     Some(())
 }
 
-pub(super) fn begin_update(executable: Handle, source: Handle) {
-    lock(&GRAPHS).by_handle.entry(executable).or_default().update = Some((source, Origins::new()));
+fn follow_clone(about: &GraphEvent, original: Option<u64>, clone: Option<u64>) -> Option<()> {
+    let graphs = &mut lock(&GRAPHS).by_handle;
+    let node = graphs.get(&about.original_graph)?.node(original?)?;
+    graphs.get_mut(&about.graph)?.add_node(clone?, node);
+    Some(())
 }
 
-/// An update is followed whole or not at all: a scope with only some of its nodes would mislead.
+fn follow_update(executable: Handle, source: Option<u64>, target: Option<u64>) -> Option<u64> {
+    lock(&GRAPHS).by_handle.get_mut(&executable)?.update.as_mut()?.1.insert(source?, target?)
+}
+
+pub(super) fn begin_update(executable: Handle, source: Handle) {
+    lock(&GRAPHS).by_handle.entry(executable).or_default().update = Some((source, HashMap::new()));
+}
+
 pub(super) fn end_update(executable: Handle, succeeded: bool) {
     let graphs = &mut lock(&GRAPHS).by_handle;
-    let update = graphs.get_mut(&executable).and_then(|graph| graph.update.take());
-    let whole = update.filter(|(source, origins)| {
-        graphs.get(source).is_some_and(|source| source.origins.len() == origins.len())
-    });
-    if let Some(graph) = graphs.get_mut(&executable).filter(|_| succeeded) {
-        graph.origins = Arc::new(whole.map(|(_, origins)| origins).unwrap_or_default());
+    let Some(mut graph) = graphs.remove(&executable) else { return };
+    if let Some((source, pairs)) = graph.update.take().filter(|_| succeeded) {
+        let updated = graphs.get(&source).and_then(|source| graph.updated(source, &pairs));
+        // With its places, a later update can still be followed.
+        graph = updated.unwrap_or(Graph { places: graph.places, ..Graph::default() });
     }
+    graphs.insert(executable, graph);
 }
 
 /// For a launch of the executable graph. Empty if nothing is known of it.
@@ -169,7 +206,7 @@ pub(super) fn origins(executable: Handle) -> Arc<Origins> {
 pub(super) fn begin_capture(graph: Option<Handle>) {
     let graphs = &mut *lock(&GRAPHS);
     graphs.captures_begun += 1;
-    graphs.captures_open += 1;
+    CAPTURES_OPEN.fetch_add(1, Relaxed);
     if let Some(graph) = graph {
         graphs.by_handle.entry(graph).or_default().capture = graphs.captures_begun;
     }
@@ -177,9 +214,14 @@ pub(super) fn begin_capture(graph: Option<Handle>) {
 }
 
 pub(super) fn end_capture() {
-    let graphs = &mut *lock(&GRAPHS);
-    graphs.captures_open = graphs.captures_open.saturating_sub(1);
+    let graphs = lock(&GRAPHS);
+    CAPTURES_OPEN.store(CAPTURES_OPEN.load(Relaxed).saturating_sub(1), Relaxed);
     graphs.announce();
+}
+
+/// Whether a capture that began during the session is open, on any thread.
+pub(super) fn is_capturing() -> bool {
+    CAPTURES_OPEN.load(Relaxed) > 0
 }
 
 pub(super) fn announce_captures() {
@@ -190,5 +232,5 @@ pub(super) fn announce_captures() {
 pub(super) fn forget_all() {
     let graphs = &mut *lock(&GRAPHS);
     graphs.by_handle.clear();
-    graphs.captures_open = 0;
+    CAPTURES_OPEN.store(0, Relaxed);
 }

@@ -7,7 +7,7 @@ use std::time::Instant;
 use cudarc::driver::sys::CUevent_flags;
 use cudarc::driver::{CudaContext, result};
 
-use super::library::{Cupti, cupti};
+use super::library::Cupti;
 use crate::backend::cuda::context::{Context, has_primary};
 use crate::backend::cuda::driver::call;
 use crate::backend::cuda::module::{Kernel, Module};
@@ -45,8 +45,7 @@ impl Probe {
     /// For when CUPTI has started.
     pub(super) fn overhead(self, cupti: &Cupti) -> Option<Overhead> {
         let traced = self.costs();
-        // SAFETY: the call takes no pointer.
-        let _ = unsafe { cupti!(cupti, cuptiActivityFlushAll(0)) };
+        let _ = cupti.flush();
         let traced = traced.ok()?;
         let [call, launch] = [0, 1].map(|of| traced[of].saturating_sub(self.untraced[of]));
         Some(Overhead { call, record: launch.saturating_sub(call) })

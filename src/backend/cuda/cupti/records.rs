@@ -16,6 +16,9 @@ const PEER_MEMCPY: u32 = 22;
 /// The values of `CUpti_ActivityKind` that are recorded.
 pub(super) const KINDS: [u32; 4] = [CONCURRENT_KERNEL, MEMCPY, MEMSET, PEER_MEMCPY];
 
+/// About the size of a kernel's record, which is the largest.
+pub(super) const KERNEL_BYTES: usize = 216;
+
 /// `CUpti_ActivityKernel9` to `13`.
 #[repr(C)]
 struct Kernel {

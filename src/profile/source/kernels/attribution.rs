@@ -4,35 +4,18 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 use super::calls::{Call, Calls, Ending, Owner};
+use super::launch::{Launch, Skew};
 use super::log::{Entry, Log, Logged};
 use super::replay::{GraphLaunch, GraphLaunches, Replay};
 use super::samples::Samples;
 use super::wall::{Account, Change, Event, Launched, Run};
-use crate::backend::kernels::{LaunchId, Operation, Overhead, Receipt, Work};
-use crate::output::trace::Track;
+use crate::backend::kernels::{LaunchId, Operation, Overhead, Payload, Receipt, Work};
 use crate::profile::model::{
     Kind, Label, LabelIndex, Ledger, Limit, Note, Reason, Shared, TraceEntry,
 };
 
 /// How many finished replays are remembered, in case the device adds records to them later.
 const RECENT_REPLAYS: usize = 1_024;
-
-/// A launch whose records may still come.
-struct Launch {
-    /// In the order of the log.
-    place: u64,
-    owner: Owner,
-    replay: Option<Box<Replay>>,
-    /// Its thread's, while there is a trace.
-    track: Option<Arc<Track>>,
-    began: u64,
-    /// Its beginning's, in the account.
-    number: u64,
-    launched: Launched,
-    /// `None` while its thread is in the driver.
-    receipt: Option<Receipt>,
-    records: u64,
-}
 
 pub(crate) struct Attribution {
     /// The first so many batches have been received.
@@ -45,6 +28,8 @@ pub(crate) struct Attribution {
     logged: u64,
     logged_until: u64,
     launches: BTreeMap<LaunchId, Launch>,
+    /// The latest launch that was not followed. A later one's records should all be known.
+    last_unfollowed: Option<LaunchId>,
     recent_replays: VecDeque<LaunchId>,
     graph_launches: GraphLaunches,
     calls: Calls,
@@ -91,6 +76,7 @@ impl Attribution {
             logged: 0,
             logged_until: 0,
             launches: BTreeMap::new(),
+            last_unfollowed: None,
             recent_replays: VecDeque::new(),
             graph_launches: GraphLaunches::default(),
             calls: Calls::default(),
@@ -138,19 +124,26 @@ impl Attribution {
             Logged::Moved { to, since } => _ = note(Change::Moved(to), at.saturating_sub(since)),
             Logged::Calling(name) => _ = note(Change::Calling(name), cost),
             Logged::Called => _ = note(Change::Called, 0),
-            Logged::Launching { id, name, owner, graph, track, since } => {
+            Logged::Launching { id, name, owner, payload, track, since } => {
                 let number = note(Change::Calling(name), cost + at.saturating_sub(since));
                 track.as_ref().inspect(|track| self.samples.name_thread(thread, track));
+                let (symbol, replay) = match payload {
+                    Payload::Kernel(symbol) => (Some(symbol), None),
+                    Payload::Graph(origins) => (None, Some(Box::new(Replay::new(origins)))),
+                    Payload::Other => (None, None),
+                };
                 let launch = Launch {
                     place,
                     owner,
-                    replay: graph.map(|origins| Box::new(Replay::new(origins))),
+                    symbol,
+                    replay,
                     track,
                     began: at,
                     number,
                     launched: Launched { thread, ..Launched::default() },
                     receipt: None,
                     records: 0,
+                    is_suspect: false,
                 };
                 self.begin(id, launch);
             }
@@ -158,8 +151,12 @@ impl Attribution {
                 note(Change::Called, 0);
                 self.launched(id, receipt, at);
             }
-            Logged::Graph { is_ours } => {
-                self.graph_launches.push(GraphLaunch { began: at, is_ours });
+            Logged::Foreign { id, name, is_graph } => {
+                note(Change::Calling(name), cost);
+                self.last_unfollowed = self.last_unfollowed.max(Some(id));
+                if is_graph {
+                    self.graph_launches.push(GraphLaunch { began: at, is_ours: false });
+                }
             }
             Logged::Named { stream, name } => self.samples.name_stream(stream, &name),
             Logged::Closed { call, ending } => match self.calls.close(&call, place, ending) {
@@ -170,12 +167,17 @@ impl Attribution {
     }
 
     fn begin(&mut self, id: LaunchId, launch: Launch) {
+        self.last_unfollowed.get_or_insert(id.saturating_sub(1));
+        if launch.replay.is_some() {
+            self.graph_launches.push(GraphLaunch { began: launch.began, is_ours: true });
+        }
         let call = launch.owner.call();
         if self.launches.len() < self.shared.settings.limit(Limit::Pending) {
             call.inspect(|call| self.calls.begin_launch(call, launch.place));
             self.launches.insert(id, launch);
             return;
         }
+        self.last_unfollowed = self.last_unfollowed.max(Some(id));
         self.account.lose(launch.began..launch.began);
         call.inspect(|call| self.calls.lose(call, launch.place));
         if launch.owner != Owner::LeftOut {
@@ -186,6 +188,7 @@ impl Attribution {
     fn launched(&mut self, id: LaunchId, receipt: Receipt, at: u64) {
         let Some(launch) = self.launches.get_mut(&id) else { return };
         launch.receipt = Some(receipt);
+        launch.is_suspect |= receipt.is_short;
         launch.launched.returned = Some(at);
         launch.launched.behind = receipt.behind;
         // At once, so that the launches of a large capture never count as pending.
@@ -195,14 +198,34 @@ impl Attribution {
     }
 
     pub(super) fn receive(&mut self, records: &[Operation<'_>], dropped: u64) {
+        let is_stray = |operation: &&Operation<'_>| {
+            self.last_unfollowed.is_some_and(|last| operation.launch > last)
+                && !self.launches.contains_key(&operation.launch)
+                && !self.is_launched_by_device(operation)
+        };
+        let dropped = dropped + records.iter().filter(is_stray).count() as u64;
         self.samples.batch.losses.count(Reason::Dropped, dropped);
         if dropped > 0 || records.iter().any(|operation| operation.time.is_none()) {
             self.account.lose(self.horizon()..self.logged_until);
         }
         self.samples.begin_batch(records);
+        if dropped > 0 && !self.launches.values().any(|launch| launch.is_suspect) {
+            // No launch is known to have lacked room, so any of them may be the one.
+            self.launches.values_mut().for_each(|launch| launch.is_suspect = true);
+        }
+        let mut skew = Skew::default();
         for operation in records {
-            let launched = self.launches.get(&operation.launch).map(|launch| launch.launched);
-            let owner = self.attribute(operation);
+            let launch = self.launches.get(&operation.launch);
+            let launched = launch.map(|launch| launch.launched);
+            let symbol = launch.and_then(|launch| launch.symbol.clone());
+            let mut operation = operation.clone();
+            if let (Some(symbol), Work::Kernel(_)) = (&symbol, operation.work) {
+                operation.name = symbol.to_bytes();
+            }
+            if let Some((launch, time)) = launch.zip(operation.time.as_mut()) {
+                skew.correct(operation.stream, time, launch.began);
+            }
+            let owner = self.attribute(&operation);
             let Some(time) = operation.time.clone() else { continue };
             // What the device launches by itself is never late.
             let returned = owner.as_ref().map(|_| 0);
@@ -230,15 +253,12 @@ impl Attribution {
                 }
                 (owner, launch.place, launch.track.clone().map(|track| (track, launch.began)))
             }
-            // The body of a conditional node is launched by the device, and recorded afterwards.
-            None if id == 0 && self.graph_launches.is_ours(operation)
-                || node != 0 && self.recent_replays.contains(&id) =>
-            {
+            None => {
+                // Else it was launched while this profiler was not installed, or has been counted.
+                self.is_launched_by_device(operation).then_some(())?;
                 self.since_reset.untraced_nodes += 1;
                 (Owner::NoScope, self.logged, None)
             }
-            // It was launched while this profiler was not installed.
-            None => return None,
         };
         let call = match owner {
             Owner::NoScope => self.unscoped(),
@@ -256,6 +276,12 @@ impl Attribution {
         let placed = self.samples.place(operation.stream, time);
         self.calls.add(&call, place, &placed);
         Some((self.samples.add_operation(&call.label, operation, &placed, from), call))
+    }
+
+    /// As the body of a conditional node is. It is recorded afterwards.
+    fn is_launched_by_device(&self, operation: &Operation<'_>) -> bool {
+        operation.launch == 0 && self.graph_launches.is_ours(operation)
+            || operation.graph_node != 0 && self.recent_replays.contains(&operation.launch)
     }
 
     /// No operation that has yet to come can have started before this.
@@ -289,12 +315,15 @@ impl Attribution {
         let Some(launch) = self.launches.remove(&id) else { return };
         let cost = launch.records * self.overhead.unwrap_or_default().record;
         self.account.add_cost(launch.number, cost);
-        let is_lost = launch.records == 0 && launch.receipt.is_some_and(|made| made.has_record);
+        let is_lost = launch.has_lost_records();
         if is_lost {
             self.account.lose(launch.began..launch.launched.returned.unwrap_or(launch.began));
         }
         if let Some(replay) = launch.replay.filter(|_| launch.owner != Owner::LeftOut) {
             for call in replay.calls.iter().rev() {
+                if is_lost {
+                    self.calls.lose(call, launch.place);
+                }
                 let finished = self.calls.close(call, self.logged, Ending::Replay);
                 finished.into_iter().for_each(|finished| self.samples.add_call(finished));
             }

@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex};
 
 use super::calls::{Call, Ending, Owner};
 use crate::backend::host;
-use crate::backend::kernels::{LaunchId, Origins, Receipt, StreamNumber};
+use crate::backend::kernels::{LaunchId, Payload, Receipt, StreamNumber};
 use crate::output::trace::Track;
 use crate::sync::lock;
 
@@ -33,7 +33,7 @@ pub(super) enum Logged {
         id: LaunchId,
         name: &'static str,
         owner: Owner,
-        graph: Option<Arc<Origins>>,
+        payload: Payload,
         /// While there is a trace.
         track: Option<Arc<Track>>,
         /// When the profiler's callback began.
@@ -43,9 +43,11 @@ pub(super) enum Logged {
         id: LaunchId,
         receipt: Receipt,
     },
-    /// A launch of a graph anywhere in the process, and whether this profiler was installed for it.
-    Graph {
-        is_ours: bool,
+    /// In place of `Launching`, where this profiler is not the one that is installed.
+    Foreign {
+        id: LaunchId,
+        name: &'static str,
+        is_graph: bool,
     },
     Closed {
         call: Arc<Call>,

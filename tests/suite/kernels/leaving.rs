@@ -1,0 +1,183 @@
+//! CUPTI leaves the process with the last profiler, wherever that is safe.
+
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Instant;
+
+use cudarc::driver::sys::{CUgraphInstantiate_flags, CUstreamCaptureMode};
+use gpu_timer::scope;
+
+use super::*;
+
+on_both!(
+    it_leaves_with_the_last_profiler_and_comes_back_with_the_next,
+    windows_come_and_go_beside_threads_that_launch_replay_and_capture,
+    it_stays_beside_a_kernel_that_runs_on_and_then_for_good,
+    it_stays_during_a_capture,
+);
+on_stand_in!(stand_in_only: an_old_version_stays, it_stays_once_a_read_has_given_up);
+
+/// Since the last call, CUPTI has always left, or has once stayed for the reason given.
+#[track_caller]
+fn assert_stayed(reason: Option<&str>) {
+    let lines = log::take();
+    let warnings = lines.iter().filter(|line| line.level == ::log::Level::Warn);
+    let reasons: Vec<_> = warnings.filter_map(|line| line.text.rsplit(": ").next()).collect();
+    assert_eq!(reasons, reason.as_slice());
+    if stand_in::is_loaded() {
+        assert_eq!(stand_in::control(c"cupti is attached", 0, 0) == 1, reason.is_some());
+    }
+}
+
+/// With no line for each `scope!`.
+fn listening_rig() -> Rig {
+    log::listen();
+    ::log::set_max_level(::log::LevelFilter::Warn);
+    rig()
+}
+
+fn it_leaves_with_the_last_profiler_and_comes_back_with_the_next() -> AnyResult {
+    let rig = listening_rig();
+    let graph = capture(&rig.stream, || Ok(rig.gpu.empty(&rig.stream)?))?;
+    for _ in 0..3 {
+        let first = installed();
+        let (profiler, on) = installed();
+        drop(first);
+        {
+            scope!(&rig.stream, "step");
+            rig.spin(ms(1));
+            graph.launch()?;
+        }
+        assert_whole(&profiler.report()?, "step 1 [spin 1, empty 1]");
+        rig.spin(ms(20));
+        drop((profiler, on));
+        assert_stayed(None);
+        graph.launch()?;
+        rig.sync();
+    }
+    Ok(())
+}
+
+fn windows_come_and_go_beside_threads_that_launch_replay_and_capture() -> AnyResult {
+    use CUstreamCaptureMode::*;
+    let windows = if stand_in::is_loaded() { 5 } else { 170 };
+    let rig = listening_rig();
+    let streams = [(); 3].map(|()| rig.new_stream());
+    let graph = capture(&streams[1], || Ok(rig.gpu.empty(&streams[1])?))?;
+    let graph = crate::rig::graphs::Cloned::new(&graph)?;
+    for mode in [
+        CU_STREAM_CAPTURE_MODE_GLOBAL,
+        CU_STREAM_CAPTURE_MODE_THREAD_LOCAL,
+        CU_STREAM_CAPTURE_MODE_RELAXED,
+    ] {
+        let launch = || {
+            scope!(&streams[0], "launch");
+            rig.spin_on(&streams[0], us(5));
+        };
+        let replay = || {
+            scope!(&streams[1], "replay");
+            graph.launch(&streams[1]).unwrap();
+        };
+        let capture = || {
+            streams[2].begin_capture(mode).unwrap();
+            rig.spin_on(&streams[2], us(5));
+            let graph = streams[2].end_capture(CUgraphInstantiate_flags(0)).unwrap().unwrap();
+            graph.launch().unwrap();
+        };
+        let is_done = &AtomicBool::new(false);
+        std::thread::scope(|threads| {
+            for work in [&launch as &(dyn Fn() + Sync), &replay, &capture] {
+                threads.spawn(|| {
+                    rig.gpu.context.bind_to_thread().unwrap();
+                    while !is_done.load(Relaxed) {
+                        work();
+                        std::thread::sleep(us(200));
+                    }
+                });
+            }
+            let reports: Vec<_> = (0..windows).map(|_| window(["launch", "replay"])).collect();
+            is_done.store(true, Relaxed);
+            for report in reports {
+                assert_eq!((report.left_out(), report.fault()), (&[][..], None), "{report}");
+            }
+        });
+        assert_stayed(None);
+    }
+    streams.iter().try_for_each(|stream| stream.synchronize())?;
+    Ok(())
+}
+
+/// It lasts until each of these scopes has a call with a kernel.
+fn window(labels: [&str; 2]) -> Report {
+    let (profiler, _on) = installed();
+    let began = Instant::now();
+    loop {
+        let report = profiler.report().unwrap();
+        let has_run = |label: &&str| {
+            report.rows().iter().any(|row| row.label() == *label && row.launches() > Some(0))
+        };
+        if labels.iter().all(has_run) {
+            return report;
+        }
+        if began.elapsed() > ms(20_000) {
+            eprintln!("a window stayed empty:\n{report}");
+            std::process::exit(1);
+        }
+    }
+}
+
+/// CUPTI's records were turned off for the replay in between, so leaving later would fault it.
+fn it_stays_beside_a_kernel_that_runs_on_and_then_for_good() -> AnyResult {
+    let rig = listening_rig();
+    let graph = capture(&rig.stream, || Ok(rig.gpu.empty(&rig.stream)?))?;
+    let first = installed();
+    rig.held(|| drop(first));
+    assert_stayed(Some("a kernel has not ended"));
+    graph.launch()?;
+
+    let (second, on) = installed();
+    rig.spin(ms(1));
+    assert_whole(&second.report()?, "(no scope) 1 [spin 1]");
+    drop((second, on));
+    assert_stayed(Some("a kernel has not ended"));
+    graph.launch()?;
+    rig.sync();
+    Ok(())
+}
+
+fn it_stays_during_a_capture() -> AnyResult {
+    let rig = listening_rig();
+    stand_in::hurry();
+    let profiler = installed();
+    let graph = capture(&rig.stream, || {
+        rig.spin(us(1));
+        drop(profiler);
+        Ok(())
+    })?;
+    assert_stayed(Some("a graph is being captured"));
+    graph.launch()?;
+    rig.sync();
+    Ok(())
+}
+
+fn an_old_version_stays() -> AnyResult {
+    let _rig = listening_rig();
+    stand_in::control(c"cupti version", 24, 0);
+    drop(installed());
+    assert_stayed(Some("it is older than CUDA 12.8"));
+    Ok(())
+}
+
+/// The last read takes the running kernel's record, after which nothing shows that it still runs.
+fn it_stays_once_a_read_has_given_up() -> AnyResult {
+    let rig = listening_rig();
+    stand_in::hurry();
+    for (length, reason) in [(ms(1), None), (ms(1_000_000), Some("a kernel has not ended"))] {
+        set_gpu_timer("kernels");
+        let guard = gpu_timer::init_from_env()?;
+        rig.spin(length);
+        guard.finish()?;
+        assert_stayed(reason);
+    }
+    assert!(!rig.is_idle());
+    Ok(())
+}
