@@ -108,6 +108,7 @@ pub use timer::GpuTimer;
 /// What [`scope!`] expands to. Not part of the API.
 #[doc(hidden)]
 pub mod __private {
+    pub use crate::scope::Presence;
     pub use crate::scope::site::{Site, function_name};
     pub use log::Level;
 }

@@ -83,7 +83,7 @@ pub use builder::Builder;
 pub use collect::Installed;
 pub(crate) use collect::{Span, current_position, current_recorder, enter_position};
 pub use model::{Kind, LeftOut, Limit, Reason};
-pub(crate) use record::{Adopted, Position, Recorder};
+pub(crate) use record::{Adopted, Counted, Position, Recorder};
 pub use report::{Basis, Comparison, Difference, IdleCause, Report, Row, SavedReport};
 
 use crate::backend::free_unused_stamps;

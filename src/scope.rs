@@ -15,7 +15,7 @@ use std::panic::Location;
 use ::log::Level;
 
 #[cfg(feature = "profile")]
-use crate::profile::{Recorder, Span, current_recorder};
+use crate::profile::{Counted, Recorder, Span, current_recorder};
 use crate::timeline::{AsTimeline, Timeline};
 use log::Logged;
 use parent::Parent;
@@ -99,10 +99,12 @@ macro_rules! scope {
             },
             $level,
         ) {
-            ::core::option::Option::Some(listener) => ::core::option::Option::Some(
+            ::core::option::Option::Some(listener) => ::core::result::Result::Ok(
                 listener.enter($parent, &$on, ::core::format_args!("{}", $label)),
             ),
-            ::core::option::Option::None => ::core::option::Option::None,
+            ::core::option::Option::None => {
+                ::core::result::Result::Err($crate::__private::Presence::begin())
+            }
         };
     };
     (@ $($rest:tt)*) => {
@@ -135,7 +137,26 @@ pub struct Scope {
     #[cfg(feature = "nvtx")]
     #[expect(dead_code, reason = "it ends as it drops")]
     range: Option<nvtx::Range>,
+    _presence: Presence,
+}
+
+/// All that there is of a scope that nobody listens to.
+pub struct Presence {
+    #[cfg(feature = "profile")]
+    _counted: Counted,
     not_send: PhantomData<*const ()>,
+}
+
+impl Presence {
+    /// Comes after the scope's listener has placed it.
+    #[inline(always)]
+    pub fn begin() -> Self {
+        Self {
+            #[cfg(feature = "profile")]
+            _counted: Counted::new(),
+            not_send: PhantomData,
+        }
+    }
 }
 
 #[expect(dead_code, reason = "each does its work as it drops")]
@@ -171,7 +192,7 @@ impl Scope {
             open,
             #[cfg(feature = "nvtx")]
             range: None,
-            not_send: PhantomData,
+            _presence: Presence::begin(),
         }
     }
 }

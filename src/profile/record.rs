@@ -1,5 +1,6 @@
 //! One thread's scopes: the only place that admits, samples and closes one.
 
+mod depth;
 mod frames;
 mod position;
 mod scope;
@@ -8,6 +9,7 @@ use std::panic::RefUnwindSafe;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, Weak};
 
+pub(crate) use depth::Counted;
 use hashbrown::HashMap;
 pub(crate) use position::{Adopted, Position};
 pub(crate) use scope::OpenScope;
@@ -117,7 +119,11 @@ impl Recorder {
 
     /// For a launch that the thread makes now.
     pub(super) fn launcher(&self) -> Launcher<'_> {
-        Launcher { owner: self.lock().frames.owner().clone(), track: &self.track }
+        let frames = &self.lock().frames;
+        if matches!(frames.nesting(Stack::Plain), Nesting::Unseen) {
+            self.shared().labels.has_stray_launch.store(true, Relaxed);
+        }
+        Launcher { owner: frames.owner().clone(), track: &self.track }
     }
 
     /// For a launch that the thread adds to this capture: the scopes around it that began after the

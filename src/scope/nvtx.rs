@@ -4,6 +4,7 @@ use std::cell::RefCell;
 use std::ffi::CString;
 use std::fmt;
 use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
+use std::sync::{Arc, Weak};
 
 use nvtx::{LocalRange, Str};
 
@@ -34,7 +35,7 @@ pub(super) fn text(label: fmt::Arguments<'_>) -> String {
 }
 
 struct Pushed {
-    id: u64,
+    guard: Weak<()>,
     label: Str,
     range: Option<LocalRange>,
 }
@@ -44,8 +45,9 @@ thread_local! {
     static STACK: RefCell<Vec<Pushed>> = const { RefCell::new(Vec::new()) };
 }
 
-/// A push/pop range, which belongs to its thread as a scope does.
-pub(super) struct Range(u64);
+/// A push/pop range, which only its own thread can pop. If it drops on another, as a span's entry
+/// may, it ends when its own thread next begins or ends a range.
+pub(super) struct Range(Option<Arc<()>>);
 
 impl Range {
     /// `None` beyond [`DEEPEST`], and while the thread's locals are being destroyed.
@@ -54,29 +56,34 @@ impl Range {
         let label = Str::Ascii(CString::new(label.replace('\0', "")).ok()?);
         let push = |stack: &RefCell<Vec<Pushed>>| {
             let mut stack = stack.borrow_mut();
+            pop_ended(&mut stack);
             if stack.len() == DEEPEST {
                 return None;
             }
-            let id = stack.last().map_or(0, |outer| outer.id + 1);
-            stack.push(Pushed { id, range: Some(LocalRange::new(label.clone())), label });
-            Some(Self(id))
+            let guard = Arc::new(());
+            let range = Some(LocalRange::new(label.clone()));
+            stack.push(Pushed { guard: Arc::downgrade(&guard), range, label });
+            Some(Self(Some(guard)))
         };
         STACK.try_with(push).ok()?
     }
 }
 
 impl Drop for Range {
-    /// NVTX can only pop the innermost range. Where guards drop out of order, the ranges inside
-    /// this one are popped with it and pushed again.
     fn drop(&mut self) {
-        let _ = STACK.try_with(|stack| {
-            let mut stack = stack.borrow_mut();
-            let Some(at) = stack.iter().rposition(|pushed| pushed.id == self.0) else { return };
-            stack[at..].iter_mut().for_each(|pushed| pushed.range = None);
-            stack.remove(at);
-            for inner in &mut stack[at..] {
-                inner.range = Some(LocalRange::new(inner.label.clone()));
-            }
-        });
+        self.0 = None;
+        let _ = STACK.try_with(|stack| pop_ended(&mut stack.borrow_mut()));
+    }
+}
+
+/// NVTX can only pop the innermost range. Where guards drop out of order, the ranges inside one
+/// that has ended are popped with it and pushed again.
+fn pop_ended(stack: &mut Vec<Pushed>) {
+    let has_ended = |pushed: &Pushed| pushed.guard.strong_count() == 0;
+    let Some(at) = stack.iter().position(has_ended) else { return };
+    stack[at..].iter_mut().for_each(|pushed| pushed.range = None);
+    stack.extract_if(at.., |pushed| has_ended(pushed)).for_each(drop);
+    for inner in &mut stack[at..] {
+        inner.range = Some(LocalRange::new(inner.label.clone()));
     }
 }

@@ -1,8 +1,8 @@
 //! A scope as a value, so that work on other threads can stand under it.
 
 use std::fmt;
-use std::marker::PhantomData;
 
+use super::Presence;
 #[cfg(feature = "profile")]
 use crate::profile::{Adopted, Position, current_position, enter_position};
 
@@ -29,6 +29,7 @@ use crate::profile::{Adopted, Position, current_position, enter_position};
 ///   the parent's, but is no part of that call.
 /// - A child on another thread runs beside its parent, and is not taken off the parent's self time.
 /// - One that was taken in no scope, or from another profiler or none, makes its children outermost.
+///   The report names those of the last two kinds.
 /// - The log has no tree, and ignores it.
 ///
 /// It is `Clone + Send + Sync`, and keeps no stream or context alive. No method waits.
@@ -65,7 +66,7 @@ impl Parent {
         ParentGuard {
             #[cfg(feature = "profile")]
             _adopted: enter_position(&self.position),
-            not_send: PhantomData,
+            _presence: Presence::begin(),
         }
     }
 }
@@ -81,7 +82,7 @@ impl fmt::Debug for Parent {
 pub struct ParentGuard {
     #[cfg(feature = "profile")]
     _adopted: Option<Adopted>,
-    not_send: PhantomData<*const ()>,
+    _presence: Presence,
 }
 
 impl fmt::Debug for ParentGuard {

@@ -8,9 +8,11 @@ use tracing_core::{Metadata, Subscriber, span::Id};
 use tracing_subscriber::layer::{Context, Layer};
 use tracing_subscriber::registry::LookupSpan;
 
-use crate::profile::{Span, current_recorder};
+#[cfg(feature = "nvtx")]
+use super::nvtx;
+use crate::profile::{Counted, Span, current_recorder};
 use crate::timeline::{AsTimeline, Timeline};
-use entered::Entered;
+use entered::{Entered, Entry};
 
 /// A [`Layer`] that gives existing `tracing` spans their device time (feature `tracing`).
 ///
@@ -34,7 +36,8 @@ use entered::Entered;
 ///
 /// Each entry into a span, up to its exit, is one profiled [`scope!`](crate::scope!) with the
 /// span's name as its label, and like one it never waits. While no profiler is installed the layer
-/// makes no driver call and logs nothing.
+/// makes no driver call and logs nothing. With the feature `nvtx`, each entry under Nsight Systems or
+/// Nsight Compute is also an NVTX range, with a profiler or without.
 ///
 /// A span may be entered many times, inside itself, and on several threads at once. An entry that
 /// is exited on another thread, as happens to a guard held across an `.await`, has no true time
@@ -88,11 +91,19 @@ impl GpuLayer {
 
 impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for GpuLayer {
     fn on_enter(&self, id: &Id, context: Context<'_, S>) {
-        self.entered.enter(id, || {
-            let recorder = current_recorder()?;
+        let begin = |recorder| {
             let span = context.metadata(id)?;
             Some(Span::begin(recorder, None, (self.choose)(span), format_args!("{}", span.name())))
-        });
+        };
+        let entry = Entry {
+            #[cfg(feature = "nvtx")]
+            _range: nvtx::is_attached()
+                .then(|| nvtx::Range::push(context.metadata(id)?.name()))
+                .flatten(),
+            span: current_recorder().and_then(begin),
+            _counted: Counted::span(),
+        };
+        self.entered.enter(id, entry);
     }
 
     fn on_exit(&self, id: &Id, _: Context<'_, S>) {

@@ -12,6 +12,51 @@ on_stand_in!(
     a_range_goes_beside_another_listener,
 );
 
+#[cfg(feature = "tracing")]
+mod spans {
+    use tracing_subscriber::prelude::*;
+
+    use super::*;
+
+    on_stand_in!(
+        each_entry_is_a_range_with_a_profiler_or_without,
+        an_exit_on_another_thread_ends_no_range_there
+    );
+
+    fn each_entry_is_a_range_with_a_profiler_or_without() -> AnyResult {
+        let rig = Rig::new();
+        attach();
+        tracing_subscriber::registry().with(gpu_timer::GpuLayer::new(&rig.stream)).init();
+        let work = || {
+            let _step = tracing::trace_span!("step").entered();
+            scope!(&rig.stream, "fold");
+        };
+        let ranges = ["push step", "push fold", "pop", "pop"];
+        assert_eq!(stand_in::calls(work), ranges);
+
+        let (profiler, _on) = crate::profile::installed();
+        let mut calls = stand_in::calls(work);
+        calls.retain(|call| !call.starts_with("cu"));
+        assert_eq!(calls, ranges);
+        crate::profile::assert_report(&profiler.report()?, "step 1 [fold 1]", &[]);
+        Ok(())
+    }
+
+    fn an_exit_on_another_thread_ends_no_range_there() -> AnyResult {
+        attach();
+        tracing_subscriber::registry().with(gpu_timer::GpuLayer::new(Timeline::host())).init();
+        let span = tracing::trace_span!("moved");
+        let entered = span.enter();
+        on_new_thread(|| {
+            scope!(Timeline::host(), "there");
+            assert_eq!(stand_in::calls(|| drop(entered)), [""; 0]);
+        });
+        let next = || drop(Scope::enter(Timeline::host(), "next"));
+        assert_eq!(stand_in::calls(next), ["pop", "push next", "pop"]);
+        Ok(())
+    }
+}
+
 fn attach() {
     // SAFETY: no other thread of this process reads the environment.
     unsafe { std::env::set_var("NVTX_INJECTION64_PATH", "libcuda.so") };

@@ -12,6 +12,7 @@ mod replays;
 mod sampling;
 pub mod saved;
 mod servers;
+pub mod strays;
 mod streams;
 mod stress;
 pub mod trace;

@@ -24,6 +24,7 @@ pub(super) fn report(collector: &Collector, read: Read) -> Report {
     catch_up(collector, read);
     let unfinished = unfinished(collector, waits);
     let only_skipped = shared.labels.only_skipped();
+    let strays = shared.labels.strays(resets);
 
     // Paused across the snapshot, so that no record comes between the two.
     let mut paused = kernels.as_ref().map(|kernels| kernels.pause());
@@ -56,6 +57,7 @@ pub(super) fn report(collector: &Collector, read: Read) -> Report {
     let mut notes = vec![
         Note::Skipped { calls: settings.sampling.skip, only_skipped },
         Note::Sampled { one_in: settings.sampling.one_in },
+        Note::Strays(strays),
         Note::Pending(snapshot.pending),
         Note::Unfinished(unfinished),
     ];

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 use std::hash::BuildHasher;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
 use hashbrown::{DefaultHashBuilder, HashTable};
@@ -22,6 +22,8 @@ pub(crate) struct Label {
     depth: usize,
     /// Calls begun, timed or not. Counted only for an outermost scope, to sample or skip.
     pub calls: AtomicU64,
+    /// Since the last reset, a call was outermost only for being in an [unseen](Nesting::Unseen) scope.
+    is_stray: AtomicBool,
 }
 
 /// What a scope is to those opened inside it.
@@ -30,6 +32,8 @@ pub(crate) enum Nesting {
     /// There is no scope, so they are outermost.
     #[default]
     Outermost,
+    /// It began under another profiler or none, so they are outermost too.
+    Unseen,
     Under(Arc<Label>),
     /// Sampling or skipping leaves its call out.
     NotSampled,
@@ -104,6 +108,8 @@ impl LabelIndex {
 /// Every label of one profiler.
 pub(crate) struct Labels {
     tree: Mutex<Tree>,
+    /// Since the last reset, a launch was in no scope but an [unseen](Nesting::Unseen) one.
+    pub has_stray_launch: AtomicBool,
     most: usize,
     deepest: usize,
     sampling: Sampling,
@@ -123,6 +129,7 @@ impl Labels {
     pub(crate) fn new(settings: &Settings) -> Self {
         Self {
             tree: Mutex::default(),
+            has_stray_launch: false.into(),
             most: settings.limit(Limit::Labels),
             deepest: settings.limit(Limit::Depth),
             sampling: settings.sampling,
@@ -142,7 +149,7 @@ impl Labels {
         is_a_call: bool,
     ) -> Nesting {
         let parent = match inside {
-            Nesting::Outermost => None,
+            Nesting::Outermost | Nesting::Unseen => None,
             Nesting::Under(parent) if parent.depth < self.deepest => Some(parent),
             Nesting::Under(_) => return Nesting::TooDeep,
             left_out => return left_out.clone(),
@@ -153,7 +160,12 @@ impl Labels {
         };
         let is_chosen = || label.is_sampled(label.calls.fetch_add(1, Relaxed), self.sampling);
         match parent.is_some() || !is_a_call || self.sampling == Sampling::ALL || is_chosen() {
-            true => Nesting::Under(label),
+            true => {
+                if is_a_call && matches!(inside, Nesting::Unseen) {
+                    label.is_stray.store(true, Relaxed);
+                }
+                Nesting::Under(label)
+            }
             false => Nesting::NotSampled,
         }
     }
@@ -198,6 +210,20 @@ impl Labels {
         roots.map(|root| root.text.clone()).collect()
     }
 
+    /// The labels that have had calls or launches which are outermost only in this profiler.
+    pub(crate) fn strays(&self, resets: bool) -> Vec<Arc<str>> {
+        let read = |flag: &AtomicBool| flag.fetch_and(!resets, Relaxed);
+        let has_launch = read(&self.has_stray_launch);
+        let is_stray =
+            |root: &&Arc<Label>| read(&root.is_stray) || has_launch && root.kind == Kind::Unscoped;
+        lock(&self.tree)
+            .roots()
+            .into_iter()
+            .filter(is_stray)
+            .map(|root| root.text.clone())
+            .collect()
+    }
+
     /// Forgets the labels that nothing else holds. To skip, it must remember how many calls the
     /// outermost have had, for which it gives up to half the room.
     pub(crate) fn forget_unused(&self) {
@@ -236,6 +262,7 @@ impl Tree {
             kind,
             depth: parent.map_or(1, |parent| parent.depth + 1),
             calls: self.first_call.into(),
+            is_stray: false.into(),
         });
         self.insert(label.clone());
         label

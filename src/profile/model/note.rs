@@ -17,6 +17,8 @@ pub(in crate::profile) enum Note {
     Skipped { calls: u64, only_skipped: Vec<Arc<str>> },
     /// Of the outermost scopes.
     Sampled { one_in: u32 },
+    /// Outermost labels with calls inside a scope that began under another profiler or none.
+    Strays(Vec<Arc<str>>),
     /// Closed scopes that the device has yet to finish.
     Pending(usize),
     /// The oldest on each stream, the oldest of all first.

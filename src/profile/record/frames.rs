@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::depth::is_in_a_scope;
 use crate::backend::kernels::CapturedScope;
 use crate::profile::model::Nesting;
 use crate::profile::source::Owner;
@@ -67,6 +68,16 @@ impl Frames {
     #[inline]
     pub(super) fn top(&self, stack: Stack) -> Option<&Frame> {
         self.tops[stack as usize].map(|key| &self.slots[key])
+    }
+
+    /// What a scope would be inside, if its thread, which is the caller, opened it now.
+    #[inline]
+    pub(super) fn nesting(&self, stack: Stack) -> &Nesting {
+        match self.top(stack) {
+            Some(top) => &top.nesting,
+            None if self.tops == [None; 2] && is_in_a_scope() => &Nesting::Unseen,
+            None => &Nesting::Outermost,
+        }
     }
 
     #[inline]

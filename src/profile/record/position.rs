@@ -8,20 +8,20 @@ use crate::backend::kernels::CapturedScope;
 use crate::profile::model::Nesting;
 use crate::profile::source::{Owner, ScopeId};
 
-/// What a `Parent` holds. The default is in no scope.
+/// What a `Parent` holds. The default is what a thread has while no profiler is installed.
 #[derive(Clone, Default)]
 pub(crate) struct Position(Option<Arc<Innermost>>);
 
 struct Innermost {
     profiler: u64,
     /// The top of each [`Stack`].
-    frames: [Option<(ScopeId, Nesting)>; 2],
+    frames: [(Option<ScopeId>, Nesting); 2],
     /// In kernel mode.
     owner: Owner,
     captured: Option<Arc<CapturedScope>>,
 }
 
-/// A position as one recorder sees it. That of another profiler is in no scope.
+/// A position as one recorder sees it. That of another profiler is in no scope that it has seen.
 #[derive(Clone, Copy)]
 pub(super) struct Adoption<'a> {
     innermost: Option<&'a Innermost>,
@@ -32,7 +32,7 @@ impl Position {
     pub(in crate::profile) fn of(recorder: &Recorder) -> Self {
         let open = &recorder.lock().frames;
         let frames = [Stack::Plain, Stack::Captured].map(|stack| {
-            open.top(stack).map(|top| ((recorder.number, top.number), top.nesting.clone()))
+            (open.top(stack).map(|top| (recorder.number, top.number)), open.nesting(stack).clone())
         });
         let owner = open.owner().clone();
         let captured = open.top(Stack::Plain).and_then(|top| top.captured.clone());
@@ -62,13 +62,13 @@ impl Position {
 
 impl<'a> Adoption<'a> {
     #[inline]
-    fn parent(self, stack: Stack) -> Option<&'a (ScopeId, Nesting)> {
-        self.innermost?.frames[stack as usize].as_ref()
+    fn parent(self, stack: Stack) -> Option<ScopeId> {
+        self.innermost?.frames[stack as usize].0
     }
 
     #[inline]
     pub(super) fn nesting(self, stack: Stack) -> &'a Nesting {
-        self.parent(stack).map_or(&Nesting::Outermost, |(_, nesting)| nesting)
+        self.innermost.map_or(&Nesting::Unseen, |innermost| &innermost.frames[stack as usize].1)
     }
 
     /// Makes this the parent of a frame that has just been pushed.
@@ -76,7 +76,7 @@ impl<'a> Adoption<'a> {
     pub(super) fn adopt(self, frames: &mut Frames, key: Key, stack: Stack) {
         let below = frames.number_below(key).map(|number| (self.recorder, number));
         let frame = frames.get_mut(key);
-        frame.is_detached = self.parent(stack).map(|(id, _)| *id) != below;
+        frame.is_detached = self.parent(stack) != below;
         frame.owner = self.innermost.map(|innermost| innermost.owner.clone()).unwrap_or_default();
         frame.captured = self.innermost.and_then(|innermost| innermost.captured.clone());
     }

@@ -121,7 +121,7 @@ impl Recorder {
         let State { frames, labels, streams, batch, .. } = &mut *state;
         let inside = match parent {
             Some(parent) => parent.nesting(stack),
-            None => frames.top(stack).map_or(&Nesting::Outermost, |top| &top.nesting),
+            None => frames.nesting(stack),
         };
         let label = (method.kind(), text.as_str());
         let nesting = shared.labels.admit(labels, inside, label, !is_captured);

@@ -26,6 +26,7 @@ pub(super) fn lines(note: &Note, rows: &[Row]) -> Vec<String> {
         | Note::Overlap(Overlap::None) => Vec::new(),
         Note::Skipped { calls, only_skipped } => vec![skipped(*calls, only_skipped)],
         Note::Sampled { one_in } => sampled(*one_in, rows),
+        Note::Strays(labels) => strays(labels, rows).into_iter().collect(),
         Note::Pending(count) => vec![format!("not finished yet: {count}")],
         Note::Unfinished(scopes) => unfinished(scopes),
         Note::ReplaysMayBeMissing => vec![
@@ -108,15 +109,28 @@ fn first_calls(calls: u64) -> String {
     }
 }
 
-fn skipped(calls: u64, only_skipped: &[Arc<str>]) -> String {
-    const MOST_LABELS: usize = 8;
-    let mut labels: Vec<&str> = only_skipped.iter().map(|label| &**label).collect();
-    if labels.len() > MOST_LABELS {
-        labels.splice(MOST_LABELS.., ["and more"]);
+fn list(labels: &[Arc<str>], most: usize) -> String {
+    let mut labels: Vec<&str> = labels.iter().map(|label| &**label).collect();
+    if labels.len() > most {
+        labels.splice(most.., ["and more"]);
     }
+    OneLine(&labels.join(", ")).to_string()
+}
+
+fn skipped(calls: u64, only_skipped: &[Arc<str>]) -> String {
     let calls = first_calls(calls);
-    let which = if labels.is_empty() { "" } else { ", which left nothing of " };
-    format!("skipped {calls} of each outermost scope{which}{}", OneLine(&labels.join(", ")))
+    let which = if only_skipped.is_empty() { "" } else { ", which left nothing of " };
+    format!("skipped {calls} of each outermost scope{which}{}", list(only_skipped, 8))
+}
+
+fn strays(labels: &[Arc<str>], rows: &[Row]) -> Option<String> {
+    let mut labels = labels.to_vec();
+    labels.retain(|label| rows.iter().any(|row| row.label() == &**label));
+    let names = list(&labels, MOST_NAMED);
+    let line = format!(
+        "outermost rows with calls inside a scope that began outside this profile: {names}"
+    );
+    (!labels.is_empty()).then_some(line)
 }
 
 fn sampled(one_in: u32, rows: &[Row]) -> Vec<String> {

@@ -38,9 +38,7 @@ impl Entered {
         Self(Layer(NEXT.fetch_add(1, Relaxed)))
     }
 
-    pub(super) fn enter(&self, id: &Id, begin: impl FnOnce() -> Option<Span>) {
-        // Outside the lock: `begin` runs user code, which may enter a span.
-        let entry = Entry(begin());
+    pub(super) fn enter(&self, id: &Id, entry: Entry) {
         Thread::with_entries(|entries| entries.push((self.0, id.into_u64()), entry));
     }
 
@@ -75,19 +73,26 @@ impl Drop for Entered {
     }
 }
 
-/// An entry's scope, or `None` if no profiler was installed. It is dropped outside the locks here.
-struct Entry(Option<Span>);
+/// It is dropped outside the locks here.
+#[derive(Default)]
+pub(super) struct Entry {
+    /// `None` if no profiler was installed.
+    pub span: Option<Span>,
+    #[cfg(feature = "nvtx")]
+    pub _range: Option<crate::scope::nvtx::Range>,
+    pub _counted: Option<Arc<()>>,
+}
 
 impl Entry {
     fn exit(mut self) {
-        self.0 = None;
+        self.span = None;
     }
 }
 
 /// Any other moment than its exit would give the scope a false end.
 impl Drop for Entry {
     fn drop(&mut self) {
-        if let Some(span) = self.0.take() {
+        if let Some(span) = self.span.take() {
             span.abandon();
         }
     }
@@ -246,7 +251,7 @@ mod tests {
                 let ids = || (0..HELD).map(|n| Id::from_u64(n % spans + 1));
                 let exit_all = || ids().for_each(|id| layer.exit(&id));
                 STEPS.store(0, Relaxed);
-                ids().for_each(|id| layer.enter(&id, || None));
+                ids().for_each(|id| layer.enter(&id, Entry::default()));
                 match exits_elsewhere {
                     true => std::thread::scope(|threads| drop(threads.spawn(exit_all))),
                     false => exit_all(),

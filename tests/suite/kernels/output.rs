@@ -14,6 +14,7 @@ on_both!(
     the_table_names_the_top_kernels_and_fits_120_columns,
     the_trace_has_each_kernel_with_its_shape_and_a_flow_from_its_scope,
     a_replay_is_drawn_on_one_track,
+    launches_in_a_scope_that_began_before_the_profile_are_named,
     a_graphs_branches_take_as_many_tracks_as_run_at_once,
     the_trace_has_what_the_tools_for_pytorchs_traces_read,
     the_trace_has_long_driver_calls_and_each_gap_with_its_cause,
@@ -109,6 +110,18 @@ fn the_trace_has_each_kernel_with_its_shape_and_a_flow_from_its_scope() -> AnyRe
     );
     assert!(to_spin["tid"] == inner["tid"] && holds(inner, to_spin));
     assert_eq!(flow_to(slice("kernel", "empty")), None);
+    Ok(())
+}
+
+fn launches_in_a_scope_that_began_before_the_profile_are_named() -> AnyResult {
+    let rig = rig();
+    let step = gpu_timer::Scope::enter(&rig.stream, "step");
+    let (profiler, _on) = installed();
+    rig.spin(us(1));
+    drop(step);
+    assert_eq!(crate::profile::strays::named(&profiler.take_report()?), "(no scope)");
+    rig.spin(us(1));
+    assert_eq!(crate::profile::strays::named(&profiler.take_report()?), "");
     Ok(())
 }
 
