@@ -37,6 +37,8 @@ pub(in crate::profile) enum Note {
     InFlight { streams: Vec<InFlightScopes>, has_more: bool },
     /// Every report in kernel mode has this.
     KernelMode {
+        /// Where threads with no scopes made most of the launches: the name of one.
+        other_launcher: Option<String>,
         /// Operations of graphs whose captured scopes are not known.
         untraced_nodes: u64,
         /// Copies whose end is only an upper bound.

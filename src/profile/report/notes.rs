@@ -50,8 +50,9 @@ pub(super) fn lines(note: &Note, rows: &[Row]) -> Vec<String> {
         Note::LeftOut(left_out) => vec![left_out.to_string()],
         Note::Fault(error) => vec![format!("fault: {error}")],
         Note::InFlight { streams, has_more } => in_flight(streams, *has_more),
-        Note::KernelMode { untraced_nodes, cut_copies, estimates, overhead } => {
-            let mut lines = kernel_mode(*untraced_nodes, *cut_copies, *estimates);
+        Note::KernelMode { other_launcher, untraced_nodes, cut_copies, estimates, overhead } => {
+            let mut lines = Vec::from_iter(other_launcher.as_deref().map(launched_elsewhere));
+            lines.extend(kernel_mode(*untraced_nodes, *cut_copies, *estimates));
             lines.push(own_cost(*overhead));
             lines
         }
@@ -169,6 +170,14 @@ fn in_flight(streams: &[InFlightScopes], has_more: bool) -> Vec<String> {
         lines.push("the first of these may have finished before the fault, unread".into());
     }
     lines
+}
+
+fn launched_elsewhere(thread: &str) -> String {
+    format!(
+        "most launches came from a thread with no scopes, such as `{}`: to put them in a scope, \
+         take `Parent::current()` in it, and `enter` that on the thread that launches",
+        OneLine(thread)
+    )
 }
 
 fn kernel_mode(untraced_nodes: u64, cut_copies: u64, estimates: u64) -> Vec<String> {

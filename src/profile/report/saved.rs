@@ -17,7 +17,7 @@ use crate::profile::model::Kind;
 
 /// A [`Report`](super::Report) that was [saved](super::Report::write_json), read back as plain data.
 ///
-/// It has the rows and the notes, but not the trace. It prints as the report did.
+/// It has the rows and the notes, but not the trace. It prints as a report does.
 ///
 /// ```no_run
 /// use gpu_timer::profile::{Profiler, SavedReport};

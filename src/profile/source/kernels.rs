@@ -10,6 +10,7 @@ mod branches;
 mod busy;
 mod calls;
 mod launch;
+mod launchers;
 mod log;
 mod names;
 mod replay;
@@ -248,7 +249,8 @@ impl Kernels {
     ) {
         self.log(match by {
             Some(Launcher { owner, track }) => {
-                let track = self.shared.is_tracing().then(|| track.clone());
+                let is_needed = self.shared.is_tracing() || owner == Owner::NoScope;
+                let track = is_needed.then(|| track.clone());
                 Logged::Launching { id, name, owner, payload: payload.clone(), track, since }
             }
             None => Logged::Foreign { id, name, is_graph: matches!(payload, Payload::Graph(_)) },

@@ -6,6 +6,7 @@ use gpu_timer::{Scope, Timeline, scope};
 use super::*;
 
 on_both!(
+    a_thread_that_launches_for_the_scopes_of_another_is_named,
     a_kernel_does_not_take_the_name_of_an_unloaded_one,
     a_scope_under_an_entered_parent_has_its_own_call,
     a_launch_goes_to_the_innermost_scope_of_its_thread_on_any_stream,
@@ -291,5 +292,35 @@ fn a_kernel_does_not_take_the_name_of_an_unloaded_one() -> AnyResult {
     let mut found: Vec<_> = report.kernels().iter().map(Row::label).collect();
     found.sort();
     assert_eq!(found, names);
+    Ok(())
+}
+
+fn a_thread_that_launches_for_the_scopes_of_another_is_named() -> AnyResult {
+    let (rig, (profiler, _on)) =
+        (rig(), install(Profiler::builder().limit(gpu_timer::profile::Limit::TraceEvents, 0)));
+    for (has_parent, own_launches, is_named) in
+        [(false, 0, true), (false, 2, false), (true, 0, false)]
+    {
+        let parent = {
+            scope!(Timeline::host(), "step");
+            (0..own_launches).for_each(|_| rig.spin(us(10)));
+            gpu_timer::Parent::current()
+        };
+        std::thread::scope(|threads| {
+            let framework = std::thread::Builder::new().name("framework".into());
+            framework
+                .spawn_scoped(threads, || {
+                    let _inside = has_parent.then(|| parent.enter());
+                    rig.spin(us(10));
+                })
+                .map(drop)
+        })?;
+        let text = profiler.take_report()?.to_string();
+        assert_eq!(
+            ["`framework`", "`Parent::current()`"].map(|words| text.contains(words)),
+            [is_named; 2],
+            "{text}"
+        );
+    }
     Ok(())
 }

@@ -19,6 +19,7 @@ on_both!(
     host_code_that_no_kernel_hides_goes_to_its_scope,
     kernels_share_an_instant_and_hide_a_copy,
     a_host_function_is_named,
+    a_prefetch_is_named,
     requests_at_once_share_the_wall_time_and_keep_their_latency,
 );
 on_stand_in!(exact:
@@ -190,6 +191,44 @@ fn a_host_function_is_named() -> AnyResult {
     // That thread can wake late, which is part of the wait.
     let idle = stopwatch.elapsed() - ms(52);
     assert_near(cause(&profiler.report()?.rows()[0], "host function"), idle);
+    Ok(())
+}
+
+fn a_prefetch_is_named() -> AnyResult {
+    use cudarc::driver::sys::{CUresult, CUstream};
+    const BYTES: usize = 256 << 20;
+    let rig = frozen();
+    let (profiler, _on) = warm(&rig, &[]);
+    let managed = (!stand_in::is_loaded()).then(|| {
+        // SAFETY: every byte is written before anything reads it.
+        let mut memory = unsafe { rig.gpu.context.alloc_unified::<u8>(BYTES, true) }.unwrap();
+        memory.as_mut_slice().unwrap().fill(1);
+        memory
+    });
+    let address = managed.as_ref().map_or(0, |memory| memory.as_slice().unwrap().as_ptr().addr());
+    let stopwatch = Instant::now();
+    {
+        scope!(&rig.stream, "step");
+        rig.spin(ms(5));
+        type Prefetch = unsafe extern "C" fn(usize, usize, i32, CUstream) -> CUresult;
+        // SAFETY: every driver has this function, and the memory outlives the prefetch.
+        unsafe {
+            driver_function::<Prefetch>("cuMemPrefetchAsync")(
+                address,
+                BYTES,
+                0,
+                rig.stream.cu_stream(),
+            )
+        }
+        .result()?;
+        rig.spin(ms(1));
+        rig.sync();
+    }
+    let idle = stopwatch.elapsed() - ms(6);
+    let report = profiler.report()?;
+    // A driver may do a part of it inside the call.
+    let named = ["prefetch", "cuMemPrefetchAsync"].map(|name| cause(&report.rows()[0], name));
+    assert!(named[0] + named[1] > idle * 9 / 10, "{idle:?} in:\n{report}");
     Ok(())
 }
 

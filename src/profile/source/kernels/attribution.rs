@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::calls::{Call, Calls, Ending, Owner};
 use super::launch::{Launch, Skew};
+use super::launchers::Launchers;
 use super::log::{Entry, Log, Logged};
 use super::replay::{GraphLaunch, GraphLaunches, Replay};
 use super::samples::Samples;
@@ -50,6 +51,7 @@ struct SinceReset {
     labels: LabelIndex,
     untraced_nodes: u64,
     cut_copies: u64,
+    launchers: Launchers,
 }
 
 /// What a report has from kernel mode, besides samples.
@@ -121,12 +123,16 @@ impl Attribution {
         let cost = self.overhead.unwrap_or_default().call;
         let mut note = |change, cost| self.account.note(Event { at, thread, cost, change });
         match logged {
-            Logged::Moved { to, since } => _ = note(Change::Moved(to), at.saturating_sub(since)),
+            Logged::Moved { to, since } => {
+                note(Change::Moved(to), at.saturating_sub(since));
+                self.since_reset.launchers.add_scope(thread);
+            }
             Logged::Calling(name) => _ = note(Change::Calling(name), cost),
             Logged::Called => _ = note(Change::Called, 0),
             Logged::Launching { id, name, owner, payload, track, since } => {
                 let number = note(Change::Calling(name), cost + at.saturating_sub(since));
                 track.as_ref().inspect(|track| self.samples.name_thread(thread, track));
+                self.since_reset.launchers.add_launch(thread, &owner, track.as_ref());
                 let (symbol, replay) = match payload {
                     Payload::Kernel(symbol) => (Some(symbol), None),
                     Payload::Graph(origins) => (None, Some(Box::new(Replay::new(origins)))),
@@ -361,7 +367,13 @@ impl Attribution {
         account.close(self.horizon());
         Summary {
             pending: self.pending_calls + self.launches.values().filter(in_no_closed_call).count(),
-            note: Note::KernelMode { untraced_nodes, cut_copies, estimates, overhead },
+            note: Note::KernelMode {
+                other_launcher: self.since_reset.launchers.without_scopes(),
+                untraced_nodes,
+                cut_copies,
+                estimates,
+                overhead,
+            },
             unscoped,
             ledger: account.books.ledger,
             last_entries: self.samples.entries_of(&mut account.books.drawn),

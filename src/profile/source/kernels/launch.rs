@@ -18,7 +18,7 @@ pub(super) struct Launch {
     /// Of a kernel.
     pub symbol: Option<Arc<CString>>,
     pub replay: Option<Box<Replay>>,
-    /// Its thread's, while there is a trace.
+    /// Its thread's, at least while there is a trace.
     pub track: Option<Arc<Track>>,
     pub began: u64,
     /// Its beginning's, in the account.

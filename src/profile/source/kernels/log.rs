@@ -34,7 +34,7 @@ pub(super) enum Logged {
         name: &'static str,
         owner: Owner,
         payload: Payload,
-        /// While there is a trace.
+        /// While there is a trace, and for a launch in no scope.
         track: Option<Arc<Track>>,
         /// When the profiler's callback began.
         since: u64,
