@@ -146,6 +146,19 @@ pub(crate) fn nap(waited: Duration) {
     std::thread::sleep((waited / 100).min(LONGEST));
 }
 
+/// Fails where [`subscribe`] would for want of a driver or a library. Starts nothing.
+#[cfg(feature = "profile")]
+pub(crate) fn find_tracer() -> Result<()> {
+    #[cfg(feature = "cupti")]
+    return cuda::cupti::find();
+    #[cfg(not(feature = "cupti"))]
+    Err(NO_CUPTI)
+}
+
+#[cfg(all(feature = "profile", not(feature = "cupti")))]
+const NO_CUPTI: Error =
+    Error::Unsupported { what: "kernel mode needs gpu-timer's feature `cupti`" };
+
 /// Starts tracing every launch of the process. **Waits** for all the work that is queued.
 #[cfg(feature = "profile")]
 pub(crate) fn subscribe(listener: Arc<dyn Listener>) -> Result<Arc<dyn Tracer>> {
@@ -154,7 +167,7 @@ pub(crate) fn subscribe(listener: Arc<dyn Listener>) -> Result<Arc<dyn Tracer>> 
     #[cfg(not(feature = "cupti"))]
     {
         drop(listener);
-        Err(Error::Unsupported { what: "kernel mode needs gpu-timer's feature `cupti`" })
+        Err(NO_CUPTI)
     }
 }
 

@@ -79,6 +79,8 @@ mod source;
 use std::fmt;
 use std::sync::Arc;
 
+use arc_swap::ArcSwap;
+
 pub use builder::Builder;
 pub use collect::Installed;
 pub(crate) use collect::{Span, current_position, current_recorder, enter_position};
@@ -105,7 +107,8 @@ use model::Settings;
 /// The last profiler in kernel mode takes CUPTI out of the process as it goes, which **waits** up
 /// to 5 s for the work that is queued.
 pub struct Profiler {
-    instance: Arc<Instance>,
+    /// It is replaced only as `GPU_TIMER`'s window ends.
+    instance: ArcSwap<Instance>,
     // Declared second, so that it drops after the collector has retired its stamps.
     unload: Unload,
 }
@@ -115,7 +118,7 @@ struct Unload(bool);
 impl Profiler {
     /// A profiler that times every scope, with the default [limits](Limit). Touches no driver.
     pub fn new() -> Self {
-        Self::with(Instance::new(Settings::default()))
+        Self::with(Settings::default())
     }
 
     /// For sampling, kernel mode, or other limits.
@@ -123,8 +126,21 @@ impl Profiler {
         Builder::default()
     }
 
-    fn with(instance: Instance) -> Self {
-        Self { instance: Arc::new(instance), unload: Unload(false) }
+    /// Kernel mode has yet to be started.
+    fn with(settings: Settings) -> Self {
+        Self { instance: ArcSwap::from_pointee(Instance::new(settings)), unload: Unload(false) }
+    }
+
+    fn instance(&self) -> Arc<Instance> {
+        self.instance.load_full()
+    }
+
+    /// Does all that dropping does, to a profiler that the program may still have borrowed.
+    fn empty(&self) {
+        let mut settings = self.instance().settings.clone();
+        settings.set_limit(Limit::TraceEvents, 0);
+        let empty = Self::with(settings);
+        empty.instance.store(self.instance.swap(empty.instance()));
     }
 
     /// Sends every scope of the process here until the guard drops. Does not wait.
@@ -132,7 +148,7 @@ impl Profiler {
     /// If several profilers are installed, the latest whose guard lives gets new scopes. A scope
     /// always ends in the profiler that it began in.
     pub fn install(&self) -> Installed {
-        Installed::new(&self.instance)
+        Installed::new(&self.instance())
     }
 
     /// Loads the kernel that times scopes inside graphs, into the stream's context.
@@ -153,7 +169,8 @@ impl Profiler {
     /// # Errors
     /// [`DriverTooOld`](crate::Error::DriverTooOld), or a failed [driver call](crate::Error::Driver).
     pub fn prepare(&self, on: impl AsTimeline) -> Result<()> {
-        let sources = &self.instance.collector().sources;
+        let instance = self.instance();
+        let sources = &instance.collector().sources;
         let stream = on.timeline_ref().stream;
         let id = stream.id().filter(|_| !sources.uses_kernels(stream));
         id.map_or(Ok(()), |id| sources.registry.prepare(id.clock, stream))
@@ -172,7 +189,7 @@ impl Profiler {
     /// A failure on a device is not an error here: it is the report's [`fault`](Report::fault), so
     /// that the samples from before it are not lost.
     pub fn report(&self) -> Result<Report> {
-        Ok(self.instance.report(Read::Wait))
+        Ok(self.instance().report(Read::Wait))
     }
 
     /// What the device has finished so far. Never waits, not even behind another thread's
@@ -181,7 +198,7 @@ impl Profiler {
     /// # Errors
     /// As for [`report`](Self::report).
     pub fn try_report(&self) -> Result<Report> {
-        Ok(self.instance.report(Read::Finished))
+        Ok(self.instance().report(Read::Finished))
     }
 
     /// [`report`](Self::report), and then a reset of the statistics, the trace and the counts.
@@ -199,7 +216,7 @@ impl Profiler {
     /// # Errors
     /// As for [`report`](Self::report).
     pub fn take_report(&self) -> Result<Report> {
-        Ok(self.instance.report(Read::WaitAndReset))
+        Ok(self.instance().report(Read::WaitAndReset))
     }
 }
 
@@ -211,7 +228,7 @@ impl Default for Profiler {
 
 impl fmt::Debug for Profiler {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Profiler").field(&self.instance.settings).finish()
+        f.debug_tuple("Profiler").field(&self.instance().settings).finish()
     }
 }
 
@@ -219,7 +236,7 @@ impl Drop for Profiler {
     fn drop(&mut self) {
         // After a panic, the device may be waiting for something that will never come.
         self.unload.0 =
-            !std::thread::panicking() && self.instance.collector().sources.registry.has_stamps();
+            !std::thread::panicking() && self.instance().collector().sources.registry.has_stamps();
     }
 }
 

@@ -1,7 +1,7 @@
 //! Runs the recipes of `docs/recipes.md`: `cargo run --example recipes --features profile`.
 //!
 //! With `-- serve` it then runs until Ctrl-C, and with `-- merge OUT TRACE...` it merges traces.
-//! Without a GPU they time the host.
+//! With the feature `cupti`, `-- window` looks closer at a running loop. Without a GPU the others time the host.
 
 mod awaiting;
 #[path = "../common/mod.rs"]
@@ -15,6 +15,8 @@ mod library;
 mod merging;
 #[cfg(feature = "profile")]
 mod recorder;
+#[cfg(feature = "cupti")]
+mod window;
 mod workers;
 
 use std::time::Duration;
@@ -64,6 +66,18 @@ fn main() -> AnyResult {
                 gpu_timer::scope!(&stream, "step");
                 work(ms(2)).expect("the launch failed");
             })?,
+            #[cfg(feature = "cupti")]
+            [word] if word == "window" => {
+                let always_on = gpu_timer::profile::Profiler::new();
+                let _on = always_on.install();
+                let request = std::thread::spawn(|| window::look_closer(ms(200)));
+                while !request.is_finished() {
+                    gpu_timer::scope!(&stream, "step");
+                    work(ms(2))?;
+                    stream.iter().try_for_each(|stream| stream.synchronize())?;
+                }
+                println!("{}", request.join().expect("the window panicked")?);
+            }
             [word, merged, traces @ ..] if word == "merge" => merge_files(traces, merged)?,
             _ => {}
         }

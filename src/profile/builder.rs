@@ -1,7 +1,6 @@
 //! Choosing a profiler's settings.
 
 use super::Profiler;
-use super::collect::Instance;
 use super::model::{Limit, Settings};
 use crate::error::{Result, require};
 
@@ -57,6 +56,24 @@ impl Builder {
         self
     }
 
+    /// For a profiler that is installed for a stretch of a running program, as in the
+    /// [recipe](crate::manual::recipes#look-closer-at-a-running-server).
+    ///
+    /// - A full trace keeps its latest part, and not its first.
+    /// - A scope that ends while this profiler does not get the scopes is no call, since it would
+    ///   lack its last children and launches.
+    /// - A child made by `fork` does not inherit the installation.
+    ///
+    /// ```
+    /// let profiler = gpu_timer::profile::Profiler::builder().window().build()?;
+    /// # Ok::<(), gpu_timer::Error>(())
+    /// ```
+    pub fn window(mut self) -> Self {
+        self.0.is_window = true;
+        self.0.keeps_latest = true;
+        self
+    }
+
     /// Changes one limit.
     pub fn limit(mut self, limit: Limit, value: usize) -> Self {
         self.0.set_limit(limit, value);
@@ -83,6 +100,8 @@ impl Builder {
         require(within(Limit::RingSlots, 1, 1 << 26), "`Limit::RingSlots` must be from 1 to 2^26")?;
         let slots = settings.limit(Limit::RingSlots).next_power_of_two();
         settings.set_limit(Limit::RingSlots, slots);
-        Instance::new(settings).subscribe().map(Profiler::with)
+        let profiler = Profiler::with(settings);
+        profiler.instance().subscribe()?;
+        Ok(profiler)
     }
 }

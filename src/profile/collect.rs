@@ -22,7 +22,7 @@ use super::model::{Settings, Shared};
 use super::record::Recorder;
 use super::report::Report;
 use super::source::{Drain, Sources};
-use crate::backend::fork::PerProcess;
+use crate::backend::fork::{self, PerProcess};
 use crate::backend::kernels::Tracer;
 use crate::error::Result;
 use crate::output::trace::Track;
@@ -35,6 +35,7 @@ const MOST_POSTED: usize = 65_536;
 /// What a `Profiler` and its guards own. After the last of them, no scope can begin here.
 pub(super) struct Instance {
     pub settings: Settings,
+    forks: u64,
     running: PerProcess<Running>,
 }
 
@@ -51,23 +52,33 @@ impl Instance {
     pub(super) fn new(settings: Settings) -> Self {
         let running = PerProcess::new();
         running.get_or_init(|| Running::new(settings.clone()));
-        Self { settings, running }
+        Self { settings, forks: fork::count(), running }
     }
 
     /// Starts kernel mode, if the settings ask for it. That **waits** for all the work that is queued.
-    pub(super) fn subscribe(self) -> Result<Self> {
+    pub(super) fn subscribe(&self) -> Result<()> {
         if let Some(tracer) = listener::subscribe(self.collector())? {
             _ = self.running().subscription.set(tracer);
         }
-        Ok(self)
+        Ok(())
     }
 
     pub(super) fn report(&self, read: Read) -> Report {
-        read::report(self.collector(), read)
+        let Running { subscription, collector } = self.running();
+        // Kernel mode has no run to account for, as outside `GPU_TIMER`'s window.
+        if collector.sources.kernels.is_some() && subscription.get().is_none() {
+            return read::report(&Collector::new(Settings::default()), read);
+        }
+        read::report(collector, read)
     }
 
     pub(super) fn collector(&self) -> &Arc<Collector> {
         &self.running().collector
+    }
+
+    /// A child made by `fork` lacks the thread that would end a window.
+    fn is_inherited_window(&self) -> bool {
+        self.settings.is_window && self.forks != fork::count()
     }
 
     /// A child made by `fork` starts empty. CUPTI does not survive that, so it has no kernel mode.

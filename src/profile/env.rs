@@ -4,28 +4,27 @@ mod claim;
 mod destination;
 mod held;
 mod outputs;
+mod profiling;
+mod window;
 mod words;
 
 use std::ffi::OsStr;
 use std::io::{self, ErrorKind};
-use std::panic::AssertUnwindSafe;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::sync::mpsc::{self, RecvTimeoutError, Sender};
-use std::thread::{self, JoinHandle};
-use std::time::Duration;
 
-use super::collect::Read;
-use super::report::Partial;
-use super::{Installed, Limit, Profiler, Report};
+use super::model::Settings;
+use super::{Limit, Profiler};
 use crate::output::stderr;
 use crate::output::text::OneLine;
 use outputs::Outputs;
+use profiling::{Profiling, last_report};
+use window::Window;
 use words::Words;
 
 /// Installs a [`Profiler`] if the environment variable `GPU_TIMER` asks for one (feature
 /// `profile`). Call it once, early in `main`. It touches no driver and does not wait, except that
-/// kernel mode loads CUPTI and **waits** for all the work that is queued.
+/// kernel mode loads CUPTI and, without `after=`, **waits** for all the work that is queued.
 ///
 /// Unset, empty, `0` or `off`, it does nothing. Otherwise it is a list with commas between:
 ///
@@ -38,6 +37,8 @@ use words::Words;
 /// | `kernels` | Kernel mode (feature `cupti`). |
 /// | `skip=2` | Leaves out the first calls of each outermost label. |
 /// | `every=10s` | Also writes the outputs at this period, from a thread of its own. |
+/// | `sample=16` | Times one in so many calls of each outermost label. |
+/// | `after=30s`, `for=10s` | Profiles only that window of the run, from a thread of its own. At its end the outputs are written, and the program goes on unprofiled. |
 ///
 /// A path with a comma goes in double quotes, and `{pid}` in a path stands for the process id. The
 /// [manual](crate::manual::existing_programs) says more.
@@ -64,8 +65,8 @@ fn parse(value: &OsStr) -> io::Result<Option<Words>> {
     value.to_str().ok_or("it is not UTF-8".into()).and_then(Words::parse).map_err(|cause| {
         let message = format!(
             "`GPU_TIMER={}` is not understood: {cause}. Unset it, or list some of `report`, \
-             `trace=PATH`, `json=PATH`, `baseline=PATH`, `kernels`, `skip=2` and `every=10s`, with \
-             commas between. A path with a comma goes in double quotes",
+             `trace=PATH`, `json=PATH`, `baseline=PATH`, `kernels`, `skip=2`, `sample=16`, \
+             `every=10s`, `after=30s` and `for=10s`, with commas between. A path with a comma goes in double quotes",
             OneLine(&value.to_string_lossy())
         );
         io::Error::new(ErrorKind::InvalidInput, message)
@@ -87,6 +88,8 @@ pub struct EnvGuard(Option<Run>);
 
 impl EnvGuard {
     /// The profiler, if `GPU_TIMER` asked for one. Does not wait.
+    ///
+    /// With `after=` or `for=` there is one for the whole run, which is empty outside the window.
     pub fn profiler(&self) -> Option<&Profiler> {
         self.0.as_ref().map(|run| &*run.profiler)
     }
@@ -94,15 +97,16 @@ impl EnvGuard {
     /// Does what dropping does, and so **waits**, but gives a failure to the caller.
     ///
     /// # Errors
-    /// The output could not be written, as on a disk that has filled since set-up.
+    /// The output could not be written, as on a disk that has filled since set-up, or a window
+    /// could not open.
     pub fn finish(mut self) -> io::Result<()> {
-        self.0.take().map_or(Ok(()), Run::finish).map_err(named)
+        self.0.take().map_or(Ok(()), |run| run.finish(true)).map_err(named)
     }
 }
 
 impl Drop for EnvGuard {
     fn drop(&mut self) {
-        if let Some(Err(error)) = self.0.take().map(Run::finish) {
+        if let Some(Err(error)) = self.0.take().map(|run| run.finish(false)) {
             stderr::tell(error);
         }
     }
@@ -110,111 +114,61 @@ impl Drop for EnvGuard {
 
 #[derive(Debug)]
 struct Run {
-    installed: Installed,
     profiler: Arc<Profiler>,
-    writer: Writer,
+    extent: Extent,
     // A forked child opens its own outputs from these.
     words: Words,
     folder: PathBuf,
     process: u32,
 }
 
-/// Who has the outputs until the run ends.
 #[derive(Debug)]
-enum Writer {
-    Guard(Box<Outputs>),
-    Periodic(Periodic),
+enum Extent {
+    Whole(Profiling),
+    Window(Window),
 }
 
 impl Run {
     fn start(words: Words) -> io::Result<Self> {
         let outputs = Outputs::open(&words, Path::new(""))?;
-        let mut builder = Profiler::builder().skip(words.skip.unwrap_or(0));
+        let mut settings = Settings::default();
+        settings.sampling.skip = words.skip.unwrap_or(0);
+        settings.sampling.one_in = words.sample.map_or(1, u32::from);
+        settings.is_kernel_mode = words.kernels;
+        settings.is_window = words.is_window();
+        settings.keeps_latest = words.is_window() || words.every.is_some();
         if words.trace.is_none() {
-            builder = builder.limit(Limit::TraceEvents, 0);
+            settings.set_limit(Limit::TraceEvents, 0);
         }
-        builder.0.is_kernel_mode = words.kernels;
-        builder.0.keeps_latest = words.every.is_some();
-        let profiler = Arc::new(builder.build().map_err(io::Error::other)?);
-        let writer = match words.every {
-            Some(period) => Writer::Periodic(Periodic::start(period, profiler.clone(), outputs)?),
-            None => Writer::Guard(Box::new(outputs)),
+        let profiler = Arc::new(Profiler::with(settings));
+        let extent = match words.is_window() {
+            true => Extent::Window(Window::start(&words, profiler.clone(), outputs)?),
+            false => Extent::Whole(Profiling::start(profiler.clone(), outputs, words.every)?),
         };
-        Ok(Self {
-            installed: profiler.install(),
-            profiler,
-            writer,
-            words,
-            folder: std::env::current_dir().unwrap_or_default(),
-            process: std::process::id(),
-        })
+        let folder = std::env::current_dir().unwrap_or_default();
+        Ok(Self { profiler, extent, words, folder, process: std::process::id() })
     }
 
-    fn finish(self) -> io::Result<()> {
+    /// A failure that has been told already is given only if `repeats`.
+    fn finish(self, repeats: bool) -> io::Result<()> {
         if self.process != std::process::id() {
             return self.finish_after_fork();
         }
-        drop(self.installed);
-        // The periodic outputs go on while this waits, since the device may never finish.
-        let report = last_report(&self.profiler);
-        match self.writer {
-            Writer::Guard(outputs) => outputs.write_last(&report),
-            Writer::Periodic(periodic) => periodic.stop()?.write_last(&report),
+        match self.extent {
+            Extent::Whole(profiling) => profiling.finish(|_| ()),
+            Extent::Window(window) => window.finish(repeats),
         }
     }
 
-    /// A child writes no file of its parent's, has no periodic thread to stop, and frees nothing
-    /// that the parent's driver owns.
+    /// A child writes no file of its parent's, has no thread to stop, and frees nothing that the
+    /// parent's driver owns.
     fn finish_after_fork(self) -> io::Result<()> {
         let run = std::mem::ManuallyDrop::new(self);
+        if run.words.is_window() {
+            stderr::tell("a forked child has no window; call `init_from_env` after the fork");
+            return Ok(());
+        }
         let outputs = Outputs::for_child(&run.words, &run.folder)?;
         outputs.map_or(Ok(()), |outputs| outputs.write_last(&last_report(&run.profiler)))
-    }
-}
-
-fn last_report(profiler: &Profiler) -> Report {
-    match thread::panicking() {
-        true => partial_report(profiler, Partial::Panic),
-        false => profiler.instance.report(Read::Last),
-    }
-}
-
-/// It does not wait: after a panic, the device may be waiting for something that will never come.
-fn partial_report(profiler: &Profiler, cause: Partial) -> Report {
-    let mut report = profiler.instance.report(Read::Finished);
-    report.mark_partial(cause);
-    report
-}
-
-/// The thread that renews the outputs. It neither waits for the device nor resets the profiler.
-#[derive(Debug)]
-struct Periodic {
-    /// Dropping it ends the thread.
-    running: Sender<()>,
-    /// It is only ever joined, so a panic elsewhere cannot leave it half changed.
-    thread: AssertUnwindSafe<JoinHandle<Outputs>>,
-}
-
-impl Periodic {
-    fn start(period: Duration, profiler: Arc<Profiler>, mut outputs: Outputs) -> io::Result<Self> {
-        let (running, ended) = mpsc::channel();
-        let renew = move || {
-            let mut was_failing = false;
-            while ended.recv_timeout(period) == Err(RecvTimeoutError::Timeout) {
-                let report = partial_report(&profiler, Partial::Running);
-                let failure = outputs.renew(&report).err();
-                // A full disk is told once, and not at every period.
-                let is_news = !std::mem::replace(&mut was_failing, failure.is_some());
-                failure.filter(|_| is_news).into_iter().for_each(stderr::tell);
-            }
-            outputs
-        };
-        let thread = thread::Builder::new().name("gpu-timer".into()).spawn(renew)?;
-        Ok(Self { running, thread: AssertUnwindSafe(thread) })
-    }
-
-    fn stop(self) -> io::Result<Outputs> {
-        drop(self.running);
-        self.thread.0.join().map_err(|_| io::Error::other("the periodic thread panicked"))
     }
 }

@@ -142,6 +142,10 @@ impl Report {
         }
     }
 
+    pub(super) fn add_note(&mut self, note: &Note) {
+        self.profile.notes.extend(notes::lines(note, &self.profile.rows));
+    }
+
     pub(super) fn is_partial(&self) -> bool {
         self.profile.coverage.partial.is_some()
     }

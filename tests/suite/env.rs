@@ -4,6 +4,7 @@ mod as_root;
 mod forks;
 mod replacing;
 mod runs;
+mod window;
 
 use std::ffi::OsStr;
 use std::fs::{self, File};

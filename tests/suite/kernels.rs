@@ -24,7 +24,7 @@ use crate::profile::{left_out, outline};
 use crate::rig::*;
 
 /// A rig, in a process where kernel mode finds a libcupti.
-fn rig() -> Rig {
+pub fn rig() -> Rig {
     if stand_in::is_loaded() {
         stand_in::load_cupti("libcupti.so.13");
     }

@@ -16,6 +16,9 @@ mod merging;
 #[cfg(feature = "profile")]
 #[path = "../../examples/recipes/recorder.rs"]
 mod recorder;
+#[cfg(feature = "cupti")]
+#[path = "../../examples/recipes/window.rs"]
+mod window;
 #[cfg(feature = "profile")]
 #[path = "../../examples/recipes/workers.rs"]
 mod workers;
@@ -166,12 +169,74 @@ mod profiled {
     }
 }
 
+#[cfg(feature = "cupti")]
+mod kernel_mode {
+    use gpu_timer::profile::Row;
+    use gpu_timer::scope;
+
+    use super::*;
+    use crate::profile::{installed, outline, strays};
+
+    on_both!(a_window_takes_the_scopes_for_a_while_and_gives_them_back);
+
+    fn a_window_takes_the_scopes_for_a_while_and_gives_them_back() -> AnyResult {
+        let rig = crate::kernels::rig();
+        let (always_on, _on) = installed();
+        let graph = capture(&rig.stream, || {
+            scope!(&rig.stream, "layer");
+            rig.spin(us(100));
+            Ok(())
+        })?;
+        let step = || {
+            scope!(&rig.stream, "step");
+            for _ in 0..10 {
+                scope!(&rig.stream, "decode");
+                graph.launch().unwrap();
+                rig.sync();
+            }
+        };
+        let find =
+            |rows: &[Row], label: &str| rows.iter().find(|row| row.label() == label).cloned();
+        for _ in 0..2 {
+            let request = std::thread::spawn(|| window::look_closer(ms(500)));
+            let steps =
+                std::iter::repeat_with(step).take_while(|()| !request.is_finished()).count();
+            let report = request.join().unwrap()?;
+            let whole = find(report.rows(), "step").ok_or(report.to_string())?;
+            // The graph's own scope is not known, but the kernels that it launches are.
+            let decode = &whole.children()[0];
+            assert!(
+                find(decode.children(), "spin").is_some()
+                    && find(decode.children(), "layer").is_none()
+            );
+            assert_eq!(
+                whole.launches(),
+                Some(whole.calls() * 10 * (decode.launches().unwrap() / decode.calls())),
+                "{report}"
+            );
+            for row in report.rows().iter().filter(|row| row.label() != "step") {
+                assert_says(strays::named(&report), row.label());
+            }
+            assert_says(&report, "the trace covers the whole window");
+            assert!(!stand_in::is_loaded() || stand_in::control(c"cupti is attached", 0, 0) == 0);
+
+            let outside = always_on.take_report()?;
+            let calls = |label| find(outside.rows(), label).map_or(0, |row| row.calls());
+            assert!(calls("step") + whole.calls() <= steps as u64 + 1, "{outside}");
+            assert_eq!(calls("layer"), 10 * (steps as u64 + 1));
+            step();
+            assert_says(outline(always_on.take_report()?.rows()), "step 1 [decode 10]");
+        }
+        Ok(())
+    }
+}
+
 #[test]
 fn the_page_quotes_the_recipes_word_for_word() -> AnyResult {
     let root = Path::new(env!("CARGO_MANIFEST_DIR"));
     let page = std::fs::read_to_string(root.join("docs/recipes.md"))?;
     let sections: Vec<&str> = page.split("\n## ").skip(1).collect();
-    assert_eq!(sections.len(), 6);
+    assert_eq!(sections.len(), 7);
     for section in sections {
         let between = |from, to| Some(section.split_once(from)?.1.split_once(to)?.0);
         let file = std::fs::read_to_string(root.join(between("][../", "]").ok_or("no link")?))?;

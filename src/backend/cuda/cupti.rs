@@ -141,6 +141,10 @@ impl Drop for Subscription {
     }
 }
 
+pub(crate) fn find() -> Result<()> {
+    Cupti::require_support().and_then(|()| Cupti::find(None).map(drop))
+}
+
 pub(crate) fn number_of(stream: &CudaStream) -> Option<StreamNumber> {
     let cupti = Cupti::get()?;
     let context = stream.context();

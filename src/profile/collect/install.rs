@@ -34,7 +34,9 @@ thread_local! {
 }
 
 pub(super) fn latest() -> Option<Arc<Instance>> {
-    STACK.load().as_ref()?.last().map(|(_, profiler)| profiler.clone())
+    let stack = STACK.load();
+    let mut profilers = stack.as_ref()?.iter().map(|(_, profiler)| profiler);
+    profilers.rfind(|profiler| !profiler.is_inherited_window()).cloned()
 }
 
 /// This thread's recorder in the installed profiler, if there is one.

@@ -1,8 +1,8 @@
 //! Bringing the totals up to date, and making a report of them.
 
-use super::Collector;
 use super::totals::Totals;
 use super::unfinished::unfinished;
+use super::{Collector, trace};
 use crate::profile::model::{Kind, Note};
 use crate::profile::report::{Account, Findings, Report};
 use crate::profile::source::{Drain, Sources, most_drains};
@@ -62,6 +62,7 @@ pub(super) fn report(collector: &Collector, read: Read) -> Report {
         Note::Unfinished(unfinished),
     ];
     notes.extend((waits && registry.may_miss_replays()).then_some(Note::ReplaysMayBeMissing));
+    notes.extend(trace::extent(&slices, snapshot.losses.untraced > 0, settings));
     notes.extend(snapshot.losses.into_notes(settings));
     notes.extend(kernel_mode.map(|summary| summary.note));
     Report::new(Findings {

@@ -28,14 +28,18 @@ impl Span {
     /// Ends the scope with no reading, where its true end is not known. Any thread may do so.
     #[cfg(feature = "tracing")]
     pub(crate) fn abandon(mut self) {
-        self.0.close(true);
+        self.0.abandon();
     }
 }
 
 impl Drop for Span {
     fn drop(&mut self) {
+        let sources = self.0.sources();
+        let is_ours = |current: Arc<Recorder>| Arc::ptr_eq(&current.sources, sources);
+        let outlasts_its_window =
+            sources.shared.settings.is_window && !install::current_recorder().is_some_and(is_ours);
         // A profiler that is no longer installed has few scopes left, and its reader collects those.
-        if self.0.close(false) {
+        if self.0.close(outlasts_its_window) {
             install::latest().inspect(|profiler| profiler.collector().collect());
         }
     }

@@ -2,11 +2,12 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::time::Duration;
 
 use hashbrown::HashMap;
 
 use crate::output::trace::{Detail, Interval, Slice, Track};
-use crate::profile::model::{Limit, Losses, Reason, Settings, TraceEntry};
+use crate::profile::model::{Limit, Losses, Note, Reason, Settings, TraceEntry};
 
 /// Readers share whole pages, so that a snapshot copies next to nothing.
 const PAGE: usize = 1024;
@@ -112,6 +113,18 @@ impl Pages {
         losses.count(Reason::Unplaced, (entries.count() - slices.len()) as u64);
         losses.untraced += (self.dropped + self.excess) as u64;
         slices
+    }
+}
+
+/// How much of the profile a trace with these slices covers.
+pub(super) fn extent(slices: &[Slice], is_full: bool, settings: &Settings) -> Option<Note> {
+    let is_latest = settings.keeps_latest;
+    let ends = slices.iter().flat_map(|slice| slice.device.as_ref().or(slice.host.as_ref()));
+    let ends = ends.map(|interval| interval.end);
+    let length = Duration::from_nanos(ends.clone().max()?.abs_diff(ends.min()?));
+    match is_full {
+        true => Some(Note::TracePart { is_latest, length }),
+        false => settings.is_window.then_some(Note::WholeTrace),
     }
 }
 

@@ -1,5 +1,6 @@
 //! Reading the value of `GPU_TIMER`: words with commas between, where a path may be in double quotes.
 
+use std::num::NonZeroU32;
 use std::time::Duration;
 
 use crate::output::duration;
@@ -9,6 +10,8 @@ const REPORT: [&str; 4] = ["report", "1", "on", "true"];
 const OFF: [&str; 3] = ["0", "off", "false"];
 /// All the other words, without their `=`.
 const OTHERS: [&str; 6] = ["kernels", "trace", "json", "baseline", "every", "skip"];
+/// These are common in names too, as in `runs for june`, so they are words only before an `=`.
+const COMMON: [&str; 3] = ["sample", "after", "for"];
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(super) struct Words {
@@ -19,6 +22,10 @@ pub(super) struct Words {
     pub baseline: Option<String>,
     pub every: Option<Duration>,
     pub skip: Option<u64>,
+    pub sample: Option<NonZeroU32>,
+    pub after: Option<Duration>,
+    /// `for=`.
+    pub length: Option<Duration>,
 }
 
 impl Words {
@@ -41,6 +48,10 @@ impl Words {
         Ok(Some(words))
     }
 
+    pub(super) fn is_window(&self) -> bool {
+        self.after.is_some() || self.length.is_some()
+    }
+
     fn add(&mut self, word: &str) -> Result<(), String> {
         let (key, value) = word.split_once('=').unwrap_or((word, ""));
         let key = key.trim().to_ascii_lowercase();
@@ -51,6 +62,11 @@ impl Words {
             "baseline" => set(&mut self.baseline, path(value)),
             "every" => set(&mut self.every, period(value)),
             "skip" => set(&mut self.skip, value.parse().or(Err("takes a whole number".into()))),
+            "sample" => {
+                set(&mut self.sample, value.parse().or(Err("takes a whole number from 1".into())))
+            }
+            "after" => set(&mut self.after, delay(value)),
+            "for" => set(&mut self.length, period(value)),
             _ => return self.add_flag(word),
         }
         .map_err(|cause| format!("`{key}=` {cause}"))
@@ -76,6 +92,11 @@ fn period(value: &str) -> Result<Duration, String> {
     period.ok_or("takes a period with a unit, such as 10s".into())
 }
 
+fn delay(value: &str) -> Result<Duration, String> {
+    let delay = duration::parse(value).ok().filter(|_| !value.is_empty());
+    delay.ok_or("takes a time with a unit, such as 30s".into())
+}
+
 fn path(value: &str) -> Result<String, String> {
     let quoted = value.strip_prefix('"').and_then(|rest| rest.strip_suffix('"'));
     let path = quoted.unwrap_or(value);
@@ -95,7 +116,9 @@ fn path(value: &str) -> Result<String, String> {
 fn refuse_lost_comma(path: &str) -> Result<(), String> {
     let later_parts = path.split(|letter: char| letter == ';' || letter.is_whitespace()).skip(1);
     let mut keys = later_parts.flat_map(|part| part.split('=').next());
-    let is_word = |key: &&str| [&REPORT[..], &OFF, &OTHERS].iter().any(|of| is_one_of(key, of));
+    let common = if path.contains('=') { &COMMON[..] } else { &[] };
+    let is_word =
+        |key: &&str| [&REPORT[..], &OFF, &OTHERS, common].iter().any(|of| is_one_of(key, of));
     match keys.find(is_word).or(path.ends_with(';').then_some(";")) {
         Some(word) => Err(format!(
             "has `{word}` in its path; separate words with commas, or put the path in double quotes"
@@ -132,6 +155,7 @@ mod tests {
             ("trace=rank,1", "rank", true),
             ("trace = t.json , Report", "t.json", true),
             ("trace=lr=3.json", "lr=3.json", false),
+            ("trace=runs for june", "runs for june", false),
             ("trace=report", "report", false),
             (r"trace=C:\Bob's runs\my report.json", r"C:\Bob's runs\my report.json", false),
             (r#"trace="t.json""#, "t.json", false),
@@ -153,9 +177,20 @@ mod tests {
             baseline: Some("b,c".into()),
             every: Some(Duration::from_millis(1500)),
             skip: Some(2),
+            sample: NonZeroU32::new(16),
+            after: Some(Duration::from_secs(90)),
+            length: Some(Duration::from_secs(10)),
         };
-        let mut words =
-            ["json=\"a,1\"", " baseline=\"b,c\"", "every = 1.5 s", "SKIP=2 ", "kernels"];
+        let mut words = [
+            "json=\"a,1\"",
+            " baseline=\"b,c\"",
+            "every = 1.5 s",
+            "SKIP=2 ",
+            "kernels",
+            "sample=16",
+            "after=1m 30s",
+            "For=10s",
+        ];
         for seed in 0..50 {
             fastrand::Rng::with_seed(seed).shuffle(&mut words);
             assert_eq!(parse(&words.join(",")), all, "{words:?}");
@@ -191,6 +226,14 @@ mod tests {
             ("off,report", "\"off\" is no known word"),
             ("every=10", "a unit"),
             ("every=0s", "a unit"),
+            ("for=0s", "a unit"),
+            ("for=10", "a unit"),
+            ("after=", "a unit"),
+            ("after=-1s", "a unit"),
+            ("sample=0", "a whole number from 1"),
+            ("sample=1/16", "a whole number from 1"),
+            ("json=a.json for=1s", "has `for` in its path"),
+            ("json=a.json;after =1s", "has `after` in its path"),
             ("skip=-1", "a whole number"),
             ("trace", "`trace=` takes a path"),
             ("json=\"\"", "takes a path"),

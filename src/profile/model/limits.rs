@@ -23,9 +23,9 @@ pub enum Limit {
     /// Graph samples that a context holds between collections, at 32 bytes of pinned memory each.
     /// Default 262,144, from 1 to 2²⁶, rounded up to a power of two. The oldest are lost.
     RingSlots,
-    /// Scopes in the trace, which keeps the first ones since the last reset, or under
-    /// `GPU_TIMER=every=…` the latest. Default 200,000. The others are still in the statistics. At
-    /// 0 there is no trace, and none counts as left out.
+    /// Scopes in the trace, which keeps the first ones since the last reset, or the latest in a
+    /// [window](crate::profile::Builder::window) or under `GPU_TIMER=every=…`. Default 200,000. The
+    /// others are still in the statistics. At 0 there is no trace, and none counts as left out.
     TraceEvents,
     /// Rows of kernels and copies in kernel mode, one for each name in each scope. Default 8,192.
     /// Further ones are still timed, in a row of their scope's that is called `(other names)`.

@@ -17,6 +17,12 @@ pub(in crate::profile) enum Note {
     Skipped { calls: u64, only_skipped: Vec<Arc<str>> },
     /// Of the outermost scopes.
     Sampled { one_in: u32 },
+    /// The stretch of the run that `GPU_TIMER` profiled.
+    Window { after: Duration, length: Duration },
+    /// The part that a full trace has kept, from its first slice's end to its last one's.
+    TracePart { is_latest: bool, length: Duration },
+    /// A trace that would keep its latest part had room for all.
+    WholeTrace,
     /// Outermost labels with calls inside a scope that began under another profiler or none.
     Strays(Vec<Arc<str>>),
     /// Closed scopes that the device has yet to finish.

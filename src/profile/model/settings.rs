@@ -7,6 +7,8 @@ pub(crate) struct Settings {
     pub sampling: Sampling,
     /// Whether a full trace drops its oldest entries, and not new ones.
     pub keeps_latest: bool,
+    /// See `Builder::window`.
+    pub is_window: bool,
     pub is_kernel_mode: bool,
     limits: [usize; Limit::ALL.len()],
 }
@@ -52,6 +54,7 @@ impl Default for Settings {
         Self {
             sampling: Sampling::ALL,
             keeps_latest: false,
+            is_window: false,
             is_kernel_mode: false,
             limits: Limit::ALL.map(default),
         }

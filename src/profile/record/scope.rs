@@ -11,9 +11,9 @@ use crate::backend::StreamRef;
 use crate::backend::kernels::CapturedScope;
 use crate::backend::profile::StreamId;
 use crate::profile::model::{
-    Batch, Label, LabelText, Limit, Miss, Nesting, Reason, Sample, Sampling, TraceEntry,
+    Batch, Label, LabelText, Limit, Miss, Nesting, Sample, Sampling, TraceEntry,
 };
-use crate::profile::source::{Call, Closed, Kernels, KnownStream, Method, Owner, Token};
+use crate::profile::source::{Call, Closed, Kernels, KnownStream, Method, Owner, Sources, Token};
 use crate::timeline::AsTimeline;
 
 /// It must be [closed](Self::close), on any thread.
@@ -61,6 +61,20 @@ impl OpenScope {
         frame.inspect(|key| state.frames.get_mut(*key).timed_on = TimedOn::Nothing);
         drop(state);
         Self { recorder, frame, token: None, start: 0 }
+    }
+
+    #[inline(always)]
+    pub(in crate::profile) fn sources(&self) -> &Arc<Sources> {
+        &self.recorder.sources
+    }
+
+    /// Ends the scope with no reading, and counts it as left out.
+    #[cfg(feature = "tracing")]
+    pub(in crate::profile) fn abandon(&mut self) {
+        if self.token.is_some() && !self.recorder.is_inherited() {
+            self.recorder.lock().batch.losses.count(crate::profile::model::Reason::NotExited, 1);
+        }
+        self.close(true);
     }
 
     /// Ends the scope, with no reading if it `is_abandoned`. Gives whether it is time to collect.
@@ -188,9 +202,7 @@ impl Recorder {
         let mut state = self.lock();
         let State { frames, batch, .. } = &mut *state;
         let mut inside = None;
-        if is_abandoned {
-            batch.losses.count(Reason::NotExited, 1);
-        } else {
+        if !is_abandoned {
             batch.losses.out_of_order += u64::from(frames.is_buried(key));
             if let Some(outer) = frames.enclosing(key) {
                 outer.children = outer.children.saturating_add(1);

@@ -24,6 +24,8 @@ pub(super) struct Coverage {
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(in crate::profile) enum Partial {
+    /// The program ended inside the window of `GPU_TIMER`.
+    Ended,
     Fault,
     Panic,
     Running,

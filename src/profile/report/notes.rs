@@ -26,6 +26,16 @@ pub(super) fn lines(note: &Note, rows: &[Row]) -> Vec<String> {
         | Note::Overlap(Overlap::None) => Vec::new(),
         Note::Skipped { calls, only_skipped } => vec![skipped(*calls, only_skipped)],
         Note::Sampled { one_in } => sampled(*one_in, rows),
+        Note::Window { after, length } => vec![format!(
+            "window: {} of the run, from {} on; a scope that was open at either end is no call",
+            display(*length),
+            display(*after)
+        )],
+        Note::TracePart { is_latest, length } => {
+            let part = if *is_latest { "latest" } else { "first" };
+            vec![format!("the trace covers only the {part} {}", display(*length))]
+        }
+        Note::WholeTrace => vec!["the trace covers the whole window".into()],
         Note::Strays(labels) => strays(labels, rows).into_iter().collect(),
         Note::Pending(count) => vec![format!("not finished yet: {count}")],
         Note::Unfinished(scopes) => unfinished(scopes),
@@ -95,6 +105,7 @@ pub(super) fn differences(before: &Coverage, now: &Coverage) -> Vec<String> {
 pub(super) fn partial(cause: Partial) -> String {
     let cause = match cause {
         Partial::Fault => "the run had a fault",
+        Partial::Ended => "the program ended before the window did",
         Partial::Panic => "the program panicked",
         Partial::Running => "the program was still running",
     };

@@ -115,18 +115,23 @@ impl Cupti {
         if let Some(loaded) = Self::get() {
             return Ok((loaded, loaded.add_subscriber(callback)?));
         }
+        let (found, subscriber) = Self::find(Some(callback))?;
+        Ok((LOADED.get_or_init(|| found), subscriber))
+    }
+
+    /// With no callback nothing is subscribed, and any library of a known version will do.
+    pub(super) fn find(callback: Option<Callback>) -> Result<(Self, Subscriber)> {
         let mut driver = 0;
         // SAFETY: the pointer is to a local.
         unsafe { call!(cuDriverGetVersion(&mut driver)) }?;
         let toolkits = ["CUDA_HOME", "CUDA_PATH"].map(std::env::var_os);
-        let (found, subscriber) = Self::first_that_works(candidates(driver, toolkits), callback)?;
-        Ok((LOADED.get_or_init(|| found), subscriber))
+        Self::first_that_works(candidates(driver, toolkits), callback)
     }
 
     /// If none does, the error is that of the first that got furthest.
     fn first_that_works(
         paths: impl Iterator<Item = PathBuf>,
-        callback: Callback,
+        callback: Option<Callback>,
     ) -> Result<(Self, Subscriber)> {
         let mut unknown = None;
         let mut refused = None;
@@ -139,7 +144,7 @@ impl Cupti {
                 unknown.get_or_insert(Error::CuptiVersion { version, path });
                 continue;
             };
-            match cupti.add_subscriber(callback) {
+            match callback.map_or(Ok(0), |callback| cupti.add_subscriber(callback)) {
                 Ok(subscriber) => return Ok((cupti, subscriber)),
                 Err(Error::CuptiInUse) => return Err(Error::CuptiInUse),
                 Err(error) => _ = refused.get_or_insert(error),
@@ -227,8 +232,7 @@ mod tests {
     #[test]
     fn no_library_is_an_error_that_says_where_to_get_one() {
         let paths = ["/no/such/libcupti.so.13", "libc.so.6"].map(PathBuf::from);
-        let callback = super::super::callbacks::receive;
-        let error = Cupti::first_that_works(paths.into_iter(), callback).err().unwrap();
+        let error = Cupti::first_that_works(paths.into_iter(), None).err().unwrap();
         assert_eq!(error, Error::CuptiMissing);
         for advice in ["LD_LIBRARY_PATH", "nvidia-cuda-cupti-cu12"] {
             assert!(error.to_string().contains(advice), "{error}");
