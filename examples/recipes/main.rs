@@ -1,7 +1,8 @@
 //! Runs the recipes of `docs/recipes.md`: `cargo run --example recipes --features profile`.
 //!
 //! With `-- serve` it then runs until Ctrl-C, and with `-- merge OUT TRACE...` it merges traces.
-//! With the feature `cupti`, `-- window` looks closer at a running loop. Without a GPU the others time the host.
+//! With the feature `cupti`, `-- window` looks closer at a running loop. Without a GPU the others
+//! time the host.
 
 mod awaiting;
 #[path = "../common/mod.rs"]

@@ -209,11 +209,8 @@ mod kernel_mode {
                 find(decode.children(), "spin").is_some()
                     && find(decode.children(), "layer").is_none()
             );
-            assert_eq!(
-                whole.launches(),
-                Some(whole.calls() * 10 * (decode.launches().unwrap() / decode.calls())),
-                "{report}"
-            );
+            // Each replay is a kernel and the other profiler's two stamps.
+            assert_eq!(whole.launches(), Some(whole.calls() * 30), "{report}");
             for row in report.rows().iter().filter(|row| row.label() != "step") {
                 assert_says(strays::named(&report), row.label());
             }
@@ -222,7 +219,9 @@ mod kernel_mode {
 
             let outside = always_on.take_report()?;
             let calls = |label| find(outside.rows(), label).map_or(0, |row| row.calls());
-            assert!(calls("step") + whole.calls() <= steps as u64 + 1, "{outside}");
+            // A step that outlasts the window is in neither.
+            let cut = (steps as u64 + 1).checked_sub(calls("step") + whole.calls());
+            assert!(matches!(cut, Some(0 | 1)), "{outside}");
             assert_eq!(calls("layer"), 10 * (steps as u64 + 1));
             step();
             assert_says(outline(always_on.take_report()?.rows()), "step 1 [decode 10]");
