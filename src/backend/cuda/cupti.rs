@@ -5,27 +5,29 @@
 
 mod buffers;
 mod callbacks;
+mod flusher;
 mod graphs;
 mod leaving;
 mod library;
 mod listeners;
 mod overhead;
 mod records;
+mod roles;
+mod symbols;
 
-use std::sync::{Arc, Mutex, OnceLock};
-use std::thread::{self, JoinHandle};
-use std::time::Instant;
+use std::sync::{Arc, OnceLock, PoisonError, RwLock};
+use std::thread;
 
 use cudarc::driver::sys::CUresult::CUDA_ERROR_CONTEXT_IS_DESTROYED;
 use cudarc::driver::{CudaContext, CudaStream, DriverError};
 
 use super::card;
 use super::driver::call;
+use crate::backend::host;
 use crate::backend::kernels::{Listener, Overhead, StreamNumber, Tracer};
-use crate::backend::{host, nap};
 use crate::error::{Error, Result};
 use crate::output::card::Card;
-use crate::sync::lock;
+use leaving::Patience;
 use library::{Cupti, Subscriber, cupti};
 use overhead::Probe;
 
@@ -34,22 +36,20 @@ const ATTRIBUTE_PER_THREAD_BUFFERS: u32 = 9;
 const VERSION_WITH_PER_THREAD_BUFFERS: u32 = 21;
 const FLUSH_FORCED: u32 = 1;
 
-/// Held while a session starts or stops, which may wait. So no callback takes it.
-static SESSION: Mutex<Option<(&Cupti, Subscriber)>> = Mutex::new(None);
+/// Written while a session starts or stops, which may wait. So no callback takes it.
+static SESSION: RwLock<Option<(&Cupti, Subscriber)>> = RwLock::new(None);
 /// Only the first session can measure it, since a part of it stays where CUPTI does.
 static OVERHEAD: OnceLock<Option<Overhead>> = OnceLock::new();
 
 pub(crate) struct Subscription {
     cupti: &'static Cupti,
     listener: Arc<dyn Listener>,
-    /// The thread of the latest flush that was not to wait.
-    flusher: Mutex<Option<JoinHandle<()>>>,
 }
 
 impl Subscription {
     pub(crate) fn new(listener: Arc<dyn Listener>) -> Result<Self> {
         Cupti::require_support()?;
-        let mut session = lock(&SESSION);
+        let mut session = SESSION.write().unwrap_or_else(PoisonError::into_inner);
         let probe = OVERHEAD.get().is_none().then(Probe::new).flatten();
         let (cupti, _) = match *session {
             Some(running) => running,
@@ -60,7 +60,7 @@ impl Subscription {
         drop(session);
         graphs::announce_captures();
         listener.delivered(buffers::delivered());
-        Ok(Self { cupti, listener, flusher: Mutex::default() })
+        Ok(Self { cupti, listener })
     }
 
     /// A fault shows in no record. This call tells of one in the thread's context, and unlike
@@ -94,22 +94,8 @@ impl Tracer for Subscription {
     }
 
     fn try_flush(&self) {
-        let cupti = self.cupti;
-        let is_flushing = |thread: &Option<JoinHandle<()>>| {
-            thread.as_ref().is_some_and(|thread| !thread.is_finished())
-        };
-        let mut flusher = lock(&self.flusher);
-        if !is_flushing(&flusher) {
-            let thread = thread::Builder::new().name("gpu-timer flush".into());
-            *flusher = thread.spawn(move || _ = cupti.flush()).ok();
-        }
-        drop(flusher);
-        let began = Instant::now();
-        while !callbacks::is_driver_held() {
-            if !is_flushing(&lock(&self.flusher)) {
-                return self.look_for_fault();
-            }
-            nap(began.elapsed());
+        if flusher::flush(self.cupti, || true) {
+            self.look_for_fault();
         }
     }
 
@@ -123,16 +109,6 @@ impl Tracer for Subscription {
 impl Drop for Subscription {
     fn drop(&mut self) {
         listeners::remove(&self.listener);
-        let flusher = lock(&self.flusher).take();
-        let end_session = || {
-            flusher.map(JoinHandle::join);
-            let mut session = lock(&SESSION);
-            if let Some((cupti, subscriber)) =
-                session.take_if(|_| listeners::listeners().is_empty())
-            {
-                stop(cupti, subscriber);
-            }
-        };
         // A callback can hold a profiler's last reference, and CUPTI cannot be stopped from there.
         match listeners::is_in_callback() {
             true => drop(thread::Builder::new().spawn(end_session)),
@@ -146,7 +122,9 @@ pub(crate) fn find() -> Result<()> {
 }
 
 pub(crate) fn number_of(stream: &CudaStream) -> Option<StreamNumber> {
-    let cupti = Cupti::get()?;
+    // A scope can open as its profiler goes, and a call would bring CUPTI back or meet it leaving.
+    let session = SESSION.try_read().ok()?;
+    let (cupti, _) = (*session)?;
     let context = stream.context();
     let handles = (context.cu_ctx().cast(), stream.cu_stream().cast());
     let mut id = 0;
@@ -158,7 +136,9 @@ pub(crate) fn number_of(stream: &CudaStream) -> Option<StreamNumber> {
 fn start() -> Result<(&'static Cupti, Subscriber)> {
     let (cupti, subscriber) = Cupti::subscribe(callbacks::receive)?;
     let enabled = callbacks::enable(cupti, subscriber).and_then(|()| enable_records(cupti));
-    enabled.map(|()| (cupti, subscriber)).inspect_err(|_| turn_off(cupti, subscriber))
+    enabled
+        .map(|()| (cupti, subscriber))
+        .inspect_err(|_| turn_off(cupti, subscriber, "it has failed to start before"))
 }
 
 fn enable_records(cupti: &Cupti) -> Result<()> {
@@ -179,18 +159,31 @@ fn enable_records(cupti: &Cupti) -> Result<()> {
     }
 }
 
-/// **Waits**, as [`leaving::leave`] does.
-fn stop(cupti: &Cupti, subscriber: Subscriber) {
-    if let Err(reason) = leaving::leave(cupti, subscriber) {
-        turn_off(cupti, subscriber);
+/// Unless it has a listener. **Waits**, as [`leaving::leave`] does.
+fn end_session() {
+    let mut session = SESSION.write().unwrap_or_else(PoisonError::into_inner);
+    let Some((cupti, subscriber)) = session.filter(|_| listeners::listeners().is_empty()) else {
+        return;
+    };
+    let warn = |reason| {
         log::warn!(target: "gpu_timer", "launches remain slower, since CUPTI cannot leave the process: {reason}");
+    };
+    let patience = Patience::new();
+    if let Err(reason) = leaving::leave(cupti, subscriber, &patience) {
+        // Turning off would wait as long as that call does, so the session lasts until another ends it.
+        if !flusher::flush(cupti, || patience.is_over()) {
+            return warn("another thread is blocked in the driver");
+        }
+        turn_off(cupti, subscriber, reason);
+        warn(reason);
     }
+    *session = None;
     graphs::forget_all();
 }
 
-/// Does not wait, and leaves a part of CUPTI's cost for good.
-fn turn_off(cupti: &Cupti, subscriber: Subscriber) {
-    leaving::forbid("it has been turned off before");
+/// Leaves a part of CUPTI's cost for good.
+fn turn_off(cupti: &Cupti, subscriber: Subscriber, reason: &'static str) {
+    leaving::forbid(reason);
     // SAFETY: the subscriber is live, and is not used again.
     unsafe {
         records::KINDS.into_iter().for_each(|kind| _ = cupti!(cupti, cuptiActivityDisable(kind)));

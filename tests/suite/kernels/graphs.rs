@@ -16,6 +16,8 @@ on_both!(
     an_update_of_kernels_moves_them_to_the_new_scopes,
     an_update_of_one_argument_keeps_every_scope,
     an_update_that_cannot_be_followed_goes_to_no_captured_scope,
+    an_update_pairs_nodes_that_were_captured_in_no_profiler_too,
+    the_end_of_an_earlier_capture_is_not_that_of_a_later_one,
     a_failed_update_changes_nothing,
     a_launch_beside_a_capture_is_its_scopes_own,
     a_read_during_a_capture_leaves_it_valid,
@@ -205,6 +207,49 @@ fn an_update_that_cannot_be_followed_goes_to_no_captured_scope() -> AnyResult {
     let report = profiler.report()?;
     assert_whole(&report, "step 1 [spin 1, empty 1]");
     assert_says(&report, &format!("{UNKNOWN}: 2"));
+    Ok(())
+}
+
+fn an_update_pairs_nodes_that_were_captured_in_no_profiler_too() -> AnyResult {
+    let (rig, (profiler, on)) = (rig(), installed());
+    let graph = capture(&rig.stream, || {
+        [ms(1), ms(3)].into_iter().for_each(|length| rig.spin(length));
+        Ok(())
+    })?;
+    drop(on);
+    let source = capture(&rig.stream, || {
+        rig.spin(ms(1));
+        let _on = profiler.install();
+        scope!(&rig.stream, "second");
+        rig.spin(ms(3));
+        Ok(())
+    })?;
+    let _on = profiler.install();
+    update(&graph, &source)?;
+    launch_in("step", &graph)?;
+    let report = profiler.report()?;
+    assert_busy(row(&report, &["step", "second"]), ms(3));
+    assert_says(&report, &format!("{UNKNOWN}: 1"));
+    Ok(())
+}
+
+fn the_end_of_an_earlier_capture_is_not_that_of_a_later_one() -> AnyResult {
+    let rig = rig();
+    let other = rig.new_stream();
+    let mode = sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
+    let flags = sys::CUgraphInstantiate_flags(0);
+    other.begin_capture(mode)?;
+    rig.spin_on(&other, us(1));
+    let (profiler, _on) = installed();
+    rig.stream.begin_capture(mode)?;
+    other.end_capture(flags)?;
+    {
+        scope!(&rig.stream, "layer");
+        rig.spin(ms(1));
+    }
+    let graph = rig.stream.end_capture(flags)?.unwrap();
+    graph.launch()?;
+    assert_whole(&profiler.report()?, "layer 1 [spin 1]");
     Ok(())
 }
 

@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Instant;
 
-use cudarc::driver::sys::{CUgraphInstantiate_flags, CUstreamCaptureMode};
+use cudarc::driver::sys::{self, CUgraphInstantiate_flags, CUstreamCaptureMode};
 use gpu_timer::scope;
 
 use super::*;
@@ -12,9 +12,16 @@ on_both!(
     it_leaves_with_the_last_profiler_and_comes_back_with_the_next,
     windows_come_and_go_beside_threads_that_launch_replay_and_capture,
     it_stays_beside_a_kernel_that_runs_on_and_then_for_good,
+    it_leaves_from_a_thread_that_is_ending,
     it_stays_during_a_capture,
+    it_stays_beside_a_kernel_that_is_launched_while_it_waits,
+    a_drop_passes_a_call_that_holds_the_driver,
 );
-on_stand_in!(stand_in_only: an_old_version_stays, it_stays_once_a_read_has_given_up);
+on_stand_in!(
+    stand_in_only: an_old_version_stays,
+    it_stays_once_a_read_has_given_up,
+    a_host_function_is_no_cause_in_a_later_window,
+);
 
 /// Since the last call, CUPTI has always left, or has once stayed for the reason given.
 #[track_caller]
@@ -108,6 +115,7 @@ fn windows_come_and_go_beside_threads_that_launch_replay_and_capture() -> AnyRes
 
 /// It lasts until each of these scopes has a call with a kernel.
 fn window(labels: [&str; 2]) -> Report {
+    process::restart_hang_timer();
     let (profiler, _on) = installed();
     let began = Instant::now();
     loop {
@@ -123,6 +131,23 @@ fn window(labels: [&str; 2]) -> Report {
             std::process::exit(1);
         }
     }
+}
+
+fn it_leaves_from_a_thread_that_is_ending() -> AnyResult {
+    thread_local!(static KEPT: std::cell::OnceCell<Profiler> = const { std::cell::OnceCell::new() });
+    let _rig = listening_rig();
+    std::thread::scope(|threads| {
+        // The first local to be used is the last to be dropped.
+        let keep = || KEPT.with(|kept| kept.set(installed().0).is_ok());
+        assert!(threads.spawn(keep).join().unwrap());
+        let unwind = || {
+            let _profiler = installed();
+            std::panic::resume_unwind(Box::new(()));
+        };
+        assert!(threads.spawn(unwind).join().is_err());
+    });
+    assert_stayed(None);
+    Ok(())
 }
 
 /// CUPTI's records were turned off for the replay in between, so leaving later would fault it.
@@ -156,6 +181,72 @@ fn it_stays_during_a_capture() -> AnyResult {
     assert_stayed(Some("a graph is being captured"));
     graph.launch()?;
     rig.sync();
+    Ok(())
+}
+
+fn it_stays_beside_a_kernel_that_is_launched_while_it_waits() -> AnyResult {
+    let rig = listening_rig();
+    let (other, profiler) = (rig.sibling(), Profiler::builder().kernels().build()?);
+    rig.stream.begin_capture(CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED)?;
+    rig.spin(us(1));
+    let dropping = std::thread::spawn(|| drop(profiler));
+    std::thread::sleep(ms(200));
+    other.held(|| {
+        let _graph = rig.stream.end_capture(CUgraphInstantiate_flags(0)).unwrap();
+        dropping.join().unwrap();
+    });
+    assert_stayed(Some("a kernel has not ended"));
+    Ok(())
+}
+
+/// Nothing was turned off, so CUPTI can leave with the next profiler.
+fn a_drop_passes_a_call_that_holds_the_driver() -> AnyResult {
+    let rig = listening_rig();
+    let memory = rig.stream.alloc_zeros::<u8>(64)?;
+    let profiler = installed();
+    std::thread::scope(|threads| {
+        rig.held(|| {
+            threads.spawn(|| rig.stream.clone_dtoh(&memory).unwrap());
+            until_blocked();
+            drop(profiler);
+        });
+    });
+    assert_stayed(Some("another thread is blocked in the driver"));
+    let (profiler, on) = installed();
+    rig.spin(ms(1));
+    assert_whole(&profiler.report()?, "(no scope) 1 [spin 1]");
+    drop((profiler, on));
+    assert_stayed(None);
+    Ok(())
+}
+
+/// Returns once another thread, which has just been started, waits in the driver.
+pub(super) fn until_blocked() {
+    std::thread::sleep(ms(200));
+    if stand_in::is_loaded() {
+        stand_in::until_a_thread_waits();
+    }
+}
+
+fn a_host_function_is_no_cause_in_a_later_window() -> AnyResult {
+    extern "C" fn nothing(_: *mut std::ffi::c_void) {}
+    let rig = rig();
+    let other = rig.new_stream();
+    let first = installed();
+    // SAFETY: the stream is alive, and the function does not read its argument.
+    unsafe { sys::cuLaunchHostFunc(rig.stream.cu_stream(), Some(nothing), std::ptr::null_mut()) }
+        .result()?;
+    drop(first);
+    rig.sync();
+    let (profiler, _on) = installed();
+    stand_in::delay_work_except_on(&other, ms(50));
+    {
+        scope!(&rig.stream, "step");
+        (0..2).for_each(|_| rig.spin(ms(1)));
+        rig.sync();
+    }
+    let report = profiler.report()?.to_string();
+    assert!(!report.contains("host function"), "{report}");
     Ok(())
 }
 

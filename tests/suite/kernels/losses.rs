@@ -56,6 +56,10 @@ fn replays_that_had_no_room_are_left_out_and_the_others_are_whole() -> AnyResult
         assert_eq!((row.calls(), row.launches()), (whole, Some(whole * KERNELS)), "{report}");
     }
     assert!(lost(&report, Reason::Incomplete) >= REPLAYS - whole, "{report}");
+
+    profiler.take_report()?;
+    step(&rig, &graph)?;
+    assert_whole(&profiler.report()?, "step 1 [layer 1 [empty 500]]");
     Ok(())
 }
 
@@ -98,14 +102,16 @@ fn a_record_of_no_known_launch_is_counted() -> AnyResult {
 
 fn the_records_behind_one_that_cannot_be_read_are_counted() -> AnyResult {
     let (rig, (profiler, _on)) = (rig(), installed());
-    for call in 0..5 {
-        scope!(&rig.stream, "step");
-        stand_in::control(c"spoil records", (call == 2).into(), 0);
-        rig.spin(ms(1));
+    for (spoilt, expected) in [(2, "step 2 [spin 2]"), (0, "")] {
+        for call in 0..5 {
+            scope!(&rig.stream, "step");
+            stand_in::control(c"spoil records", (call == spoilt).into(), 0);
+            rig.spin(ms(1));
+        }
+        let report = profiler.take_report()?;
+        assert_eq!(outline(report.rows()), expected);
+        assert_lost(&report, [5 - spoilt; 2]);
     }
-    let report = profiler.report()?;
-    assert_eq!(outline(report.rows()), "step 2 [spin 2]");
-    assert_lost(&report, [3, 3]);
     Ok(())
 }
 

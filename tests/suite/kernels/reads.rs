@@ -5,6 +5,7 @@ use std::time::Instant;
 use cudarc::driver::result;
 use gpu_timer::scope;
 
+use super::leaving::until_blocked;
 use super::*;
 
 on_both!(
@@ -15,7 +16,10 @@ on_both!(
     an_open_scope_shows_its_kernels_so_far,
     reads_pass_a_full_queue,
 );
-on_stand_in!(stand_in_only: report_ends_beside_a_kernel_that_does_not_and_says_so);
+on_stand_in!(
+    stand_in_only: report_ends_beside_a_kernel_that_does_not_and_says_so,
+    try_report_passes_a_call_that_has_no_callback,
+);
 
 fn try_report_does_not_wait_and_loses_no_running_kernel() -> AnyResult {
     let (rig, (profiler, _on)) = (rig(), installed());
@@ -50,16 +54,33 @@ fn try_report_passes_a_call_that_holds_the_driver() -> AnyResult {
                         .and_then(|()| unsafe { result::free_sync(other) }),
                     false => rig.stream.clone_dtoh(&memory).map(drop),
                 });
-                std::thread::sleep(ms(200));
-                if stand_in::is_loaded() {
-                    stand_in::until_a_thread_waits();
-                }
+                until_blocked();
                 assert!(profiler.try_report().unwrap().pending() > 0);
                 assert!(!blocked.is_finished());
             });
         });
     }
     assert_eq!(row(&profiler.report()?, &["(no scope)", "hold"]).calls(), 2);
+    Ok(())
+}
+
+/// The stand-in has none for `cuMemFreeHost`.
+fn try_report_passes_a_call_that_has_no_callback() -> AnyResult {
+    let (rig, (profiler, _on)) = (rig(), installed());
+    // SAFETY: nothing reads it.
+    let memory = unsafe { result::malloc_host(64, 0) }?.expose_provenance();
+    std::thread::scope(|threads| {
+        rig.held(|| {
+            let blocked = threads.spawn(|| {
+                rig.gpu.context.bind_to_thread()?;
+                // SAFETY: it is not used again.
+                unsafe { result::free_host(std::ptr::with_exposed_provenance_mut(memory)) }
+            });
+            until_blocked();
+            assert_eq!(profiler.try_report().unwrap().pending(), 1);
+            assert!(!blocked.is_finished());
+        });
+    });
     Ok(())
 }
 

@@ -7,7 +7,7 @@ use std::ffi::c_void;
 use std::ops::RangeInclusive;
 use std::ptr::{null, null_mut};
 use std::sync::Mutex;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 use super::library::{Cupti, MAX_LIMIT_REACHED, SUCCESS, cupti};
@@ -45,8 +45,10 @@ static BUFFERS: Mutex<Buffers> =
     Mutex::new(Buffers { lent: Vec::new(), spare: Vec::new(), bytes: *BYTES.start() });
 /// Changed only under that lock.
 static EVER_LENT: AtomicU64 = AtomicU64::new(0);
-/// How often CUPTI has been refused a buffer or given one again after that. Odd while it has none.
-static SHORTAGES: AtomicU64 = AtomicU64::new(0);
+/// How often CUPTI has been refused a buffer,
+static REFUSALS: AtomicU64 = AtomicU64::new(0);
+/// and whether it was the last time that it asked.
+static IS_SHORT: AtomicBool = AtomicBool::new(false);
 
 impl Buffers {
     fn lend(&mut self, since: Instant) -> Option<(*mut u8, usize)> {
@@ -87,13 +89,13 @@ pub(super) fn ever_lent() -> u64 {
 }
 
 /// For [`has_been_short`].
-pub(super) fn shortages() -> u64 {
-    SHORTAGES.load(Ordering::Relaxed)
+pub(super) fn refusals() -> u64 {
+    REFUSALS.load(Ordering::Relaxed)
 }
 
-/// Whether CUPTI has been without room for records at any time since these `shortages`.
+/// Whether CUPTI has lacked room for a record since it had had so many `refusals`, or lacks it now.
 pub(super) fn has_been_short(since: u64) -> bool {
-    since % 2 == 1 || shortages() != since
+    refusals() != since || IS_SHORT.load(Ordering::Relaxed)
 }
 
 /// For when CUPTI has left the process, and so hands back no more.
@@ -101,6 +103,7 @@ pub(super) fn forget_all() {
     let buffers = &mut *lock(&BUFFERS);
     buffers.lent.clear();
     buffers.spare.clear();
+    IS_SHORT.store(false, Ordering::Relaxed);
 }
 
 /// The first so many buffers have all come back, and have been read.
@@ -116,8 +119,8 @@ pub(super) unsafe extern "C" fn lend(buffer: *mut *mut u8, size: *mut usize, rec
         let now = Instant::now();
         let mut buffers = lock(&BUFFERS);
         lent = buffers.lend(now);
-        let was_short = shortages() % 2 == 1;
-        SHORTAGES.fetch_add(u64::from(was_short != lent.is_none()), Ordering::Relaxed);
+        REFUSALS.fetch_add(lent.is_none().into(), Ordering::Relaxed);
+        IS_SHORT.store(lent.is_none(), Ordering::Relaxed);
     });
     // SAFETY: the caller's promise.
     unsafe { ((*buffer, *size), *records) = (lent.unwrap_or((null_mut(), 0)), 0) };
@@ -141,13 +144,13 @@ pub(super) unsafe extern "C" fn take_back(
         unsafe {
             let _ = cupti!(cupti, cuptiActivityGetNumDroppedRecords(null_mut(), 0, &mut dropped));
             loop {
-                let unread = used - record.addr().saturating_sub(buffer.addr());
+                let read = (record.addr() + records::KERNEL_BYTES).saturating_sub(buffer.addr());
                 match (cupti.cuptiActivityGetNextRecord)(buffer, used, &mut record) {
                     SUCCESS => operations.extend(records::read(record)),
                     MAX_LIMIT_REACHED => break,
                     // Nothing leads past a bad record, so the rest can only be counted by its size.
                     _ => {
-                        dropped += (unread / records::KERNEL_BYTES).max(2) - 1;
+                        dropped += (used.saturating_sub(read) / records::KERNEL_BYTES).max(1);
                         break;
                     }
                 }

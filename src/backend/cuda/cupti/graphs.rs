@@ -7,7 +7,7 @@ use std::cell::Cell;
 use std::collections::{BTreeMap, HashMap};
 use std::ffi::{CStr, c_void};
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
 use super::library::{Cupti, SUCCESS};
@@ -51,6 +51,8 @@ struct Graphs {
     /// The living graphs that were made during the session.
     by_handle: BTreeMap<Handle, Graph>,
     captures_begun: u64,
+    /// The stream of each capture that began during the session, and is open.
+    capturing: Vec<Handle>,
 }
 
 #[derive(Default)]
@@ -59,6 +61,7 @@ struct Graph {
     capture: u64,
     /// Shared with the replays whose records have yet to come.
     origins: Arc<Origins>,
+    /// Of all the captured nodes, also those with no origin.
     places: HashMap<u64, Place>,
     /// During an update: the graph that it is from, and for that one's nodes the ids of its own
     /// that CUPTI has given so far.
@@ -74,9 +77,10 @@ struct Place {
     work: u64,
 }
 
-static GRAPHS: Mutex<Graphs> = Mutex::new(Graphs { by_handle: BTreeMap::new(), captures_begun: 0 });
-/// Changed only under that lock.
-static CAPTURES_OPEN: AtomicUsize = AtomicUsize::new(0);
+static GRAPHS: Mutex<Graphs> =
+    Mutex::new(Graphs { by_handle: BTreeMap::new(), captures_begun: 0, capturing: Vec::new() });
+/// For launches, which take no lock.
+static IS_CAPTURING: AtomicBool = AtomicBool::new(false);
 
 /// What this thread is in the middle of.
 #[derive(Clone, Copy)]
@@ -98,13 +102,15 @@ impl Launch {
 thread_local!(pub(super) static LAUNCH: Cell<Launch> = const { Cell::new(Launch::None) });
 
 impl Graph {
-    fn node(&self, id: u64) -> Option<(Place, Origin)> {
-        Some((*self.places.get(&id)?, self.origins.get(&id)?.clone()))
+    fn node(&self, id: u64) -> Option<(Place, Option<Origin>)> {
+        Some((*self.places.get(&id)?, self.origins.get(&id).cloned()))
     }
 
-    fn add_node(&mut self, id: u64, (place, origin): (Place, Origin)) {
+    fn add_node(&mut self, id: u64, (place, origin): (Place, Option<Origin>)) {
         self.places.insert(id, place);
-        Arc::make_mut(&mut self.origins).insert(id, origin);
+        if let Some(origin) = origin {
+            Arc::make_mut(&mut self.origins).insert(id, origin);
+        }
     }
 
     /// This graph once it has the work of `source`. A node that CUPTI has not paired is paired by
@@ -124,7 +130,8 @@ impl Graphs {
     /// Under the lock, so that listeners hear of changes in their order.
     fn announce(&self) {
         let begun = self.captures_begun;
-        let any_open = is_capturing();
+        let any_open = !self.capturing.is_empty();
+        IS_CAPTURING.store(any_open, Relaxed);
         listeners().iter().for_each(|listener| listener.captures_changed(begun, any_open));
     }
 }
@@ -164,7 +171,7 @@ pub(super) unsafe fn receive(event: u32, data: *const c_void) {
 
 fn follow_capture(graph: Handle, node: Option<u64>, work: u64) -> Option<()> {
     let capture = lock(&GRAPHS).by_handle.get(&graph)?.capture;
-    let origin = listeners().iter().find_map(|to| to.capturing(capture))?;
+    let origin = listeners().iter().find_map(|to| to.capturing(capture));
     let graphs = &mut lock(&GRAPHS).by_handle;
     let graph = graphs.get_mut(&graph)?;
     graph.add_node(node?, (Place { index: graph.places.len(), work }, origin));
@@ -203,25 +210,26 @@ pub(super) fn origins(executable: Handle) -> Arc<Origins> {
 }
 
 /// `graph` is given where the capture adds to one that exists.
-pub(super) fn begin_capture(graph: Option<Handle>) {
+pub(super) fn begin_capture(stream: Handle, graph: Option<Handle>) {
     let graphs = &mut *lock(&GRAPHS);
     graphs.captures_begun += 1;
-    CAPTURES_OPEN.fetch_add(1, Relaxed);
+    graphs.capturing.push(stream);
     if let Some(graph) = graph {
         graphs.by_handle.entry(graph).or_default().capture = graphs.captures_begun;
     }
     graphs.announce();
 }
 
-pub(super) fn end_capture() {
-    let graphs = lock(&GRAPHS);
-    CAPTURES_OPEN.store(CAPTURES_OPEN.load(Relaxed).saturating_sub(1), Relaxed);
+pub(super) fn end_capture(stream: Handle) {
+    let graphs = &mut *lock(&GRAPHS);
+    // Only one goes: each thread's own default stream has the same handle.
+    graphs.capturing.extract_if(.., |open| *open == stream).next();
     graphs.announce();
 }
 
 /// Whether a capture that began during the session is open, on any thread.
 pub(super) fn is_capturing() -> bool {
-    CAPTURES_OPEN.load(Relaxed) > 0
+    IS_CAPTURING.load(Relaxed)
 }
 
 pub(super) fn announce_captures() {
@@ -232,5 +240,6 @@ pub(super) fn announce_captures() {
 pub(super) fn forget_all() {
     let graphs = &mut *lock(&GRAPHS);
     graphs.by_handle.clear();
-    CAPTURES_OPEN.store(0, Relaxed);
+    graphs.capturing.clear();
+    graphs.announce();
 }

@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::time::{Duration, Instant};
 
 use super::library::{Cupti, DRIVER_DOMAIN, Subscriber, cupti};
-use super::{buffers, graphs};
+use super::{buffers, flusher, graphs};
 use crate::backend::cuda::driver::call;
 use crate::backend::nap;
 
@@ -26,26 +26,62 @@ static HAS_LEFT: AtomicBool = AtomicBool::new(false);
 /// The threads that may have seen the request, and have not finished with it.
 static ANSWERING: AtomicUsize = AtomicUsize::new(0);
 
-/// Gives the first reason that there has been.
-pub(super) fn forbid(reason: &'static str) -> &'static str {
-    MUST_STAY.get_or_init(|| reason)
+/// From its beginning, a drop waits for [`PATIENCE`] in all.
+pub(super) struct Patience(Instant);
+
+impl Patience {
+    pub(super) fn new() -> Self {
+        Self(Instant::now())
+    }
+
+    pub(super) fn is_over(&self) -> bool {
+        // After a panic, the device may be waiting for something that will never come.
+        self.0.elapsed() >= PATIENCE || std::thread::panicking()
+    }
+
+    fn wait_for(&self, condition: impl Fn() -> bool) -> bool {
+        loop {
+            // Before the condition, so that a thread that was held up looks once more.
+            let is_over = self.is_over();
+            if condition() {
+                return true;
+            }
+            if is_over {
+                return false;
+            }
+            nap(self.0.elapsed() * 10);
+        }
+    }
 }
 
-/// **Waits** for the work that is queued. After an error, which is the reason, CUPTI stays for good.
-pub(super) fn leave(cupti: &Cupti, subscriber: Subscriber) -> Result<(), &'static str> {
+/// The first reason is the one that is kept.
+pub(super) fn forbid(reason: &'static str) {
+    MUST_STAY.get_or_init(|| reason);
+}
+
+/// **Waits** for the work that is queued. An error is the reason why CUPTI stays.
+pub(super) fn leave(
+    cupti: &'static Cupti,
+    subscriber: Subscriber,
+    patience: &Patience,
+) -> Result<(), &'static str> {
     if let Some(reason) = MUST_STAY.get() {
         return Err(reason);
     }
     if cupti.version < OLDEST_VERSION {
-        return Err(forbid("it is older than CUDA 12.8"));
+        return Err("it is older than CUDA 12.8");
     }
-    // `cuptiFinalize` may wait for the device, with every thread that launches.
-    let lent = buffers::ever_lent();
-    if !comes_true(|| cupti.flush().is_ok() && buffers::delivered() >= lent) {
-        return Err(forbid("a kernel has not ended"));
-    }
-    if !comes_true(|| !graphs::is_capturing()) {
-        return Err(forbid("a graph is being captured"));
+    // `cuptiFinalize` may wait for the device, with every thread that launches. The second round is
+    // for what began during the first.
+    for _ in 0..2 {
+        let lent = buffers::ever_lent();
+        let flush = || flusher::flush(cupti, || patience.is_over());
+        if !patience.wait_for(|| flush() && buffers::delivered() >= lent) {
+            return Err("a kernel has not ended");
+        }
+        if !patience.wait_for(|| !graphs::is_capturing()) {
+            return Err("a graph is being captured");
+        }
     }
 
     // SAFETY: the subscriber is live.
@@ -53,7 +89,7 @@ pub(super) fn leave(cupti: &Cupti, subscriber: Subscriber) -> Result<(), &'stati
     IS_ASKED.store(true, SeqCst);
     // SAFETY: the pointer is to a temporary. Any call would do, in case no other thread makes one.
     let _ = unsafe { call!(cuCtxGetCurrent(&mut null_mut())) };
-    comes_true(|| HAS_LEFT.load(SeqCst));
+    patience.wait_for(|| HAS_LEFT.load(SeqCst));
     IS_ASKED.store(false, SeqCst);
     // A late answer would end the next session.
     let began = Instant::now();
@@ -61,34 +97,27 @@ pub(super) fn leave(cupti: &Cupti, subscriber: Subscriber) -> Result<(), &'stati
         nap(began.elapsed());
     }
     if !HAS_LEFT.swap(false, SeqCst) {
-        return Err(forbid("`cuptiFinalize` failed"));
+        return Err("`cuptiFinalize` failed");
     }
     buffers::forget_all();
     Ok(())
 }
 
+#[inline]
+pub(super) fn is_asked() -> bool {
+    IS_ASKED.load(SeqCst)
+}
+
 /// What a thread does last as it returns from the driver.
 #[inline]
 pub(super) fn answer() {
-    if !IS_ASKED.load(SeqCst) {
+    if !is_asked() {
         return;
     }
     ANSWERING.fetch_add(1, SeqCst);
-    if let Some(cupti) = Cupti::get().filter(|_| IS_ASKED.load(SeqCst)) {
+    if let Some(cupti) = Cupti::get().filter(|_| is_asked()) {
         // SAFETY: this is the exit callback of a driver call.
         HAS_LEFT.fetch_or(unsafe { cupti!(cupti, cuptiFinalize()) }.is_ok(), SeqCst);
     }
     ANSWERING.fetch_sub(1, SeqCst);
-}
-
-fn comes_true(condition: impl Fn() -> bool) -> bool {
-    let began = Instant::now();
-    while !condition() {
-        // After a panic, the device may be waiting for something that will never come.
-        if began.elapsed() >= PATIENCE || std::thread::panicking() {
-            return false;
-        }
-        nap(began.elapsed() * 10);
-    }
-    true
 }
