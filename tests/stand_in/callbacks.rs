@@ -24,7 +24,8 @@ pub const NODE_CLONED: u32 = 20;
 pub const NODE_UPDATED: u32 = 22;
 
 /// The calls that can be subscribed to, with their real ids.
-const CALLS: [(u32, &CStr); 24] = [
+const CALLS: [(u32, &CStr); 25] = [
+    (2, c"cuDriverGetVersion"),
     (17, c"cuCtxSynchronize"),
     (118, c"cuEventCreate"),
     (119, c"cuEventRecord"),
@@ -62,6 +63,9 @@ struct Subscriber {
 static SUBSCRIBER: Mutex<Option<Subscriber>> = Mutex::new(None);
 /// What `cuptiGetVersion` gives.
 pub static VERSION: AtomicU32 = AtomicU32::new(if cfg!(cuda_12_2) { 20 } else { 130_001 });
+
+/// The next thread is held up just before its callback: 1 once asked, 2 while it is.
+pub static STALL: AtomicU32 = AtomicU32::new(0);
 
 /// `CUpti_CallbackData`.
 #[repr(C)]
@@ -131,6 +135,11 @@ pub unsafe fn around(name: &str, arguments: &[usize], call: impl FnOnce() -> Cod
     let mut tell = |is_exit, result: Code| {
         let Some((id, name)) = known else { return };
         let Some((callback, user_data)) = subscriber_to(DRIVER_DOMAIN, *id) else { return };
+        if STALL.compare_exchange(1, 2, Relaxed, Relaxed).is_ok() {
+            while STALL.load(Relaxed) == 2 {
+                std::thread::yield_now();
+            }
+        }
         let launched = arguments.first().filter(|_| *name == c"cuLaunchKernel");
         let symbol = launched.and_then(|function| driver().functions.get(function).cloned());
         let symbol = symbol.map(|function| CString::new(function.name).unwrap());

@@ -78,6 +78,8 @@ pub unsafe extern "C" fn stand_in_control(command: *const c_char, a: i64, b: i64
         "one device" => d.controls.has_one_device = true,
         "version" => d.controls.version = Some(a as i32),
         "cupti version" => callbacks::VERSION.store(a as u32, Relaxed),
+        "stall a callback" => callbacks::STALL.store(a as u32, Relaxed),
+        "a callback is stalled" => return (callbacks::STALL.load(Relaxed) == 2).into(),
         "drop records" => d.activity.to_drop = a as usize,
         "launch from device" => d.activity.launched_by_device = a as usize,
         "give wrong ids" => d.activity.with_wrong_ids = a as usize,

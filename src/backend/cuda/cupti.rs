@@ -24,7 +24,7 @@ use cudarc::driver::{CudaContext, CudaStream, DriverError};
 use super::card;
 use super::driver::call;
 use crate::backend::host;
-use crate::backend::kernels::{Listener, Overhead, StreamNumber, Tracer};
+use crate::backend::kernels::{Listener, Overhead, Payload, Receipt, StreamNumber, Tracer};
 use crate::error::{Error, Result};
 use crate::output::card::Card;
 use leaving::Patience;
@@ -56,6 +56,11 @@ impl Subscription {
             None => *session.insert(start()?),
         };
         listeners::add(&listener);
+        // Threads reach their callbacks out of order. After this id, the listener has missed none.
+        if let Some(id) = callbacks::next_id() {
+            listener.launching(id, "cuDriverGetVersion", &Payload::Other);
+            listener.launched(id, Receipt::default());
+        }
         OVERHEAD.get_or_init(|| probe?.overhead(cupti));
         drop(session);
         graphs::announce_captures();

@@ -21,6 +21,7 @@ on_stand_in!(
     stand_in_only: an_old_version_stays,
     it_stays_once_a_read_has_given_up,
     a_host_function_is_no_cause_in_a_later_window,
+    a_callback_that_outlasts_its_window_leaves_no_capture_open,
 );
 
 /// Since the last call, CUPTI has always left, or has once stayed for the reason given.
@@ -247,6 +248,30 @@ fn a_host_function_is_no_cause_in_a_later_window() -> AnyResult {
     }
     let report = profiler.report()?.to_string();
     assert!(!report.contains("host function"), "{report}");
+    Ok(())
+}
+
+/// Runs `meanwhile` while another thread is held up just before the first callback of its `work`.
+pub(super) fn stalling<T>(work: impl FnOnce() + Send, meanwhile: impl FnOnce() -> T) -> T {
+    stand_in::control(c"stall a callback", 1, 0);
+    std::thread::scope(|threads| {
+        threads.spawn(work);
+        while stand_in::control(c"a callback is stalled", 0, 0) == 0 {
+            std::thread::yield_now();
+        }
+        let result = meanwhile();
+        stand_in::control(c"stall a callback", 0, 0);
+        result
+    })
+}
+
+fn a_callback_that_outlasts_its_window_leaves_no_capture_open() -> AnyResult {
+    let rig = listening_rig();
+    let first = installed();
+    let capture = || drop(capture(&rig.stream, || Ok(rig.gpu.empty(&rig.stream)?)).unwrap());
+    stalling(capture, || drop(first));
+    drop(installed());
+    assert_stayed(None);
     Ok(())
 }
 

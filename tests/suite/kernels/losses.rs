@@ -10,6 +10,7 @@ on_stand_in!(
     stand_in_only: dropped_records_are_counted_and_their_call_is_left_out,
     a_replay_that_may_have_lost_a_record_is_left_out,
     a_record_of_no_known_launch_is_counted,
+    a_launch_from_before_the_profiler_is_no_loss,
     the_records_behind_one_that_cannot_be_read_are_counted,
     no_kernel_starts_before_its_launch,
 );
@@ -97,6 +98,20 @@ fn a_record_of_no_known_launch_is_counted() -> AnyResult {
     let report = profiler.report()?;
     assert_eq!(outline(report.rows()), "step 0");
     assert_lost(&report, [3, 1]);
+    Ok(())
+}
+
+/// It has a later id than the first launch that the profiler hears of.
+fn a_launch_from_before_the_profiler_is_no_loss() -> AnyResult {
+    let (rig, _first) = (rig(), installed());
+    let (profiler, _on) = super::leaving::stalling(
+        || rig.spin(us(1)),
+        || {
+            rig.spin(us(1));
+            installed()
+        },
+    );
+    assert_whole(&profiler.report()?, "(no scope) 1 [spin 1]");
     Ok(())
 }
 

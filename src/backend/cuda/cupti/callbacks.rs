@@ -13,8 +13,8 @@ use super::library::{Cupti, DRIVER_DOMAIN, INVALID_PARAMETER, RESOURCE_DOMAIN, S
 use super::listeners::{guarded, listeners};
 use super::roles::{self, Role};
 use super::{buffers, flusher, leaving, symbols};
-use crate::backend::cuda::driver::failed;
-use crate::backend::kernels::{Obstacle, Payload, Receipt};
+use crate::backend::cuda::driver::{call, failed};
+use crate::backend::kernels::{LaunchId, Obstacle, Payload, Receipt};
 use crate::error::{Error, Result};
 
 thread_local! {
@@ -22,6 +22,7 @@ thread_local! {
     static BEHIND: Cell<Option<(u64, Obstacle)>> = const { Cell::new(None) };
     /// As its launch began.
     static REFUSALS: Cell<u64> = const { Cell::new(0) };
+    static MARK: Cell<Option<LaunchId>> = const { Cell::new(None) };
 }
 
 static SESSIONS: AtomicU64 = AtomicU64::new(0);
@@ -44,7 +45,6 @@ struct DriverCall {
 
 pub(super) fn enable(cupti: &Cupti, subscriber: Subscriber) -> Result<()> {
     SESSIONS.fetch_add(1, Relaxed);
-    flusher::forget_calls();
     let calls = roles::ids(cupti).map(|id| (DRIVER_DOMAIN, id));
     for (domain, id) in calls.chain(graphs::EVENTS.map(|id| (RESOURCE_DOMAIN, id))) {
         // SAFETY: the subscriber is live.
@@ -54,7 +54,18 @@ pub(super) fn enable(cupti: &Cupti, subscriber: Subscriber) -> Result<()> {
             other => other?,
         }
     }
+    // Only from here on is every end seen. The last session's callbacks can outlast it, too.
+    flusher::forget_calls();
+    graphs::forget_all();
     Ok(())
+}
+
+/// An id that is later than that of every launch so far, and is no launch's.
+pub(super) fn next_id() -> Option<LaunchId> {
+    MARK.set(None);
+    // SAFETY: the pointer is to a temporary.
+    let _ = unsafe { call!(cuDriverGetVersion(&mut 0)) };
+    MARK.get()
 }
 
 /// # Safety
@@ -65,6 +76,9 @@ pub(super) unsafe extern "C" fn receive(_: *mut c_void, domain: u32, id: u32, da
         match (domain, roles::of(id)) {
             // Following a graph calls CUPTI, which must be left alone while it leaves.
             (RESOURCE_DOMAIN, _) if !leaving::is_asked() => graphs::receive(id, data),
+            (DRIVER_DOMAIN, Some((_, Role::Mark))) => {
+                MARK.set(Some((*data.cast::<DriverCall>()).correlation));
+            }
             (DRIVER_DOMAIN, Some((name, role))) => match &*data.cast::<DriverCall>() {
                 call if call.is_exit == 0 => enter(name, role, call),
                 call => exit(name, role, call),
@@ -104,7 +118,7 @@ unsafe fn enter(name: &'static str, role: Role, call: &DriverCall) {
         }
         Role::BeginCapture(graph) => graphs::begin_capture(argument(0), graph.map(argument)),
         Role::Update => graphs::begin_update(argument(0), argument(1)),
-        Role::EndCapture | Role::Wait | Role::Queue(_) | Role::Other => {}
+        Role::EndCapture | Role::Wait | Role::Queue(_) | Role::Mark | Role::Other => {}
     }
     listeners().iter().for_each(|to| to.calling(name));
 }

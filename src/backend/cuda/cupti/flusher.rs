@@ -73,7 +73,7 @@ pub(super) fn exit_call() {
     let _ = CALLERS.fetch_update(Relaxed, Relaxed, |callers| callers.checked_sub(1));
 }
 
-/// The last session's calls have ended unseen.
+/// For when some may have ended unseen.
 pub(super) fn forget_calls() {
     CALLERS.store(0, Relaxed);
 }

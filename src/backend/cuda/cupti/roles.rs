@@ -22,12 +22,15 @@ pub(super) enum Role {
     /// A wait, which is where most programs learn of a fault.
     Wait,
     Queue(Obstacle),
+    /// It does nothing, and is made only to learn its id.
+    Mark,
     /// It matters only for the time that it takes.
     Other,
 }
 
 /// Calls go by the start of their names, which covers `_v2`, `_ptsz` and whatever a version adds.
-const ROLES: [(&str, Option<Role>); 17] = [
+const ROLES: [(&str, Option<Role>); 18] = [
+    ("cuDriverGetVersion", Some(Role::Mark)),
     ("cuLaunchHostFunc", Some(Role::Queue(Obstacle::HostFunction))),
     ("cuStreamAddCallback", Some(Role::Queue(Obstacle::HostFunction))),
     ("cuMemPrefetch", Some(Role::Queue(Obstacle::Prefetch))),
