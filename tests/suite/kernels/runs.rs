@@ -110,7 +110,9 @@ fn skipped_calls_take_their_launches_with_them() -> AnyResult {
 }
 
 fn the_comparison_names_the_kernel_that_changed() -> AnyResult {
-    let (rig, (profiler, _on)) = (rig(), installed());
+    let rig = rig();
+    exact_stopwatch();
+    let (profiler, _on) = installed();
     let run = |fold| {
         for _ in 0..5 {
             scope!(&rig.stream, "prove");
