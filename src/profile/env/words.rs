@@ -56,10 +56,11 @@ impl Words {
         let (key, value) = word.split_once('=').unwrap_or((word, ""));
         let key = key.trim().to_ascii_lowercase();
         let value = value.trim();
-        match &*key {
-            "trace" => set(&mut self.trace, path(value)),
-            "json" => set(&mut self.json, path(value)),
-            "baseline" => set(&mut self.baseline, path(value)),
+        let named = |cause| format!("`{key}=` {cause}");
+        let result = match &*key {
+            "trace" => return set(&mut self.trace, path(value)).map_err(named),
+            "json" => return set(&mut self.json, path(value)).map_err(named),
+            "baseline" => return set(&mut self.baseline, path(value)).map_err(named),
             "every" => set(&mut self.every, period(value)),
             "skip" => set(&mut self.skip, value.parse().or(Err("takes a whole number".into()))),
             "sample" => {
@@ -67,9 +68,9 @@ impl Words {
             }
             "after" => set(&mut self.after, delay(value)),
             "for" => set(&mut self.length, period(value)),
-            _ => return self.add_flag(word),
-        }
-        .map_err(|cause| format!("`{key}=` {cause}"))
+            _ => return self.add_flag(word).map_err(|cause| lost_comma(word).unwrap_or(cause)),
+        };
+        result.map_err(|cause| lost_comma(value).unwrap_or(named(cause)))
     }
 
     fn add_flag(&mut self, word: &str) -> Result<(), String> {
@@ -106,25 +107,29 @@ fn path(value: &str) -> Result<String, String> {
     if path.contains('"') || value.starts_with(['\'', '‘', '“']) {
         return Err("takes a path with no quotes, or with \" at both its ends".into());
     }
-    if quoted.is_none() {
-        refuse_lost_comma(path)?;
-    }
-    Ok(path.into())
-}
-
-/// A word that follows a path with no comma would otherwise become part of the file's name.
-fn refuse_lost_comma(path: &str) -> Result<(), String> {
-    let later_parts = path.split(|letter: char| letter == ';' || letter.is_whitespace()).skip(1);
-    let mut keys = later_parts.flat_map(|part| part.split('=').next());
-    let common = if path.contains('=') { &COMMON[..] } else { &[] };
-    let is_word =
-        |key: &&str| [&REPORT[..], &OFF, &OTHERS, common].iter().any(|of| is_one_of(key, of));
-    match keys.find(is_word).or(path.ends_with(';').then_some(";")) {
-        Some(word) => Err(format!(
+    match later_word(path).or(path.ends_with(';').then_some(";")) {
+        // It would otherwise become part of the file's name.
+        Some(word) if quoted.is_none() => Err(format!(
             "has `{word}` in its path; separate words with commas, or put the path in double quotes"
         )),
-        None => Ok(()),
+        _ => Ok(path.into()),
     }
+}
+
+fn lost_comma(text: &str) -> Option<String> {
+    later_word(text).map(|word| format!("`{word}` needs a comma before it"))
+}
+
+/// The first known word that follows a space or a semicolon.
+fn later_word(text: &str) -> Option<&str> {
+    let is_gap = |letter: char| letter == ';' || letter.is_whitespace();
+    text.match_indices(is_gap).find_map(|(at, gap)| {
+        let rest = &text[at + gap.len()..];
+        let key = rest.split(|letter| is_gap(letter) || letter == '=').next()?;
+        let has_value = rest[key.len()..].trim_start().starts_with('=');
+        let is_word = [&REPORT[..], &OFF, &OTHERS].iter().any(|words| is_one_of(key, words));
+        (is_word || has_value && is_one_of(key, &COMMON)).then_some(key)
+    })
 }
 
 fn is_one_of(text: &str, words: &[&str]) -> bool {
@@ -156,6 +161,7 @@ mod tests {
             ("trace = t.json , Report", "t.json", true),
             ("trace=lr=3.json", "lr=3.json", false),
             ("trace=runs for june", "runs for june", false),
+            ("trace=lr=3/runs for june", "lr=3/runs for june", false),
             ("trace=report", "report", false),
             (r"trace=C:\Bob's runs\my report.json", r"C:\Bob's runs\my report.json", false),
             (r#"trace="t.json""#, "t.json", false),
@@ -221,7 +227,13 @@ mod tests {
             ("json=\"a.json\" kernels", "at both its ends"),
             ("json='a.json'", "at both its ends"),
             ("\"json=a.json\"", "no known word"),
-            ("kernels report", "no known word"),
+            ("kernels report", "`report` needs a comma before it"),
+            ("kernels after=1s", "`after` needs a comma before it"),
+            ("after=1s for=1s", "`for` needs a comma before it"),
+            ("every=1m 30s;kernels", "`kernels` needs a comma before it"),
+            ("skip=1 json=a.json", "`json` needs a comma before it"),
+            ("sample=16 report", "`report` needs a comma before it"),
+            ("skip = 1 s", "a whole number"),
             ("kernels=0", "no known word"),
             ("off,report", "\"off\" is no known word"),
             ("every=10", "a unit"),
