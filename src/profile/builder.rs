@@ -62,6 +62,7 @@ impl Builder {
     /// - A full trace keeps its latest part, and not its first.
     /// - A scope that ends while this profiler does not get the scopes is no call, since it would
     ///   lack its last children and launches.
+    /// - Wall time ends with the last guard, or with the work that was launched by then.
     /// - A child made by `fork` does not inherit the installation.
     ///
     /// ```

@@ -22,7 +22,7 @@ use super::model::{Settings, Shared};
 use super::record::Recorder;
 use super::report::Report;
 use super::source::{Drain, Sources};
-use crate::backend::fork::{self, PerProcess};
+use crate::backend::fork::PerProcess;
 use crate::backend::kernels::Tracer;
 use crate::error::Result;
 use crate::output::trace::Track;
@@ -35,7 +35,6 @@ const MOST_POSTED: usize = 65_536;
 /// What a `Profiler` and its guards own. After the last of them, no scope can begin here.
 pub(super) struct Instance {
     pub settings: Settings,
-    forks: u64,
     running: PerProcess<Running>,
 }
 
@@ -52,7 +51,7 @@ impl Instance {
     pub(super) fn new(settings: Settings) -> Self {
         let running = PerProcess::new();
         running.get_or_init(|| Running::new(settings.clone()));
-        Self { settings, forks: fork::count(), running }
+        Self { settings, running }
     }
 
     /// Starts kernel mode, if the settings ask for it. That **waits** for all the work that is queued.
@@ -76,9 +75,15 @@ impl Instance {
         &self.running().collector
     }
 
-    /// A child made by `fork` lacks the thread that would end a window.
-    fn is_inherited_window(&self) -> bool {
-        self.settings.is_window && self.forks != fork::count()
+    /// Tells kernel mode that a window has so many guards more, or fewer.
+    fn count_guards(&self, change: i32) {
+        if self.settings.is_window {
+            self.collector()
+                .sources
+                .kernels
+                .iter()
+                .for_each(|kernels| kernels.count_guards(change));
+        }
     }
 
     /// A child made by `fork` starts empty. CUPTI does not survive that, so it has no kernel mode.

@@ -66,7 +66,7 @@ impl Profile {
         coverage: Coverage,
     ) -> Self {
         Row::share_out(&mut rows, &mut kernels);
-        rows.iter_mut().for_each(Row::add_up_causes);
+        rows.iter_mut().for_each(|row| row.complete(coverage.window));
         Self { rows, kernels, account, notes, coverage }
     }
 

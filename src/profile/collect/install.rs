@@ -8,17 +8,25 @@ use std::sync::{Arc, Weak};
 use arc_swap::ArcSwapOption;
 
 use super::Instance;
+use crate::backend::fork;
 use crate::backend::host::{thread_name, thread_number};
 use crate::mute::is_muted;
 use crate::output::trace::Track;
 use crate::profile::record::{Adopted, Position, Recorder};
 
-/// The living guards' numbers and profilers, oldest first. It has no lock, since a child made by
-/// `fork` goes on using it.
-static STACK: ArcSwapOption<Vec<(u64, Arc<Instance>)>> = ArcSwapOption::const_empty();
+/// Oldest first. It has no lock, since a child made by `fork` goes on using it.
+static STACK: ArcSwapOption<Vec<Installation>> = ArcSwapOption::const_empty();
 /// How many guards live, and above that how often the stack has changed.
 static GENERATION: AtomicU64 = AtomicU64::new(0);
 const ONE_CHANGE: u64 = 1 << 32;
+
+/// What a living guard stands for.
+#[derive(Clone)]
+struct Installation {
+    number: u64,
+    forks: u64,
+    profiler: Arc<Instance>,
+}
 
 /// The profiler owns the recorder, so a thread that lives on keeps no context alive.
 struct Local {
@@ -34,9 +42,9 @@ thread_local! {
 }
 
 pub(super) fn latest() -> Option<Arc<Instance>> {
-    let stack = STACK.load();
-    let mut profilers = stack.as_ref()?.iter().map(|(_, profiler)| profiler);
-    profilers.rfind(|profiler| !profiler.is_inherited_window()).cloned()
+    // A child made by `fork` lacks the thread that would end its parent's window.
+    let holds = |it: &&Installation| !it.profiler.settings.is_window || it.forks == fork::count();
+    Some(STACK.load().as_ref()?.iter().rfind(holds)?.profiler.clone())
 }
 
 /// This thread's recorder in the installed profiler, if there is one.
@@ -93,7 +101,9 @@ impl Installed {
     pub(in crate::profile) fn new(profiler: &Arc<Instance>) -> Self {
         static NEXT: AtomicU64 = AtomicU64::new(0);
         let number = NEXT.fetch_add(1, Ordering::Relaxed);
-        change_stack(|stack| stack.push((number, profiler.clone())));
+        let new = Installation { number, forks: fork::count(), profiler: profiler.clone() };
+        profiler.count_guards(1);
+        change_stack(|stack| stack.push(new.clone()));
         GENERATION.fetch_add(ONE_CHANGE + 1, Ordering::Release);
         Self(number)
     }
@@ -102,13 +112,14 @@ impl Installed {
 impl Drop for Installed {
     fn drop(&mut self) {
         // The profiler may go with it, which can wait, so that comes last.
-        let _before = STACK.load_full();
-        change_stack(|stack| stack.retain(|(number, _)| *number != self.0));
+        let before = STACK.load_full().unwrap_or_default();
+        change_stack(|stack| stack.retain(|it| it.number != self.0));
         GENERATION.fetch_add(ONE_CHANGE - 1, Ordering::Release);
+        before.iter().find(|it| it.number == self.0).inspect(|it| it.profiler.count_guards(-1));
     }
 }
 
-fn change_stack(change: impl Fn(&mut Vec<(u64, Arc<Instance>)>)) {
+fn change_stack(change: impl Fn(&mut Vec<Installation>)) {
     STACK.rcu(|stack| {
         let mut stack = stack.as_deref().cloned().unwrap_or_default();
         change(&mut stack);

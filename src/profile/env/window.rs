@@ -78,13 +78,8 @@ impl Window {
                 outputs.write_last(&Profiler::new().instance().report(Read::Finished))
             }
             Stage::Open(profiling, opened) => close(profiling, self.set_up, opened, self.has_end),
-            Stage::Over(result) => {
-                if repeats {
-                    result
-                } else {
-                    Ok(())
-                }
-            }
+            Stage::Over(result) if repeats => result,
+            Stage::Over(_) => Ok(()),
         }
     }
 }

@@ -19,6 +19,8 @@ pub(in crate::profile) enum Note {
     Sampled { one_in: u32 },
     /// The stretch of the run that `GPU_TIMER` profiled.
     Window { after: Duration, length: Duration },
+    /// The profiler is a window, whose ends may cut scopes.
+    Cut,
     /// The part that a full trace has kept, from its first slice's end to its last one's.
     TracePart { is_latest: bool, length: Duration },
     /// A trace that would keep its latest part had room for all.

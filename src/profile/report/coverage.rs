@@ -15,6 +15,8 @@ pub(super) struct Coverage {
     pub left_out: u64,
     /// Scopes that events timed ran at once on different streams.
     pub streams_overlapped: bool,
+    /// A row may hold a part of one more call than it counts.
+    pub window: bool,
     pub partial: Option<Partial>,
     /// The message of the failure that ended the profile.
     pub fault: Option<String>,
@@ -58,6 +60,7 @@ impl Default for Coverage {
             sampled_one_in: 1,
             left_out: 0,
             streams_overlapped: false,
+            window: false,
             partial: None,
             fault: None,
         }
@@ -78,6 +81,7 @@ impl Coverage {
                     _ => coverage.left_out += left_out.count,
                 },
                 Note::Overlap(overlap) => coverage.streams_overlapped = *overlap != Overlap::None,
+                Note::Cut => coverage.window = true,
                 Note::Fault(error) => coverage.fault = Some(error.to_string()),
                 _ => {}
             }

@@ -164,15 +164,16 @@ impl<'a> Part<'a> {
         if let Some(cause) = cause {
             let inner = || row.children().iter().map(Row::calls).fold(0, u64::saturating_add);
             let calls = if calls > 0 { calls } else { inner() };
-            return Figures { calls, time: nanos(cause.time()), ..Figures::default() };
+            let time = nanos(row.of_whole_calls(cause.time()));
+            return Figures { calls, time, ..Figures::default() };
         }
         let time = match basis {
-            Basis::Wall => row.wall().filter(|_| row.busy().is_some()),
+            Basis::Wall => row.busy().and(row.wall()).map(|wall| row.of_whole_calls(wall)),
             Basis::Latency => row.latency(),
             Basis::Device => row.busy(),
             Basis::Host => row.host_time(),
         };
-        let alone = row.busy().map(|busy| busy + row.idle_wall());
+        let alone = row.busy().map(|busy| busy + row.of_whole_calls(row.idle_wall()));
         let undivided = alone.zip(row.latency()).filter(|_| basis == Basis::Wall);
         Figures {
             calls,
@@ -238,8 +239,9 @@ struct Around<'a> {
     /// The time that a change is large or small beside.
     base: f64,
     is_small: bool,
-    /// How many times as many calls it has as in the baseline, and its change, if it has calls.
-    growth: Option<f64>,
+    /// If it has calls: how many times as many as in the baseline, at least and at most, and its
+    /// change. The two differ where a window may have cut one.
+    growth: Option<[f64; 2]>,
     change: Option<f64>,
 }
 
@@ -251,16 +253,22 @@ fn add(found: &mut Vec<Difference>, pair: Pair<'_>, around: Around<'_>) -> f64 {
     let has_calls = [before, now].iter().flatten().all(|figures| figures.calls > 0);
     let both = before.zip(now).filter(|_| has_calls);
     let growth = both.map(|(before, now)| now.calls as f64 / before.calls as f64);
+    let [cut_before, cut_now] = pair.map(|it| f64::from(it.is_some_and(|it| it.row.may_be_cut)));
+    let range = both.map(|(before, now)| {
+        let [before, now] = [before.calls as f64, now.calls as f64];
+        [now / (before + cut_before), (now + cut_now) / before]
+    });
+    let scale = around.growth.map(|[least, most]| growth.unwrap_or(least).clamp(least, most));
     let runs = Runs {
         before: before.unwrap_or_default(),
         now: now.unwrap_or_default(),
-        scale: around.growth.or(growth).unwrap_or(1.0),
+        scale: scale.or(growth).unwrap_or(1.0),
     };
     let inside = Around {
         path: &[around.path, &[part.label().clone()]].concat(),
         base: around.base,
         is_small: around.is_small || runs.size() < around.base.max(1.0) / 100.0,
-        growth: growth.or(around.growth),
+        growth: range.or(around.growth),
         change: has_calls.then(|| runs.change()),
     };
     let place = found.len();

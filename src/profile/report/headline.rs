@@ -33,7 +33,7 @@ fn length(main: &Row, profile: &Profile) -> Vec<String> {
     let share = percent(wall(main).div_duration_f64(profile.wall().unwrap_or_default()));
     let takes = |words: String| format!("{words}, and is {share} of the wall time.");
     let a_call = |time| takes(format!("{name} takes {} a call", display(time)));
-    let part = main.per_call(wall(main));
+    let part = main.wall_per_call(wall(main));
     let latency = main.per_call(main.latency().unwrap_or(wall(main)));
     match main.calls() {
         _ if main.kind() == Kind::Unscoped => {
@@ -113,8 +113,8 @@ fn parts(main: &Row) -> String {
     let working = wall.saturating_sub(main.idle_wall());
     let line = format!(
         "The GPU works for {} of the {} ({})",
-        display(main.per_call(working)),
-        display(main.per_call(wall)),
+        display(main.wall_per_call(working)),
+        display(main.wall_per_call(wall)),
         percent(working.div_duration_f64(wall))
     );
     let place = |cause: &IdleCause| {
@@ -131,7 +131,7 @@ fn parts(main: &Row) -> String {
 fn list(main: &Row, causes: &[IdleCause], tail: impl Fn(&IdleCause) -> String) -> String {
     let large = causes.iter().take(MOST_NAMED).filter(|cause| cause.time() >= wall(main) / 100);
     let words = |cause: &IdleCause| {
-        format!("{} {}{}", cause.label(), display(main.per_call(cause.time())), tail(cause))
+        format!("{} {}{}", cause.label(), display(main.wall_per_call(cause.time())), tail(cause))
     };
     large.map(words).collect::<Vec<_>>().join(", ")
 }

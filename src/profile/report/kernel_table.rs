@@ -75,7 +75,7 @@ impl Tables {
 
     /// The first two figures, for a part of the scope's time.
     fn wall_and_share(&self, scope: Option<&Row>, part: Duration) -> [String; 2] {
-        let each = scope.map_or(part, |scope| scope.per_call(part));
+        let each = scope.map_or(part, |scope| scope.wall_per_call(part));
         let share = part.div_duration_f64(self.run.max(Duration::from_nanos(1)));
         [time(Some(each).filter(|_| self.has_wall)), percent(share)]
     }
@@ -102,7 +102,7 @@ impl Tables {
 
         for Detail { label, time: part, operation } in details {
             let own = operation.zip(scope).map_or_else(Default::default, |(operation, scope)| {
-                let busy = time(operation.busy().map(|busy| scope.per_call(busy)));
+                let busy = time(operation.busy().map(|busy| scope.wall_per_call(busy)));
                 [busy, operation.calls().to_string(), String::new(), time(operation.max())]
             });
             let figures = [&self.wall_and_share(scope, part)[..], &own].concat();

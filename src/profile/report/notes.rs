@@ -26,11 +26,10 @@ pub(super) fn lines(note: &Note, rows: &[Row]) -> Vec<String> {
         | Note::Overlap(Overlap::None) => Vec::new(),
         Note::Skipped { calls, only_skipped } => vec![skipped(*calls, only_skipped)],
         Note::Sampled { one_in } => sampled(*one_in, rows),
-        Note::Window { after, length } => vec![format!(
-            "window: {} of the run, from {} on; a scope that was open at either end is no call",
-            display(*length),
-            display(*after)
-        )],
+        Note::Window { after, length } => {
+            vec![format!("window: {} of the run, from {} on", display(*length), display(*after))]
+        }
+        Note::Cut => vec!["a scope that was open at either end of the window is no call".into()],
         Note::TracePart { is_latest, length } => {
             let part = if *is_latest { "latest" } else { "first" };
             vec![format!("the trace covers only the {part} {}", display(*length))]

@@ -16,6 +16,8 @@ pub struct Row {
     kind: Kind,
     share: f64,
     pub(crate) calls: u64,
+    /// It is of a window, so its wall time and its children may be of one more call in part.
+    pub(super) may_be_cut: bool,
     pub(crate) total: Duration,
     pub(crate) self_time: Duration,
     pub(crate) host_time: Duration,
@@ -44,6 +46,7 @@ impl Row {
             kind,
             share: 0.0,
             calls: 0,
+            may_be_cut: false,
             total: Duration::ZERO,
             self_time: Duration::ZERO,
             host_time: Duration::ZERO,
@@ -80,8 +83,10 @@ impl Row {
         self.wall = Some(running + idle.chain(children).sum());
     }
 
-    pub(super) fn add_up_causes(&mut self) {
-        self.children.iter_mut().for_each(Self::add_up_causes);
+    /// Fills in what follows from its children and its profile.
+    pub(super) fn complete(&mut self, is_window: bool) {
+        self.may_be_cut = is_window && !self.host_time.is_zero();
+        self.children.iter_mut().for_each(|child| child.complete(is_window));
         let inner = self.children.iter().flat_map(Self::idle_causes);
         self.idle_causes = IdleCause::merge(self.own_causes.iter().chain(inner).cloned());
     }
@@ -110,6 +115,21 @@ impl Row {
     /// The time for each call. That of a row with none finished is all of it.
     pub(super) fn per_call(&self, time: Duration) -> Duration {
         time.div_f64(self.calls.max(1) as f64)
+    }
+
+    /// How much of this part of its wall time is its calls', and not a cut one's. A call has no
+    /// more wall time than latency.
+    pub(super) fn of_whole_calls(&self, part: Duration) -> Duration {
+        match self.latency().zip(self.wall) {
+            Some((latency, wall)) if self.may_be_cut && latency < wall => {
+                part.mul_f64(latency.div_duration_f64(wall))
+            }
+            _ => part,
+        }
+    }
+
+    pub(super) fn wall_per_call(&self, part: Duration) -> Duration {
+        self.per_call(self.of_whole_calls(part))
     }
 
     /// Makes it a row of one call in kernel mode, with no child scope. Times are in nanoseconds.

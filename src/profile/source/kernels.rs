@@ -152,6 +152,11 @@ impl Kernels {
         self.attribution().begin_run(tracer.overhead());
     }
 
+    /// A window's run ends with its last guard.
+    pub(crate) fn count_guards(&self, change: i32) {
+        self.log(Logged::Guards(change));
+    }
+
     fn tracer(&self) -> Option<Arc<dyn Tracer>> {
         self.tracer.get()?.upgrade()
     }

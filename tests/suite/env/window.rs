@@ -14,6 +14,7 @@ on_stand_in!(
     a_full_trace_keeps_the_latest_part_and_says_so,
     a_write_that_fails_is_told_once_and_at_once,
     a_forked_child_is_not_profiled,
+    a_forked_child_can_open_a_window_that_its_parent_built,
     a_panic_does_not_hang_on_a_window_that_waits_for_the_device,
 );
 
@@ -59,22 +60,22 @@ fn only_the_window_is_profiled_and_then_all_is_let_go() -> AnyResult {
     }
     drop(Scope::enter(&rig.stream, "step"));
     assert_says(profiler.report()?, "\nstep ");
-    {
-        scope!(&rig.stream, "step");
-        work("first");
-        // The device is busy, so the step ends before the report is made.
-        let mut step = Some(Scope::enter(Timeline::host(), "cut"));
-        rig.held(|| {
-            drop(Scope::enter(&rig.stream, "queued"));
-            until(|| !is_heard());
-            step.take();
-        });
-    }
+    let step = Scope::enter(&rig.stream, "step");
+    work("first");
+    let cut = Scope::enter(Timeline::host(), "cut");
+    // The device is busy, so both end before the report is made and the profiler is dropped.
+    rig.held(|| {
+        drop(Scope::enter(&rig.stream, "queued"));
+        until(|| !is_heard());
+        drop((cut, step));
+    });
     until(has_no_thread);
     let saved = SavedReport::read("p.json")?;
     assert_says(outline(saved.rows()), "probe 1, rest 1, step 1 [first 1, cut 0 [queued 1");
     assert_eq!(strays::named(&saved), "probe, rest");
-    assert_says(&saved, "window: 1.");
+    // A thread can wake late, but not early.
+    let length = saved.notes().iter().find_map(|note| note.strip_prefix("window: "));
+    assert_says(length.ok_or("no note")?, " s of the run, from ");
     assert!(!saved.to_string().contains("partial"), "{saved}");
     assert_says(fs::read_to_string("t.json")?, "the trace covers the whole window");
     assert_eq!((held(), is_free(), profiler.report()?.rows().len()), (before, true, 0));
@@ -184,6 +185,17 @@ fn a_forked_child_is_not_profiled() -> AnyResult {
         assert_eq!((status, fs::read_dir(".")?.count()), (Some(0), 1));
         assert_says(told, "a forked child has no window");
     }
+    Ok(())
+}
+
+fn a_forked_child_can_open_a_window_that_its_parent_built() -> AnyResult {
+    let profiler = gpu_timer::profile::Profiler::builder().window().build()?;
+    let child = fork(|| {
+        let _on = profiler.install();
+        work("step");
+        assert_eq!(outline(profiler.report().unwrap().rows()), "step 1");
+    });
+    assert_eq!(wait_for(child), 0);
     Ok(())
 }
 

@@ -3,6 +3,7 @@
 mod comparisons;
 mod printed;
 mod whole;
+mod windows;
 
 use std::ffi::c_void;
 use std::sync::{Arc, mpsc};

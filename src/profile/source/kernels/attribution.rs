@@ -164,6 +164,7 @@ impl Attribution {
                     self.graph_launches.push(GraphLaunch { began: at, is_ours: false });
                 }
             }
+            Logged::Guards(change) => self.account.count_guards(change, at),
             Logged::Named { stream, name } => self.samples.name_stream(stream, &name),
             Logged::Closed { call, ending } => match self.calls.close(&call, place, ending) {
                 Some(finished) => self.samples.add_call(finished),

@@ -57,6 +57,8 @@ pub(super) enum Logged {
         stream: StreamNumber,
         name: Arc<str>,
     },
+    /// A window has so many guards more, or fewer.
+    Guards(i32),
 }
 
 #[derive(Default)]

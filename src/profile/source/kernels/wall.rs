@@ -66,6 +66,11 @@ pub(super) struct Account {
     lost: Option<Range<u64>>,
     /// What the threads did before this has been forgotten.
     remembers_from: u64,
+    /// A window's guards, and since when it has had none.
+    guards: i32,
+    ended: Option<u64>,
+    /// Of the operations that have a row.
+    last_end: u64,
 }
 
 impl Account {
@@ -73,9 +78,21 @@ impl Account {
         Self { now, busy_since: now, idle_since: now, ..Self::default() }
     }
 
+    pub(super) fn count_guards(&mut self, change: i32, at: u64) {
+        self.guards += change;
+        self.ended = (self.guards == 0).then_some(at);
+    }
+
+    /// After a window, only the work that it launched keeps the account going.
+    fn end(&self) -> u64 {
+        self.ended.map_or(u64::MAX, |ended| ended.max(self.last_end))
+    }
+
     /// Gives a number by which to [`add_cost`](Self::add_cost).
     pub(super) fn note(&mut self, event: Event) -> u64 {
-        self.threads.note(event)
+        // Driver calls go on after a window, and would only fill the history.
+        let is_needed = self.ended.is_none() || matches!(event.change, Change::Moved(_));
+        if is_needed { self.threads.note(event) } else { u64::MAX }
     }
 
     /// Adds to what the profiler has cost a driver call.
@@ -84,6 +101,11 @@ impl Account {
     }
 
     pub(super) fn add(&mut self, run: Run) {
+        if run.owner.is_some() {
+            self.last_end = self.last_end.max(run.time.end);
+        } else if run.time.start >= self.end() {
+            return;
+        }
         self.added += 1;
         self.waiting.insert((run.time.start, self.added), run);
     }
@@ -97,6 +119,7 @@ impl Account {
 
     /// Enters the time up to the horizon, but for a last gap, whose next operation is not known.
     pub(super) fn advance(&mut self, horizon: u64) {
+        let horizon = horizon.min(self.end());
         while self.now < horizon {
             self.start_due();
             let next = self.waiting.first_key_value().map(|(_, run)| run);
@@ -112,6 +135,7 @@ impl Account {
 
     /// Enters all the time up to the horizon, as for a read.
     pub(super) fn close(&mut self, horizon: u64) {
+        let horizon = horizon.min(self.end());
         self.advance(horizon);
         if self.now < horizon {
             self.enter_gap(horizon, None);
