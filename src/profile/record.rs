@@ -120,10 +120,12 @@ impl Recorder {
     /// For a launch that the thread makes now.
     pub(super) fn launcher(&self) -> Launcher<'_> {
         let frames = &self.lock().frames;
-        if matches!(frames.nesting(Stack::Plain), Nesting::Unseen) {
+        let owner = frames.owner().clone();
+        let is_stray = matches!(frames.nesting(Stack::Plain), Nesting::Unseen);
+        if is_stray {
             self.shared().labels.has_stray_launch.store(true, Relaxed);
         }
-        Launcher { owner: frames.owner().clone(), track: &self.track }
+        Launcher { is_in_scope: is_stray || owner != Owner::NoScope, owner, track: &self.track }
     }
 
     /// For a launch that the thread adds to this capture: the scopes around it that began after the

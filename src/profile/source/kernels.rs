@@ -43,6 +43,8 @@ const PATIENCE: Duration = Duration::from_secs(30);
 /// Who makes a launch, where its thread's scopes go to this profiler.
 pub(crate) struct Launcher<'a> {
     pub owner: Owner,
+    /// Even in one that this profiler did not see begin.
+    pub is_in_scope: bool,
     pub track: &'a Arc<Track>,
 }
 
@@ -253,10 +255,10 @@ impl Kernels {
         since: u64,
     ) {
         self.log(match by {
-            Some(Launcher { owner, track }) => {
-                let is_needed = self.shared.is_tracing() || owner == Owner::NoScope;
-                let track = is_needed.then(|| track.clone());
-                Logged::Launching { id, name, owner, payload: payload.clone(), track, since }
+            Some(Launcher { owner, is_in_scope, track }) => {
+                let track = (self.shared.is_tracing() || !is_in_scope).then(|| track.clone());
+                let payload = payload.clone();
+                Logged::Launching { id, name, owner, is_in_scope, payload, track, since }
             }
             None => Logged::Foreign { id, name, is_graph: matches!(payload, Payload::Graph(_)) },
         });

@@ -7,6 +7,7 @@ use super::*;
 
 on_both!(
     a_thread_that_launches_for_the_scopes_of_another_is_named,
+    a_thread_in_a_scope_from_before_the_profiler_is_not_said_to_have_none,
     a_kernel_does_not_take_the_name_of_an_unloaded_one,
     a_scope_under_an_entered_parent_has_its_own_call,
     a_launch_goes_to_the_innermost_scope_of_its_thread_on_any_stream,
@@ -322,5 +323,17 @@ fn a_thread_that_launches_for_the_scopes_of_another_is_named() -> AnyResult {
             "{text}"
         );
     }
+    Ok(())
+}
+
+fn a_thread_in_a_scope_from_before_the_profiler_is_not_said_to_have_none() -> AnyResult {
+    let rig = rig();
+    scope!(&rig.stream, "long request");
+    let (profiler, _on) = installed();
+    on_new_thread(|| drop(Scope::enter(Timeline::host(), "short request")));
+    rig.spin(us(10));
+    let text = profiler.report()?.to_string();
+    assert_says(&text, "outside this profile: (no scope)");
+    assert!(!text.contains("`Parent::current()`"), "{text}");
     Ok(())
 }

@@ -129,10 +129,10 @@ impl Attribution {
             }
             Logged::Calling(name) => _ = note(Change::Calling(name), cost),
             Logged::Called => _ = note(Change::Called, 0),
-            Logged::Launching { id, name, owner, payload, track, since } => {
+            Logged::Launching { id, name, owner, is_in_scope, payload, track, since } => {
                 let number = note(Change::Calling(name), cost + at.saturating_sub(since));
                 track.as_ref().inspect(|track| self.samples.name_thread(thread, track));
-                self.since_reset.launchers.add_launch(thread, &owner, track.as_ref());
+                self.since_reset.launchers.add_launch(thread, is_in_scope, track.as_ref());
                 let (symbol, replay) = match payload {
                     Payload::Kernel(symbol) => (Some(symbol), None),
                     Payload::Graph(origins) => (None, Some(Box::new(Replay::new(origins)))),

@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use hashbrown::HashSet;
 
-use super::calls::Owner;
 use crate::output::trace::Track;
 
 /// Threads end unseen, so past this many they are learned afresh.
@@ -28,8 +27,13 @@ impl Launchers {
     }
 
     /// A launch in no scope has its thread's `track`.
-    pub(super) fn add_launch(&mut self, thread: u64, owner: &Owner, track: Option<&Arc<Track>>) {
-        if *owner != Owner::NoScope || self.with_scopes.contains(&thread) {
+    pub(super) fn add_launch(
+        &mut self,
+        thread: u64,
+        is_in_scope: bool,
+        track: Option<&Arc<Track>>,
+    ) {
+        if is_in_scope || self.with_scopes.contains(&thread) {
             self.ordinary += 1;
         } else if !self.with_scopes.is_empty() {
             self.elsewhere += 1;

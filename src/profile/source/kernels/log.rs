@@ -33,6 +33,7 @@ pub(super) enum Logged {
         id: LaunchId,
         name: &'static str,
         owner: Owner,
+        is_in_scope: bool,
         payload: Payload,
         /// While there is a trace, and for a launch in no scope.
         track: Option<Arc<Track>>,
