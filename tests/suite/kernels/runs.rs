@@ -121,6 +121,7 @@ fn the_comparison_names_the_kernel_that_changed() -> AnyResult {
                 rig.spin(length);
             }
         }
+        rig.sync();
         profiler.take_report().unwrap()
     };
     let before = run(ms(1));
