@@ -84,17 +84,7 @@ impl Drop for Folder {
 
 /// What `work` writes to standard error.
 fn standard_error(folder: &Folder, work: impl FnOnce()) -> AnyResult<String> {
-    let path = folder.0.join("stderr");
-    let file = File::create(&path)?;
-    // SAFETY: descriptor 2 is valid throughout, and the copy of it is this function's own.
-    unsafe {
-        let before = libc::dup(2);
-        libc::dup2(file.as_raw_fd(), 2);
-        work();
-        libc::dup2(before, 2);
-        libc::close(before);
-    }
-    Ok(fs::read_to_string(path)?)
+    process::standard_error(&folder.0.join("stderr"), work)
 }
 
 /// The name and the microseconds of each slice of one category.

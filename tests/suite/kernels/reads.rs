@@ -97,7 +97,8 @@ fn report_ends_beside_a_kernel_that_does_not_and_says_so() -> AnyResult {
     stand_in::hurry();
     rig.spin(ms(1_000_000));
     let began = Instant::now();
-    let said = process::stderr_of(|| assert_eq!(profiler.report().unwrap().pending(), 1));
+    let read = || assert_eq!(profiler.report().unwrap().pending(), 1);
+    let said = process::standard_error(tempfile::NamedTempFile::new()?.path(), read)?;
     assert!(began.elapsed() >= ms(30_000));
     assert_says(
         said,

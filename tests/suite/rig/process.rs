@@ -49,10 +49,10 @@ pub fn restart_hang_timer() {
     unsafe { libc::alarm(SECONDS_TO_A_HANG) };
 }
 
-/// What `work` writes to standard error.
-#[cfg(feature = "cupti")]
-pub fn stderr_of(work: impl FnOnce()) -> String {
-    let file = tempfile::NamedTempFile::new().unwrap();
+/// What `work` writes to standard error, which goes to this file meanwhile.
+#[cfg(feature = "profile")]
+pub fn standard_error(path: &std::path::Path, work: impl FnOnce()) -> AnyResult<String> {
+    let file = std::fs::File::create(path)?;
     // SAFETY: descriptor 2 is valid throughout, and the copy of it is this function's own.
     unsafe {
         let before = libc::dup(2);
@@ -61,7 +61,7 @@ pub fn stderr_of(work: impl FnOnce()) -> String {
         libc::dup2(before, 2);
         libc::close(before);
     }
-    std::fs::read_to_string(file).unwrap()
+    Ok(std::fs::read_to_string(path)?)
 }
 
 static IN_USE: AtomicIsize = AtomicIsize::new(0);
