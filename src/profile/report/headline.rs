@@ -70,7 +70,7 @@ fn host_share(rows: &[&Row]) -> f64 {
     let waiting: Duration = rows.iter().map(|row| row.idle_wall() + row.paced).sum();
     let host = waiting - own - on_the_device;
     let whole = rows.iter().map(|row| wall(row)).sum::<Duration>().saturating_sub(own);
-    host.div_duration_f64(whole.max(host).max(Duration::from_nanos(1)))
+    if host < whole { host.div_duration_f64(whole) } else { 1.0 }
 }
 
 fn limit(main: &Row, profile: &Profile) -> Vec<String> {

@@ -12,6 +12,7 @@ on_stand_in!(exact:
     a_gpu_that_only_keeps_up_is_not_the_limit,
     the_devices_own_gaps_do_not_hide_that_it_only_keeps_up,
     the_host_is_not_the_limit_where_only_the_profiler_makes_it_late,
+    a_gpu_that_does_nothing_is_never_the_limit,
     a_host_that_comes_late_to_its_wait_is_the_limit,
     a_wait_for_something_unseen_gets_no_verdict,
     the_limit_of_the_run_is_told_where_it_is_not_the_main_scopes,
@@ -180,6 +181,21 @@ fn the_host_is_not_the_limit_where_only_the_profiler_makes_it_late() -> AnyResul
     let report = profiler.report()?;
     assert!(cause(&report.rows()[0], "profiler") > us(200), "{report}");
     assert_says(report, "The GPU is the limit");
+    Ok(())
+}
+
+/// The scope is shorter than what the profiler has cost the calls before it.
+fn a_gpu_that_does_nothing_is_never_the_limit() -> AnyResult {
+    let rig = frozen();
+    let (profiler, _on) = warm(&rig, &[]);
+    (0..20).try_for_each(|_| rig.gpu.context.new_event(None).map(drop))?;
+    {
+        let _step = open("step");
+        work(us(1));
+    }
+    let report = profiler.report()?;
+    assert_eq!(cause(&report.rows()[0], "profiler"), us(1), "{report}");
+    assert_says(report, "The host is the limit");
     Ok(())
 }
 
