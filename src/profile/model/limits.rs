@@ -69,7 +69,8 @@ pub enum Reason {
     Failed,
     /// The scope is in the statistics, but could not be placed on the trace's clock.
     Unplaced,
-    /// CUPTI had no room for these records of kernels and copies.
+    /// CUPTI had no room for these records of kernels and copies, or they could not be read
+    /// or matched to a launch.
     Dropped,
     /// These kernels and copies were still running when their records had to be taken.
     Unfinished,

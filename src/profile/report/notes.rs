@@ -246,7 +246,9 @@ impl fmt::Display for LeftOut {
             Reason::Overlapped => f.write_str("two copies of a graph ran at once"),
             Reason::NotExited => f.write_str("a span was not exited on the thread that entered it"),
             Reason::Failed => f.write_str("the device or the driver failed"),
-            Reason::Dropped => f.write_str("CUPTI had no room, so busy times may be too short"),
+            Reason::Dropped => {
+                f.write_str("CUPTI had no room, or they could not be read or matched to a launch")
+            }
             Reason::Unfinished => f.write_str("kernels or copies that had not ended"),
             Reason::Incomplete => f.write_str("calls that lost a record of what they launched"),
             Reason::Unplaced => {

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 use super::calls::{Call, Calls, Ending, Owner};
-use super::launch::{Launch, Skew};
+use super::launch::{Launch, without_skew};
 use super::launchers::Launchers;
 use super::log::{Entry, Log, Logged};
 use super::replay::{GraphLaunch, GraphLaunches, Replay};
@@ -205,33 +205,19 @@ impl Attribution {
     }
 
     pub(super) fn receive(&mut self, records: &[Operation<'_>], dropped: u64) {
-        let is_stray = |operation: &&Operation<'_>| {
-            self.last_unfollowed.is_some_and(|last| operation.launch > last)
-                && !self.launches.contains_key(&operation.launch)
-                && !self.is_launched_by_device(operation)
-        };
-        let dropped = dropped + records.iter().filter(is_stray).count() as u64;
-        self.samples.batch.losses.count(Reason::Dropped, dropped);
-        if dropped > 0 || records.iter().any(|operation| operation.time.is_none()) {
-            self.account.lose(self.horizon()..self.logged_until);
-        }
-        self.samples.begin_batch(records);
-        if dropped > 0 && !self.launches.values().any(|launch| launch.is_suspect) {
-            // No launch is known to have lacked room, so any of them may be the one.
-            self.launches.values_mut().for_each(|launch| launch.is_suspect = true);
-        }
-        let mut skew = Skew::default();
+        self.count_losses(records, dropped);
+        let records = without_skew(records, |id| Some(self.launches.get(&id)?.began));
+        self.samples.begin_batch(&records);
         for operation in records {
             let launch = self.launches.get(&operation.launch);
             let launched = launch.map(|launch| launch.launched);
             let symbol = launch.and_then(|launch| launch.symbol.clone());
-            let mut operation = operation.clone();
-            if let (Some(symbol), Work::Kernel(_)) = (&symbol, operation.work) {
-                operation.name = symbol.to_bytes();
-            }
-            if let Some((launch, time)) = launch.zip(operation.time.as_mut()) {
-                skew.correct(operation.stream, time, launch.began);
-            }
+            let operation = match (&symbol, operation.work) {
+                (Some(symbol), Work::Kernel(_)) => {
+                    Operation { name: symbol.to_bytes(), ..operation }
+                }
+                _ => operation,
+            };
             let owner = self.attribute(&operation);
             let Some(time) = operation.time.clone() else { continue };
             // What the device launches by itself is never late.
@@ -243,6 +229,24 @@ impl Attribution {
                 owner,
                 launch: launched.unwrap_or(Launched { returned, ..Launched::default() }),
             });
+        }
+    }
+
+    /// A record that should have a known launch, and has none, is as good as dropped.
+    fn count_losses(&mut self, records: &[Operation<'_>], dropped: u64) {
+        let is_unknown = |operation: &&Operation<'_>| {
+            self.last_unfollowed.is_some_and(|last| operation.launch > last)
+                && !self.launches.contains_key(&operation.launch)
+                && !self.is_launched_by_device(operation)
+        };
+        let dropped = dropped + records.iter().filter(is_unknown).count() as u64;
+        self.samples.batch.losses.count(Reason::Dropped, dropped);
+        if dropped > 0 || records.iter().any(|operation| operation.time.is_none()) {
+            self.account.lose(self.horizon()..self.logged_until);
+        }
+        if dropped > 0 && !self.launches.values().any(|launch| launch.is_suspect) {
+            // No launch is known to have lacked room, so any of them may be the one.
+            self.launches.values_mut().for_each(|launch| launch.is_suspect = true);
         }
     }
 
