@@ -195,6 +195,9 @@ impl Profiler {
     /// What the device has finished so far. Never waits, not even behind another thread's
     /// [`report`](Self::report). [`Report::pending`] counts the rest.
     ///
+    /// In kernel mode it has CUPTI hand over its records. Where another thread's driver call blocks
+    /// that, it gives up after a few ms, or about 0.2 s if the profiler does not follow that call.
+    ///
     /// # Errors
     /// As for [`report`](Self::report).
     pub fn try_report(&self) -> Result<Report> {

@@ -22,7 +22,7 @@ pub(crate) trait Tracer: Send + Sync {
     /// Has the batches that are complete delivered before it returns, and looks for a fault. It may
     /// wait behind another thread's driver call.
     fn flush(&self);
-    /// The same, but behind such a call it returns at once, and the batches come later.
+    /// The same, but behind such a call it soon gives up, and the batches come later.
     fn try_flush(&self);
     /// Has all batches delivered. Work that has not ended comes with no time, and never again.
     fn force_flush(&self);

@@ -1,7 +1,8 @@
 //! Following graph nodes from their capture, through clones and updates, to the ids in records.
 //!
 //! An executable graph is a clone to CUPTI, under the same handle. A node's id is never used for
-//! another node, so whatever is not followed here is unknown, and never mistaken.
+//! another node, so whatever is not followed here is unknown. The one guess is in an update, where
+//! the nodes that CUPTI does not announce are paired by their [`Place`].
 
 use std::cell::Cell;
 use std::collections::{BTreeMap, HashMap};
