@@ -140,6 +140,9 @@ impl Event {
     }
 
     /// Unlike CUDA's, this does not begin by spinning: a CPU device may need the core.
+    ///
+    /// On an out-of-order queue it always sleeps. Intel's CPU runtime has a waiting thread take on
+    /// the waits of other threads there, and they can deadlock.
     pub(crate) fn wait(&self, wait: Wait) -> Result<Stamps> {
         let mut began = None;
         loop {
@@ -147,7 +150,7 @@ impl Event {
                 return Ok(stamps);
             }
             // Without a queue to flush, only the driver's own wait is sure to end.
-            if wait == Wait::Sleep && self.retained_queue().is_some() {
+            if self.retained_queue().is_some_and(|on| wait == Wait::Sleep || on.out_of_order) {
                 nap(began.get_or_insert_with(Instant::now).elapsed());
             } else if let Err(code) = wait_for_events(&[self.commands.timed]) {
                 // If the command failed, its status says more than the wait's answer.

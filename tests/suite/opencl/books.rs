@@ -18,6 +18,7 @@ pub struct Books {
     pub fuse: i32,
     /// How often the in-order queue was asked about, retained or flushed.
     pub in_order_queue_calls: usize,
+    pub waits: usize,
     /// Stamps to give in place of the right ones, unless they are all zero.
     pub stamps: [u64; 4],
 }

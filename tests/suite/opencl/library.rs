@@ -115,7 +115,10 @@ export! {
         _: usize, _: usize, _: usize, _: usize, _: usize, _: usize, _: u32, _: usize, event: &mut usize
     ) => enqueue(event, true);
     clFlush(queue: u64) => queue_call(queue, |books| books.ended = books.enqueued);
-    clWaitForEvents() => call(|books| books.ended = books.enqueued);
+    clWaitForEvents() => call(|books| {
+        books.waits += 1;
+        books.ended = books.enqueued;
+    });
     clGetEventInfo(event: usize, name: u32, size: usize, out: *mut u8) => call(|books| {
         // SAFETY: the caller has room for `size` bytes, and asks for no more than eight.
         unsafe { out.copy_from(event_info(books, event, name).to_le_bytes().as_ptr(), size) }

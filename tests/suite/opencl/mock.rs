@@ -18,6 +18,7 @@ use crate::rig::*;
 
 on_stand_in!(
     a_poll_flushes_and_a_barrier_follows_only_out_of_order,
+    a_read_waits_in_the_driver_only_in_order,
     only_the_stamps_that_are_bad_are_errors,
     a_users_event_uses_its_queue_only_through_a_timeline,
     the_check_finds_markers_on_the_wrong_side_of_work,
@@ -93,6 +94,16 @@ fn a_poll_flushes_and_a_barrier_follows_only_out_of_order() -> AnyResult {
         timer.stop();
         assert_eq!([timer.try_elapsed()?, timer.try_elapsed()?], [None, Some(reading)]);
         assert_eq!(GpuTimer::start(timeline.sleeping()).elapsed()?, reading);
+    }
+    Ok(())
+}
+
+/// Out of order, threads can deadlock in the wait of Intel's CPU runtime.
+fn a_read_waits_in_the_driver_only_in_order() -> AnyResult {
+    let mock = Mock::load("waits")?;
+    for (properties, waits) in [(OUT_OF_ORDER, 0), (IN_ORDER, 1)] {
+        GpuTimer::start(mock.timeline(properties)?).elapsed()?;
+        assert_eq!(mock.books(|books| books.waits), waits);
     }
     Ok(())
 }
