@@ -14,7 +14,7 @@
 //! extern "C" __global__ void iterate(float *data, gpu_timer::Recorder recorder) {
 //!     gpu_timer::Timer timer(recorder);
 //!     float x, *mine = data + blockIdx.x * blockDim.x + threadIdx.x;
-//!     { GPU_TIMER_SCOPE(timer, LOAD); x = *mine; gpu_timer::pin(x); }
+//!     { GPU_TIMER_SCOPE(timer, LOAD); x = *mine; }
 //!     { GPU_TIMER_SCOPE(timer, COMPUTE); for (int i = 0; i < 999; i++) x = cosf(x); gpu_timer::pin(x); }
 //!     *mine = x;
 //! }"#;

@@ -172,6 +172,7 @@ fn kernel_clock(reason: kernel_clock::Reason) {
         Recorder::with_intervals => fn(&Stream, Vec<String>, LaunchConfig, usize) -> Result<Recorder>;
         Recorder::builder => fn(Vec<String>, LaunchConfig) -> Builder;
         Builder::sample_one_in => fn(Builder, u32) -> Builder;
+        Builder::full_spread => fn(Builder) -> Builder;
         Builder::intervals => fn(Builder, usize) -> Builder;
         Builder::build => fn(Builder, &Stream) -> Result<Recorder>;
         Report::overhead => fn(&Report) -> Option<f64>;

@@ -6,8 +6,8 @@ use std::array::from_fn;
 use std::sync::Arc;
 
 use super::layout::{
-    COUNTERS, EXTRA_COUNTERS, LOSS_KINDS, Layout, MAX_REGIONS, Read, SCRATCH_SLOT, TOTALS,
-    WARP_WORDS,
+    COUNTERS, FIRST_SHARED_SLOT, LOSS_KINDS, Layout, MAX_REGIONS, Read, SHARED_SLOT_WORDS,
+    SHARED_SLOTS, TOTALS, WARP_WORDS,
 };
 use super::{LeftOut, Reason, Report, Row, Spread};
 use crate::error::Result;
@@ -24,16 +24,39 @@ const COARSE_TICK: u64 = 1024;
 /// What the header gives for the tick of a `%globaltimer` that stood still.
 const NO_TICK: u64 = u64::MAX;
 
-/// One region's sums over all warps.
+/// The header's `enum Counter`, and its table of losses.
+struct Counters {
+    empty_cycles: u64,
+    tick: u64,
+    other_release: u64,
+    outside: u64,
+    unknown_calls: u64,
+    highest_unknown: u32,
+    losses: [[u64; MAX_REGIONS]; LOSS_KINDS],
+}
+
+/// The header's `enum Warp`, for one slot or summed over many.
+#[derive(Clone, Copy, Default)]
+struct Lives {
+    running: u64,
+    exits: u64,
+    cycles: u64,
+    nanos: u64,
+    /// In cycles. A new warp can wait long for its first turns, which is no cost of the timer's.
+    least_set_up: Option<u64>,
+    hand_overs: u64,
+}
+
+/// The header's `enum Total`, for one region over all warps.
 #[derive(Clone, Default)]
 struct Sums {
     cycles: u64,
     calls: u64,
-    picos: f64,
     nested: u64,
     inside: u64,
-    unconverted: u64,
     partial: u64,
+    converted: f64,
+    picos: f64,
     /// Each warp's and each block's cycles.
     warps: Vec<f64>,
     blocks: Vec<f64>,
@@ -41,95 +64,113 @@ struct Sums {
 
 /// There is a name for each region.
 pub(super) fn decode(layout: &Layout, names: &[Arc<str>], read: Read<'_>) -> Result<Report> {
-    let mut counters = [0; SCRATCH_SLOT + EXTRA_COUNTERS];
-    read(0, &mut counters)?;
-    let [_, empty_cycles, tick, ..]: [u64; COUNTERS] = from_fn(|i| counters[i]);
-    let [_, set_up, hand_over_cycles, hand_overs] = from_fn(|i| counters[SCRATCH_SLOT + i]);
-    let empty_cycles = (tick > 0).then_some(empty_cycles);
-    let tick = if tick > 0 { tick } else { COARSE_TICK };
+    let mut counters = Counters::read(read)?;
+    let empty_cycles = (counters.tick > 0).then_some(counters.empty_cycles);
+    let tick = if counters.tick > 0 { counters.tick } else { COARSE_TICK };
 
     let mut regions = vec![Sums::default(); names.len()];
-    let mut all_warps = [0; WARP_WORDS];
+    let mut lives = Lives::default();
     let mut blocks = 0;
     let mut first_block_cycles = 0.0;
     layout.each_block(read, |number, block| {
-        let warps = block.chunks(layout.slot_words());
-        blocks += u64::from(warps.clone().any(|warp| warp[..WARP_WORDS] != [0; WARP_WORDS]));
-        for warp in warps.clone() {
-            all_warps.iter_mut().zip(warp).for_each(|(sum, word)| add(sum, *word));
-        }
+        let slots = block.chunks(layout.slot_words());
+        blocks += u64::from(slots.clone().any(|slot| slot[..WARP_WORDS] != [0; WARP_WORDS]));
+        slots.clone().for_each(|slot| lives.add(Lives::of(slot)));
         for (region, sums) in regions.iter_mut().enumerate() {
-            let totals = |warp: &[u64]| from_fn(|i| warp[WARP_WORDS + i * names.len() + region]);
-            sums.add_block(warps.clone().map(|warp| (totals(warp), has_own_rate(warp, tick))));
+            let warp = |slot| (totals(slot, names.len(), region), Lives::of(slot).has_rate(tick));
+            sums.add_block(slots.clone().map(warp));
         }
         if number == 0 {
             first_block_cycles = outermost_cycles(&regions);
         }
     })?;
-    let [running, exits, life_cycles, life_nanos, _] = all_warps;
+    // Only warps with slots of their own measure their lives, so these are the calls in those.
+    let calls = regions.iter().map(|sums| sums.calls).fold(0, u64::saturating_add);
+    if layout.shares {
+        add_shared_slots(read, &mut regions, &mut lives, &mut counters)?;
+    }
+
     // A clock that stood still for the calibration may have moved in jumps, which give no rate.
-    let rate = nanos_per_cycle(life_nanos, life_cycles).filter(|_| tick != NO_TICK);
-    let all_calls = regions.iter().map(|sums| sums.calls).fold(0, u64::saturating_add);
+    let has_rate = lives.nanos > 0 && lives.cycles > 0 && tick != NO_TICK;
+    let rate = has_rate.then(|| lives.nanos as f64 / lives.cycles as f64);
     let mut records = vec![Records::default(); names.len()];
     let intervals = match layout.intervals {
         0 => Vec::new(),
-        _ => intervals::decode(layout, read, tick, rate, all_calls, &mut records)?,
+        _ => intervals::decode(layout, read, tick, rate, calls, &mut records)?,
     };
 
-    let overhead =
-        empty_cycles.filter(|_| set_up > 0 && hand_overs > 0 && life_cycles > 0).map(|empty| {
-            // A warp's recorded life runs from the end of its set-up to the start of its hand-over.
-            let hand_over = hand_over_cycles as f64 / hand_overs as f64;
-            let around_life = (f64::from(!(set_up as u32)) + hand_over) * exits as f64;
-            let within_life = (all_calls as f64 * empty as f64).min(life_cycles as f64);
-            (around_life + within_life) / (around_life + life_cycles as f64)
-        });
-    let left_out = left_out(layout, names, &counters, running, &regions, &records);
+    let left_out = left_out(layout, names, &counters, lives.running, &regions, &records);
     let whole = outermost_cycles(&regions).max(1.0);
     let rows = names.iter().zip(regions).map(|(name, sums)| {
         let inside = sums.inside & ((1 << names.len()) - 1);
         Sums { inside, ..sums }.into_row(name, rate, whole)
     });
+    let spread_one_in = if layout.shares { layout.sample.one_in } else { 1 };
     Ok(Report {
         rows: rows.collect(),
         intervals,
         left_out,
-        one_in: layout.sample.one_in,
+        one_in: layout.sample.one_in / spread_one_in,
+        spread_one_in,
         blocks,
         first_block_share: first_block_cycles / whole,
         nanos_per_cycle: rate,
-        rate_error: rate.map_or(0.0, |_| tick as f64 * exits as f64 / life_nanos as f64),
+        rate_error: rate.map_or(0.0, |_| tick as f64 * lives.exits as f64 / lives.nanos as f64),
         clock_stood_still: tick == NO_TICK,
         empty_cycles,
-        overhead,
+        overhead: empty_cycles
+            .and_then(|each| lives.overhead(calls as f64 * each as f64, spread_one_in)),
     })
+}
+
+/// A shared slot has room for every region, so that its warps need not check which have names.
+fn add_shared_slots(
+    read: Read<'_>,
+    regions: &mut [Sums],
+    lives: &mut Lives,
+    counters: &mut Counters,
+) -> Result<()> {
+    let mut words = vec![0; SHARED_SLOTS * SHARED_SLOT_WORDS];
+    read(FIRST_SHARED_SLOT, &mut words)?;
+    for slot in words.chunks(SHARED_SLOT_WORDS) {
+        add(&mut lives.running, Lives::of(slot).running);
+        for region in 0..MAX_REGIONS {
+            let totals @ [_, calls, ..] = totals(slot, MAX_REGIONS, region);
+            if let Some(sums) = regions.get_mut(region) {
+                sums.add(totals, false);
+            } else if calls > 0 {
+                add(&mut counters.unknown_calls, calls);
+                counters.highest_unknown = counters.highest_unknown.max(region as u32);
+            }
+        }
+    }
+    Ok(())
+}
+
+/// One region's words, in a slot that has room for `regions`.
+fn totals(slot: &[u64], regions: usize, region: usize) -> [u64; TOTALS] {
+    from_fn(|total| slot[WARP_WORDS + total * regions + region])
 }
 
 fn left_out(
     layout: &Layout,
     names: &[Arc<str>],
-    counters: &[u64],
+    counters: &Counters,
     running: u64,
     regions: &[Sums],
     records: &[Records],
 ) -> Vec<LeftOut> {
-    let [.., outside, unknown, highest]: [u64; COUNTERS] = from_fn(|i| counters[i]);
-    let [sample_outside, ..]: [u64; EXTRA_COUNTERS] = from_fn(|i| counters[SCRATCH_SLOT + i]);
     let mut left_out = Vec::new();
     let mut lose = |reason, label: Option<&Arc<str>>, count| {
         left_out.extend((count > 0).then(|| LeftOut { reason, label: label.cloned(), count }));
     };
-    if layout.sample.one_in > 1 {
-        lose(Reason::OldHeader, None, outside);
-        lose(Reason::OutsideGrid, None, sample_outside);
-    } else {
-        lose(Reason::OutsideGrid, None, outside);
-    }
-    lose(Reason::UnknownRegion { highest: highest as u32 }, None, unknown);
+    lose(Reason::OldHeader, None, counters.other_release);
+    lose(Reason::OutsideGrid, None, counters.outside);
+    lose(Reason::UnknownRegion { highest: counters.highest_unknown }, None, counters.unknown_calls);
     lose(Reason::Unfinished, None, running);
     for (region, (name, sums)) in names.iter().zip(regions).enumerate() {
-        for (kind, reason) in LOSSES.into_iter().enumerate() {
-            lose(reason, Some(name), counters[COUNTERS + kind * MAX_REGIONS + region]);
+        for (reason, losses) in LOSSES.into_iter().zip(&counters.losses) {
+            lose(reason, Some(name), losses[region]);
         }
         if layout.intervals > 0 {
             let Records { found, unplaced } = records[region];
@@ -140,20 +181,72 @@ fn left_out(
     left_out
 }
 
+impl Counters {
+    fn read(read: Read<'_>) -> Result<Self> {
+        let mut words = [0; FIRST_SHARED_SLOT];
+        read(0, &mut words)?;
+        Ok(Self {
+            empty_cycles: words[1],
+            tick: words[2],
+            other_release: words[3],
+            outside: words[4],
+            unknown_calls: words[5],
+            highest_unknown: words[6] as u32,
+            losses: from_fn(|loss| from_fn(|region| words[COUNTERS + loss * MAX_REGIONS + region])),
+        })
+    }
+}
+
+impl Lives {
+    fn of(slot: &[u64]) -> Self {
+        let [running, exits, cycles, nanos, set_ups, hand_overs] = from_fn(|i| slot[i]);
+        Self { running, exits, cycles, nanos, least_set_up: set_ups.checked_div(exits), hand_overs }
+    }
+
+    fn add(&mut self, other: Self) {
+        add(&mut self.running, other.running);
+        add(&mut self.exits, other.exits);
+        add(&mut self.cycles, other.cycles);
+        add(&mut self.nanos, other.nanos);
+        add(&mut self.hand_overs, other.hand_overs);
+        self.least_set_up = self.least_set_up.into_iter().chain(other.least_set_up).min();
+    }
+
+    fn has_rate(&self, tick: u64) -> bool {
+        self.nanos / ENOUGH_TICKS >= self.exits.saturating_mul(tick)
+    }
+
+    /// The timer's part of these lives, which leave out its set-up and hand-over.
+    ///
+    /// All but one warp in `own_one_in` have a shared slot and measure nothing. Their set-up and
+    /// hand-over together are about as many instructions as the set-up that the others measure.
+    fn overhead(&self, in_regions: f64, own_one_in: u32) -> Option<f64> {
+        let set_ups = self.least_set_up? as f64 * self.exits as f64;
+        let around = set_ups + self.hand_overs as f64 / f64::from(own_one_in);
+        let life = self.cycles as f64;
+        (life > 0.0).then(|| (around + in_regions.min(life)) / (around + life))
+    }
+}
+
 impl Sums {
+    fn add(&mut self, totals: [u64; TOTALS], has_rate: bool) {
+        let [cycles, calls, nested, inside, partial, converted, picos] = totals;
+        add(&mut self.cycles, cycles);
+        add(&mut self.calls, calls);
+        add(&mut self.nested, nested);
+        add(&mut self.partial, partial);
+        self.inside |= inside;
+        if has_rate {
+            self.converted += converted as f64;
+            self.picos += picos as f64;
+        }
+    }
+
     fn add_block(&mut self, warps: impl Iterator<Item = ([u64; TOTALS], bool)>) {
         let mut slowest = None;
-        for ([cycles, calls, picos, nested, inside, unconverted, partial], own_rate) in warps {
+        for (totals @ [cycles, calls, ..], has_rate) in warps {
             if calls > 0 {
-                let (picos, unconverted) =
-                    if own_rate { (picos, unconverted) } else { (0, cycles) };
-                add(&mut self.cycles, cycles);
-                add(&mut self.calls, calls);
-                add(&mut self.nested, nested);
-                add(&mut self.unconverted, unconverted);
-                add(&mut self.partial, partial);
-                self.picos += picos as f64;
-                self.inside |= inside;
+                self.add(totals, has_rate);
                 self.warps.push(cycles as f64);
                 slowest = slowest.max(Some(cycles));
             }
@@ -161,16 +254,14 @@ impl Sums {
         self.blocks.extend(slowest.map(|cycles| cycles as f64));
     }
 
-    fn into_row(self, name: &Arc<str>, rate: Option<f64>, whole: f64) -> Row {
-        // Warps turn their own cycles into time. The mean rate serves those that never got to, and
-        // those that lived for too few ticks.
-        let nanos = rate.filter(|_| self.calls > 0).map(|rate| match self.picos {
-            0.0 => self.cycles as f64 * rate,
-            picos => picos / 1e3 + self.unconverted as f64 * rate,
-        });
+    fn into_row(self, name: &Arc<str>, mean_rate: Option<f64>, whole: f64) -> Row {
+        // The warps that turned their own cycles into time give the rate for the region's others.
+        let own_rate = (self.converted > 0.0).then(|| self.picos / 1e3 / self.converted);
+        let rate = mean_rate.filter(|_| self.calls > 0).map(|mean| own_rate.unwrap_or(mean));
+        let nanos = rate.map(|rate| self.cycles as f64 * rate);
         // One rate for the whole spread, or the coarse ticks would show as imbalance.
         let spread = |mut totals: Vec<f64>| {
-            let rate = nanos? / self.cycles.max(1) as f64;
+            let rate = rate?;
             totals.iter_mut().for_each(|total| *total *= rate);
             Some(Spread { count: totals.len(), summary: Summary::of(&mut totals)? })
         };
@@ -188,21 +279,12 @@ impl Sums {
     }
 }
 
-fn has_own_rate(warp: &[u64], tick: u64) -> bool {
-    let [_, exits, _, life_nanos, _]: [u64; WARP_WORDS] = from_fn(|i| warp[i]);
-    life_nanos / ENOUGH_TICKS >= exits.saturating_mul(tick)
-}
-
 /// Calls inside regions that were all left out count as outermost.
 fn outermost_cycles(regions: &[Sums]) -> f64 {
     let timed: u64 =
         regions.iter().enumerate().map(|(n, sums)| u64::from(sums.calls > 0) << n).sum();
     let nested = |sums: &Sums| if sums.inside & timed == 0 { 0 } else { sums.nested };
     regions.iter().map(|sums| sums.cycles.saturating_sub(nested(sums)) as f64).sum()
-}
-
-fn nanos_per_cycle(nanos: u64, cycles: u64) -> Option<f64> {
-    (nanos > 0 && cycles > 0).then(|| nanos as f64 / cycles as f64)
 }
 
 fn add(sum: &mut u64, word: u64) {

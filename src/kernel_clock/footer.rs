@@ -5,8 +5,8 @@ use crate::output::duration::display;
 use crate::output::summary::from_nanos;
 use crate::output::text::OneLine;
 
-/// Cycles for a call: little more than two reads in a row take.
-const ALMOST_EMPTY: u64 = 32;
+/// What an empty region costs, where no warp has measured that.
+const USUAL_EMPTY_CYCLES: u64 = 60;
 /// The part of a warp's life that the timer may take without a warning.
 const HEAVY: f64 = 0.1;
 /// A sample of fewer blocks says little about the others.
@@ -15,11 +15,14 @@ const FEW_BLOCKS: u64 = 30;
 pub(super) fn lines(report: &Report) -> Vec<String> {
     let mut lines = Vec::from_iter(sample(report));
     lines.extend(unusual_first_block(report));
+    lines.extend(spread(report));
     if report.rows.iter().any(|row| row.calls > 0) || report.nanos_per_cycle.is_some() {
         lines.extend(clock(report));
         lines.extend(overhead(report));
     }
-    lines.extend(report.rows.iter().filter(|row| row.calls > 0).flat_map(cautions));
+    let empty_cycles = report.empty_cycles.unwrap_or(USUAL_EMPTY_CYCLES);
+    let called = report.rows.iter().filter(|row| row.calls > 0);
+    lines.extend(called.flat_map(|row| cautions(row, empty_cycles)));
     lines.extend(report.left_out.iter().map(LeftOut::to_string));
     lines
 }
@@ -33,6 +36,15 @@ fn sample(&Report { one_in, blocks, .. }: &Report) -> Option<String> {
         format!(
             "a sample of one block in {one_in}: calls, cycles and totals are of the {blocks} that \
              recorded{advice}"
+        )
+    })
+}
+
+fn spread(&Report { spread_one_in, blocks, .. }: &Report) -> Option<String> {
+    (spread_one_in > 1 && blocks > 0).then(|| {
+        format!(
+            "the last four columns are of a sample, one block in {spread_one_in}, and the others \
+             of all blocks; `full_spread` finds a single slow block"
         )
     })
 }
@@ -73,8 +85,8 @@ fn clock(report: &Report) -> Vec<String> {
 fn overhead(report: &Report) -> Vec<String> {
     let Some(part) = report.overhead else {
         return vec![
-            "the timer's own cost is unknown: measuring it takes a header later than 0.1.0's, and \
-             a whole warp of the first block that ends its `Timer` together"
+            "the timer's own cost is unknown: measuring it takes a whole warp of the first block \
+             that ends its `Timer` together"
                 .into(),
         ];
     };
@@ -107,7 +119,7 @@ fn advice(part: f64, one_in: u32) -> &'static str {
     }
 }
 
-fn cautions(row: &Row) -> impl Iterator<Item = String> {
+fn cautions(row: &Row, empty_cycles: u64) -> impl Iterator<Item = String> {
     let Row { calls, partial_calls, cycles, .. } = row;
     let label = OneLine(&row.label);
     let partial = (*partial_calls > 0).then(|| {
@@ -116,7 +128,8 @@ fn cautions(row: &Row) -> impl Iterator<Item = String> {
              such calls can overlap"
         )
     });
-    let empty = (cycles / calls < ALMOST_EMPTY).then(|| {
+    // An empty region reads longer than its cheapest cost, while other warps take their turns.
+    let empty = (cycles / calls / 2 < empty_cycles).then(|| {
         format!(
             "{label}: almost empty; if the compiler moved its work out, hold it with \
              `gpu_timer::pin`"

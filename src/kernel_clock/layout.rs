@@ -7,102 +7,125 @@ use crate::backend::cuda::buffer::Argument;
 use crate::error::{Result, require};
 
 pub(super) const MAX_REGIONS: usize = 32;
-/// 4 GiB, well within what the header's 32-bit indices reach.
-const MAX_WORDS: u128 = 1 << 29;
-/// The argument has 21 bits for these.
-const MAX_SAMPLED_BLOCKS: u128 = 2_000_000;
+/// 8 GiB, well within what the header's 32-bit indices reach.
+const MAX_WORDS: u128 = 1 << 30;
 /// 1 MiB, which the host's cache holds.
 const PIECE_WORDS: usize = 1 << 17;
+/// On a grid of more blocks than this, up to half as many have slots of their own.
+const LARGE_GRID: u32 = 1024;
 
-pub(super) const COUNTERS: usize = 6;
+pub(super) const RELEASE: u32 = 2000;
+pub(super) const COUNTERS: usize = 7;
 pub(super) const LOSS_KINDS: usize = 5;
-pub(super) const SCRATCH_SLOT: usize = COUNTERS + LOSS_KINDS * MAX_REGIONS;
-pub(super) const EXTRA_COUNTERS: usize = 4;
-pub(super) const WARP_WORDS: usize = 5;
+pub(super) const WARP_WORDS: usize = 8;
 pub(super) const TOTALS: usize = 7;
-pub(super) const RECORD_WORDS: usize = 5;
+pub(super) const RECORD_WORDS: usize = 4;
+pub(super) const SHARED_SLOTS: usize = 256;
+pub(super) const FIRST_SHARED_SLOT: usize =
+    (COUNTERS + LOSS_KINDS * MAX_REGIONS).next_multiple_of(RECORD_WORDS);
+pub(super) const SHARED_SLOT_WORDS: usize = WARP_WORDS + TOTALS * MAX_REGIONS;
+pub(super) const SCRATCH_SLOT: usize = FIRST_SHARED_SLOT + SHARED_SLOTS * SHARED_SLOT_WORDS;
 
 /// Fills the slice with the buffer's words from an index on.
 pub(super) type Read<'a> = &'a dyn Fn(usize, &mut [u64]) -> Result<()>;
+
+/// What a recorder is asked to keep.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Settings {
+    pub launch: LaunchConfig,
+    pub intervals: usize,
+    pub one_in: u32,
+    pub full_spread: bool,
+}
 
 /// The sizes of one recorder's buffer.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Layout {
     pub regions: u32,
-    /// Those that record.
+    /// In the grid.
     pub blocks: u32,
     /// In each block.
     pub warps: u32,
     /// For each warp.
     pub intervals: u32,
+    /// The blocks whose warps have slots of their own.
     pub sample: Sample,
+    /// Whether the other blocks add their totals to the shared slots. If not, they record nothing.
+    pub shares: bool,
 }
 
 impl Layout {
-    pub fn new(
-        regions: usize,
-        launch: LaunchConfig,
-        intervals: usize,
-        one_in: u32,
-    ) -> Result<Self> {
+    pub fn new(regions: usize, settings: Settings) -> Result<Self> {
+        let Settings { launch, intervals, one_in, full_spread } = settings;
         let volume = |(x, y, z)| [x, y, z].map(u128::from).iter().product::<u128>();
-        let grid = volume(launch.grid_dim);
+        let blocks = u32::try_from(volume(launch.grid_dim)).unwrap_or(0);
         let threads = volume(launch.block_dim);
         require((1..=MAX_REGIONS).contains(&regions), "a recorder takes 1 to 32 region names")?;
         require(
-            grid > 0 && (1..=1024).contains(&threads),
-            "a recorder's launch needs at least one block, of 1 to 1024 threads",
+            blocks > 0 && (1..=1024).contains(&threads),
+            "a recorder's launch needs at least one block and fewer than 2^32, of 1 to 1024 threads",
         )?;
         require(
             (1..=Sample::SPARSEST).contains(&one_in),
             "a recorder samples one block in 1 to 1024",
         )?;
-        let blocks = grid.div_ceil(one_in.into());
-        let warps = threads.div_ceil(32);
-        let slot =
-            (WARP_WORDS + TOTALS * regions) as u128 + RECORD_WORDS as u128 * intervals as u128;
+        let shares = blocks > LARGE_GRID && intervals == 0 && one_in == 1 && !full_spread;
+        let for_spread = blocks.div_ceil(LARGE_GRID / 2).next_power_of_two().min(Sample::SPARSEST);
+        let layout = Self {
+            regions: regions as u32,
+            blocks,
+            warps: threads.div_ceil(32) as u32,
+            intervals: intervals.try_into().unwrap_or(u32::MAX),
+            sample: Sample { one_in: if shares { for_spread } else { one_in } },
+            shares,
+        };
         require(
-            slot.saturating_mul(1 + blocks * warps) <= MAX_WORDS - SCRATCH_SLOT as u128,
-            "a recorder holds at most 4 GiB: size it for fewer blocks, regions or intervals, \
+            layout.slots() as u128 * layout.slot_words() as u128 + SCRATCH_SLOT as u128
+                <= MAX_WORDS,
+            "a recorder holds at most 8 GiB: size it for fewer blocks, regions or intervals, \
              or use `sample_one_in`",
         )?;
-        require(
-            one_in == 1 || blocks <= MAX_SAMPLED_BLOCKS,
-            "a sample holds at most 2,000,000 blocks: raise `sample_one_in`",
-        )?;
-        let [regions, blocks, warps, intervals] =
-            [regions as u32, blocks as u32, warps as u32, intervals as u32];
-        Ok(Self { regions, blocks, warps, intervals, sample: Sample { one_in } })
+        Ok(layout)
     }
 
-    /// What the kernel is given. The header's `Buffer` says why a sample is packed this way.
+    /// What the kernel is given.
     pub fn argument(&self, address: u64) -> Argument {
-        let Self { regions, blocks, warps, intervals, sample } = *self;
-        let (regions, blocks, warps) = match sample.width() {
-            None => (regions, blocks, warps),
-            Some(width) => (blocks << 11 | (warps - 1) << 6 | regions, width, 0),
-        };
-        Argument { address, regions, blocks, warps, intervals }
+        Argument {
+            address,
+            regions: self.regions,
+            zero: 0,
+            kind: 2 * RELEASE + u32::from(self.shares),
+            intervals: self.intervals,
+            blocks: self.blocks,
+            threads: self.warps * 32,
+            slot_words: self.slot_words() as u32,
+            width: self.sample.width().unwrap_or(0),
+        }
     }
 
     /// Where a slot's records begin.
     pub fn first_record(&self) -> usize {
-        WARP_WORDS + TOTALS * self.regions as usize
+        (WARP_WORDS + TOTALS * self.regions as usize).next_multiple_of(RECORD_WORDS)
     }
 
     pub fn slot_words(&self) -> usize {
-        self.first_record() + RECORD_WORDS * self.intervals as usize
+        self.first_record() + 2 * RECORD_WORDS * self.intervals as usize
+    }
+
+    /// The scratch slot, and those that are a warp's own.
+    fn slots(&self) -> usize {
+        1 + self.sample.rows(self.blocks) * self.warps as usize
     }
 
     pub fn words(&self) -> usize {
-        SCRATCH_SLOT + (1 + self.blocks as usize * self.warps as usize) * self.slot_words()
+        SCRATCH_SLOT + self.slots() * self.slot_words()
     }
 
-    /// Gives `visit` each block's number in the grid, and its slots. They come a piece at a time,
+    /// Gives `visit` the number and the slots of each block in the sample. They come a piece at a time,
     /// because fresh host memory for a whole buffer costs more than decoding it.
     pub fn each_block(&self, read: Read<'_>, mut visit: impl FnMut(u32, &[u64])) -> Result<()> {
         let block_words = self.slot_words() * self.warps as usize;
-        let blocks = self.blocks as usize;
+        let blocks = self.sample.rows(self.blocks);
         let at_once = (PIECE_WORDS / block_words).clamp(1, blocks);
         let mut piece = vec![0; at_once * block_words];
         for first in (0..blocks).step_by(at_once) {
@@ -120,10 +143,10 @@ impl Layout {
 mod tests {
     use super::*;
 
-    fn layout(blocks: u32, intervals: usize, one_in: u32) -> Result<Layout> {
+    fn settings(blocks: u32) -> Settings {
         let grid_dim = (blocks, 1, 1);
-        let block_dim = (64, 1, 1);
-        Layout::new(3, LaunchConfig { grid_dim, block_dim, shared_mem_bytes: 0 }, intervals, one_in)
+        let launch = LaunchConfig { grid_dim, block_dim: (64, 1, 1), shared_mem_bytes: 0 };
+        Settings { launch, intervals: 0, one_in: 1, full_spread: false }
     }
 
     #[test]
@@ -133,7 +156,8 @@ mod tests {
             Ok(())
         };
         for (blocks, intervals) in [(1, 0), (12_345, 0), (3, 20_000)] {
-            let layout = layout(blocks, intervals, 1)?;
+            let layout =
+                Layout::new(3, Settings { intervals, full_spread: true, ..settings(blocks) })?;
             let mut numbers = Vec::new();
             let mut seen = Vec::new();
             layout.each_block(read, |block, slots| {
@@ -148,18 +172,25 @@ mod tests {
     }
 
     #[test]
-    fn without_sampling_the_argument_and_the_size_are_those_of_0_1_0() -> Result<()> {
-        let layout = layout(10, 4, 1)?;
-        let Argument { address, regions, blocks, warps, intervals } = layout.argument(8);
-        assert_eq!((address, regions, blocks, warps, intervals), (8, 3, 10, 2, 4));
-        assert_eq!((size_of::<Argument>(), layout.words()), (24, 166 + 21 * (5 + 7 * 3 + 5 * 4)));
+    fn only_a_large_grid_that_keeps_totals_alone_shares_slots() -> Result<()> {
+        for (settings, one_in, shares) in [
+            (settings(1024), 1, false),
+            (settings(1025), 4, true),
+            (settings(65_536), 128, true),
+            (settings(u32::MAX), 1024, true),
+            (Settings { full_spread: true, ..settings(65_536) }, 1, false),
+            (Settings { intervals: 1, ..settings(65_536) }, 1, false),
+            (Settings { one_in: 3, ..settings(65_536) }, 3, false),
+        ] {
+            let layout = Layout::new(3, settings)?;
+            assert_eq!((layout.sample.one_in, layout.shares), (one_in, shares), "{settings:?}");
+        }
         Ok(())
     }
 
     #[test]
-    fn a_sample_shrinks_the_buffer_and_offers_0_1_0_no_slot() -> Result<()> {
-        let sampled = layout(50_000, 4, 64)?;
-        assert_eq!((sampled.words(), sampled.argument(8).warps), (layout(782, 4, 1)?.words(), 0));
-        Ok(())
+    fn the_release_is_the_crates_version() {
+        let parts = env!("CARGO_PKG_VERSION").split(['.', '-']).take(3);
+        assert_eq!(RELEASE, parts.fold(0, |sum, part| sum * 1000 + part.parse::<u32>().unwrap()));
     }
 }

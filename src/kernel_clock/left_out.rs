@@ -34,8 +34,7 @@ pub enum Reason {
     IntervalsFull,
     /// The call is in the totals, but its interval could not be placed on a clock.
     Unplaced,
-    /// The recorder samples, and the kernel was built with release 0.1.0's header, which cannot.
-    /// Counts warps.
+    /// The kernel was built with the header of another release of this crate. Counts warps.
     OldHeader,
 }
 
@@ -81,11 +80,9 @@ impl fmt::Display for LeftOut {
                 ("interval", "the buffer is full, or their warp did not finish; raise `per_warp`")
             }
             Reason::Unplaced => ("interval", "no clock to place them on"),
-            Reason::OldHeader => (
-                "warp",
-                "the kernel has the old header of 0.1.0, which cannot sample; build it again with \
-                 this release's header, or use `Recorder::new`",
-            ),
+            Reason::OldHeader => {
+                ("warp", "the kernel has another release's header; rebuild it with this one's")
+            }
         };
         write!(f, "left out: {} {unit}{}", self.count, if self.count == 1 { "" } else { "s" })?;
         if let Some(label) = &self.label {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use cudarc::driver::{CudaStream, LaunchConfig};
 
 use super::decode::decode;
-use super::layout::{Layout, MAX_REGIONS};
+use super::layout::{Layout, MAX_REGIONS, Settings};
 use super::report::Report;
 use crate::backend::cuda::buffer::{Argument, Buffer, pass_to_kernels};
 use crate::error::{Error, Result};
@@ -34,14 +34,16 @@ struct Storage {
 pass_to_kernels!(Recorder, argument);
 
 impl Recorder {
-    /// Keeps totals for each warp of `launch`, in memory that never grows. **Waits** for the stream.
+    /// Keeps the totals of every warp of `launch`, in memory that never grows. **Waits** for the
+    /// stream. On a grid of over 1,024 blocks, the spread across warps and blocks is of a sample,
+    /// unless you ask for the [full one](Builder::full_spread).
     ///
     /// Region `n` of the kernel has the `n`th name. Launches of any shape may follow: warps beyond
     /// the number of blocks or the block size given here are [left out](Report::left_out).
     ///
     /// # Errors
     /// [`Error::InvalidSetting`] for no names or more than 32, an impossible launch, or a buffer
-    /// over 4 GiB. [`Error::Capturing`] if the stream is capturing. Those of the driver.
+    /// over 8 GiB. [`Error::Capturing`] if the stream is capturing. Those of the driver.
     pub fn new(
         stream: &Arc<CudaStream>,
         regions: impl IntoIterator<Item = impl AsRef<str>>,
@@ -51,7 +53,7 @@ impl Recorder {
     }
 
     /// Like [`new`](Self::new), and also keeps each warp's first `per_warp` calls as
-    /// [intervals](Report::intervals), at 40 bytes each. Later calls are still in the totals.
+    /// [intervals](Report::intervals), at 64 bytes each. Later calls are still in the totals.
     /// **Waits** for the stream.
     ///
     /// # Errors
@@ -72,7 +74,8 @@ impl Recorder {
     ) -> Builder {
         // One name too many is enough for `build` to refuse, even if there is no end to them.
         let names = regions.into_iter().take(MAX_REGIONS + 1).map(|name| name.as_ref().into());
-        Builder { names: names.collect(), launch, per_warp: 0, one_in: 1 }
+        let settings = Settings { launch, intervals: 0, one_in: 1, full_spread: false };
+        Builder { names: names.collect(), settings }
     }
 
     /// The null recorder: a kernel that gets it records nothing. Touches no driver.
@@ -130,9 +133,7 @@ impl Recorder {
 #[must_use = "a builder does nothing until `build`"]
 pub struct Builder {
     names: Vec<Arc<str>>,
-    launch: LaunchConfig,
-    per_warp: usize,
-    one_in: u32,
+    settings: Settings,
 }
 
 impl Builder {
@@ -143,24 +144,33 @@ impl Builder {
     /// They cover a stride in the kernel's work evenly if it divides `n`. Other strides even out as
     /// the grid grows, and a second run with another `n` is the check. Block 0 always records, so
     /// work that only it does weighs `n` times too much.
-    pub fn sample_one_in(self, n: u32) -> Self {
-        Self { one_in: n, ..self }
+    pub fn sample_one_in(mut self, n: u32) -> Self {
+        self.settings.one_in = n;
+        self
     }
 
     /// Also keeps each recording warp's first `per_warp` calls as
-    /// [intervals](super::Report::intervals), at 40 bytes each. Later calls are still in the totals.
-    pub fn intervals(self, per_warp: usize) -> Self {
-        Self { per_warp, ..self }
+    /// [intervals](super::Report::intervals), at 64 bytes each. Later calls are still in the totals.
+    pub fn intervals(mut self, per_warp: usize) -> Self {
+        self.settings.intervals = per_warp;
+        self
+    }
+
+    /// Takes the [spread](super::Row::across_warps) from every block of a large grid too, so that
+    /// its `max` finds a single slow one. That slows a kernel with short blocks far more.
+    pub fn full_spread(mut self) -> Self {
+        self.settings.full_spread = true;
+        self
     }
 
     /// Makes the recorder, with its buffer on the stream's device. **Waits** for the stream.
     ///
     /// # Errors
     /// [`Error::InvalidSetting`] for no names or more than 32, an impossible launch, a sampling
-    /// rate out of range, a sample of over 2,000,000 blocks, or a buffer over 4 GiB.
+    /// rate out of range, or a buffer over 8 GiB.
     /// [`Error::Capturing`] if the stream is capturing. Those of the driver.
     pub fn build(self, stream: &Arc<CudaStream>) -> Result<Recorder> {
-        let layout = Layout::new(self.names.len(), self.launch, self.per_warp, self.one_in)?;
+        let layout = Layout::new(self.names.len(), self.settings)?;
         let buffer = Buffer::zeroed(stream, layout.words())?;
         let argument = layout.argument(buffer.address());
         Ok(Recorder { argument, storage: Some(Storage { names: self.names, layout, buffer }) })

@@ -16,7 +16,9 @@ pub struct Report {
     pub(super) intervals: Vec<Interval>,
     pub(super) left_out: Vec<LeftOut>,
     pub(super) one_in: u32,
-    /// Those that recorded.
+    /// If every block recorded, the spreads are of one in this many.
+    pub(super) spread_one_in: u32,
+    /// Those in the spreads.
     pub(super) blocks: u64,
     /// Of the cycles of all outermost calls.
     pub(super) first_block_share: f64,
@@ -52,7 +54,7 @@ impl Report {
     }
 
     /// What an empty region costs a warp of this kernel. It is not taken off any figure. `None` if
-    /// the first block, which measures it, made no `Timer`.
+    /// no warp of the first block, which measures it, destroyed a `Timer` with all its lanes.
     pub fn empty_region_cycles(&self) -> Option<u64> {
         self.empty_cycles
     }
@@ -62,8 +64,8 @@ impl Report {
     /// the kernel, and [sampling](super::Builder::sample_one_in) helps.
     ///
     /// It leaves out what the timer costs other warps, those outside a sample included, and that
-    /// [calls by part of a warp](Row::partial_calls) cost more. `None` if the kernel has release
-    /// 0.1.0's header, or no warp of the first block destroyed a `Timer` with all its lanes.
+    /// [calls by part of a warp](Row::partial_calls) cost more. `None` if the cost of an
+    /// [empty region](Self::empty_region_cycles) is.
     pub fn overhead(&self) -> Option<f64> {
         self.overhead
     }
@@ -133,7 +135,8 @@ impl Row {
         (0..u32::BITS as usize).filter(|region| self.inside >> region & 1 == 1)
     }
 
-    /// The spread of each warp's total, among the warps that made a call.
+    /// The spread of each warp's total, among the warps that made a call. On a large grid these are
+    /// a sample, unless the recorder has the [full spread](super::Builder::full_spread).
     pub fn across_warps(&self) -> Option<Spread> {
         self.warps
     }

@@ -1,4 +1,4 @@
-//! Which blocks record. `SamplePlace` in the header makes the same choice, and explains it.
+//! Which blocks have slots of their own. `SamplePlace` in the header makes the same choice, and explains it.
 
 /// Shifts the squares. It is the fraction of the root of 29, in units of 2^-32, which also covers
 /// strides of 128 and 256 evenly at one block in 64.
@@ -15,12 +15,18 @@ pub(super) struct Sample {
 impl Sample {
     pub const SPARSEST: u32 = 1024;
 
-    /// A column's part of its row, in units of 2^-32. `None` if every block records.
+    /// A column's part of its row, in units of 2^-32. `None` if the sample is every block.
     pub fn width(self) -> Option<u32> {
         (1u64 << 32).div_ceil(self.one_in.into()).try_into().ok()
     }
 
-    /// The number in the grid of the block that records in this row.
+    /// How many rows a grid of this many blocks reaches into.
+    pub fn rows(self, blocks: u32) -> usize {
+        let last = u64::from(blocks - 1);
+        1 + self.width().map_or(last, |width| (last * u64::from(width)) >> 32) as usize
+    }
+
+    /// The number in the grid of this row's block.
     pub fn block(self, row: u32) -> u32 {
         let Some(width) = self.width() else { return row };
         let square = ((u64::from(row) * u64::from(width)) >> 32) as u32;

@@ -50,9 +50,10 @@ fn bad_sizes_are_refused_with_the_rule() -> AnyResult {
         (1, grid(1, 0), 0, "1 to 1024 threads"),
         (1, grid(1, 1025), 0, "1 to 1024 threads"),
         (1, LaunchConfig { block_dim: most, ..grid(1, 1) }, 0, "1 to 1024 threads"),
-        (1, grid(1 << 26, 32), 0, "4 GiB"),
-        (1, grid(1, 32), 1 << 32, "4 GiB"),
-        (32, LaunchConfig { grid_dim: most, ..grid(1, 1024) }, usize::MAX, "4 GiB"),
+        (1, LaunchConfig { grid_dim: most, ..grid(1, 1) }, 0, "fewer than 2^32"),
+        (1, grid(1 << 26, 32), 1, "8 GiB"),
+        (1, grid(1, 32), 1 << 32, "8 GiB"),
+        (32, grid(u32::MAX, 1024), usize::MAX, "8 GiB"),
     ] {
         let names = std::iter::repeat_n("region", names);
         let error = Recorder::with_intervals(&rig.stream, names, launch, per_warp).unwrap_err();
@@ -68,8 +69,7 @@ fn a_sample_fits_a_larger_grid_and_has_limits_of_its_own() -> AnyResult {
     for (launch, n, rule) in [
         (grid(1, 32), 0, "one block in 1 to 1024"),
         (grid(1, 32), 1025, "one block in 1 to 1024"),
-        (grid(1 << 25, 32), 1, "or use `sample_one_in`"),
-        (grid(1 << 23, 32), 2, "at most 2,000,000 blocks"),
+        (grid(1 << 27, 32), 2, "or use `sample_one_in`"),
     ] {
         assert_says(build(launch, n).unwrap_err(), rule);
     }

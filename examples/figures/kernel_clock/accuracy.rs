@@ -34,7 +34,8 @@ impl Known<'_> {
         rounds: u32,
         per_warp: usize,
     ) -> AnyResult<Recorder> {
-        let recorder = Recorder::with_intervals(self.stream, ["a", "b", "c"], grid, per_warp)?;
+        let builder = Recorder::builder(["a", "b", "c"], grid).full_spread().intervals(per_warp);
+        let recorder = builder.build(self.stream)?;
         let [a, b, c] = micros.map(|micros| micros * 1000);
         let mut launch = self.stream.launch_builder(&self.kernel);
         // SAFETY: the arguments are those of `known`.
@@ -117,7 +118,7 @@ fn decoding(known: &Known) -> AnyResult {
     for quarters in [1, 4, 16] {
         let intervals = known.run(grid(210 * quarters, 128), [0; 3], 100, 300)?;
         let totals = known.run(grid(21_000 * quarters, 128), [0; 3], 1, 0)?;
-        for (kind, mut recorder) in [("intervals", intervals), ("totals", totals)] {
+        for (kind, mut recorder) in [("intervals", intervals), ("spreads", totals)] {
             let mut times = Vec::new();
             let mut records = 0;
             for _ in 0..5 {

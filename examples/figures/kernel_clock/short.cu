@@ -28,12 +28,11 @@ extern "C" __global__ void map(const float *in, float *out, unsigned count,
     gpu_timer::Timer timer(recorder);
     const unsigned index = blockIdx.x * blockDim.x + threadIdx.x;
     float x;
-    { GPU_TIMER_SCOPE(timer, 0); x = in[min(index, count - 1)]; gpu_timer::pin(x); }
+    { GPU_TIMER_SCOPE(timer, 0); x = in[min(index, count - 1)]; }
     {
         GPU_TIMER_SCOPE(timer, 1);
 #pragma unroll
         for (int step = 0; step < 256; step++) x = x * x + 0.1f;
-        gpu_timer::pin(x);
     }
     GPU_TIMER_SCOPE(timer, 2);
     if (index < count) out[index] = x;

@@ -6,14 +6,16 @@ use cudarc::driver::sys::CUdevice_attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_
 use cudarc::driver::{CudaFunction, CudaStream, PushKernelArg};
 use gpu_timer::bench::{Bench, Case};
 use gpu_timer::display;
-use gpu_timer::kernel_clock::{Builder, Recorder};
+use gpu_timer::kernel_clock::{Builder, HEADER, Recorder};
 
 use super::accuracy::{KNOWN, complete_report};
-use super::nvrtc::timed_and_plain;
+use super::nvrtc::{module, timed_and_plain};
 use super::product::{Product, REGIONS, TILED};
 use crate::common::{AnyResult, grid};
 
 const SHORT: &str = include_str!("short.cu");
+const ROWS: &str = include_str!("rows.cu");
+const PIPELINED: &str = include_str!("pipelined.cu");
 const SAMPLES: u64 = 31;
 
 pub fn all(stream: &Arc<CudaStream>) -> AnyResult {
@@ -59,22 +61,78 @@ fn arithmetic(stream: &Arc<CudaStream>) -> AnyResult {
 
 fn short_blocks(stream: &Arc<CudaStream>) -> AnyResult {
     for (name, blocks) in [("map", 50_000), ("reduce", 1 << 16)] {
-        let kernels = timed_and_plain(stream, SHORT, name)?;
         let config = grid(blocks, 256);
         let count = blocks * 256;
         let input = stream.alloc_zeros::<f32>(count as usize)?;
         let output = stream.alloc_zeros::<f32>(count as usize)?;
-        print!("{name}, {blocks} blocks");
-        let ways = [("totals", 1), ("one in 64", 64), ("one in 100", 100)]
-            .map(|(way, n)| (way, Recorder::builder(REGIONS, config).sample_one_in(n)));
-        compare(stream, &kernels, ways, &|kernel, recorder| {
-            let mut launch = stream.launch_builder(kernel);
-            // SAFETY: both kernels take these arguments, and stay within `count` elements.
-            unsafe { launch.arg(&input).arg(&output).arg(&count).arg(recorder).launch(config) }?;
-            Ok(())
-        })?;
+        let totals = Recorder::builder(REGIONS, config);
+        for define in ["", "GPU_TIMER_NO_WAIT"] {
+            let kernels = built_with(stream, define, SHORT, name)?;
+            print!("{name}, {blocks} blocks {define}");
+            let ways = [
+                ("totals", totals.clone()),
+                ("full spread", totals.clone().full_spread()),
+                ("one in 64", totals.clone().sample_one_in(64)),
+                ("one in 100", totals.clone().sample_one_in(100)),
+            ];
+            compare(stream, &kernels, ways, &|kernel, recorder| {
+                let mut launch = stream.launch_builder(kernel);
+                // SAFETY: both kernels take these arguments, and stay within `count` elements.
+                unsafe {
+                    launch.arg(&input).arg(&output).arg(&count).arg(recorder).launch(config)
+                }?;
+                Ok(())
+            })?;
+        }
     }
     Ok(())
+}
+
+/// Which region pays for the loads, and what it costs to wait for them.
+pub fn loads(stream: &Arc<CudaStream>) -> AnyResult {
+    println!("\nThe loads' share, which is the first, and the slowdown against GPU_TIMER_OFF");
+    let config = grid(4096, 256);
+    let input = stream.alloc_zeros::<f32>(4096 * 4096)?;
+    let output = stream.alloc_zeros::<f32>(4096 * 4096)?;
+    for name in ["softmax", "layer_norm"] {
+        for define in ["", "PIN", "GPU_TIMER_NO_WAIT"] {
+            let kernels = built_with(stream, define, ROWS, name)?;
+            print!("{name} {define}");
+            let totals = Recorder::builder(["load", "first", "second", "store"], config);
+            compare(stream, &kernels, [("totals", totals)], &|kernel, recorder| {
+                let mut launch = stream.launch_builder(kernel);
+                // SAFETY: both kernels take these arguments, and a row of 4,096 for each block.
+                unsafe { launch.arg(&input).arg(&output).arg(recorder).launch(config) }?;
+                Ok(())
+            })?;
+        }
+    }
+    for side in [2048, 704] {
+        let product = Product::new(stream, side)?;
+        for define in ["", "AHEAD", "GPU_TIMER_NO_WAIT"] {
+            let kernels = built_with(stream, define, PIPELINED, "pipelined")?;
+            print!("pipelined, side {side} {define}");
+            let ways = [("totals", Recorder::builder(REGIONS, product.config()))];
+            compare(stream, &kernels, ways, &|kernel, recorder| product.launch(kernel, recorder))?;
+            product.check()?;
+        }
+    }
+    Ok(())
+}
+
+/// As `timed_and_plain`, with a macro defined before the header, unless `define` is empty.
+fn built_with(
+    stream: &CudaStream,
+    define: &str,
+    source: &str,
+    name: &str,
+) -> AnyResult<[CudaFunction; 2]> {
+    let build = |define: &str| -> AnyResult<_> {
+        let directive = if define.is_empty() { "" } else { "#define" };
+        let source = format!("{directive} {define}\n{HEADER}{source}");
+        Ok(module(stream, &source)?.load_function(name)?)
+    };
+    Ok([build(define)?, build("GPU_TIMER_OFF")?])
 }
 
 /// Totals alone, and with room for the intervals of a sample's two launches.
@@ -109,7 +167,7 @@ fn compare(
     println!(": {time}, {} registers, {} with regions", plain.num_regs()?, timed.num_regs()?);
     for (case, (way, _, recorder)) in runs.iter_mut().enumerate().skip(1) {
         let ratio = comparison.ratio(case).ok_or("too short")?;
-        println!("  {way:<10} {:+6.1}%{}", (ratio.value() - 1.0) * 100.0, own_account(recorder)?);
+        println!("  {way:<11} {:+6.1}%{}", (ratio.value() - 1.0) * 100.0, own_account(recorder)?);
     }
     Ok(())
 }
@@ -121,10 +179,13 @@ fn own_account(recorder: &mut Recorder) -> AnyResult<String> {
     let report = complete_report(recorder)?;
     let per_call =
         report.rows().iter().filter_map(|row| Some(display(row.per_call()?).to_string()));
+    let called = report.rows().iter().filter(|row| row.calls() > 0);
+    let shares = Vec::from_iter(called.map(|row| format!("{:.0}", row.share() * 100.0)));
     Ok(format!(
-        "  timer {:4.1}% of a warp's life, empty region {:3} cycles, calls of {}",
+        "  timer {:4.1}% of a warp's life, empty region {:3} cycles, calls of {}, shares {}",
         report.overhead().ok_or("no overhead")? * 100.0,
         report.empty_region_cycles().ok_or("no cost")?,
         per_call.collect::<Vec<_>>().join(" / "),
+        shares.join(" / "),
     ))
 }

@@ -69,9 +69,13 @@ impl Buffer {
 pub(crate) struct Argument {
     pub address: u64,
     pub regions: u32,
-    pub blocks: u32,
-    pub warps: u32,
+    pub zero: u32,
+    pub kind: u32,
     pub intervals: u32,
+    pub blocks: u32,
+    pub threads: u32,
+    pub slot_words: u32,
+    pub width: u32,
 }
 
 // SAFETY: it is plain data with C's layout and no padding.

@@ -11,13 +11,13 @@ const ENOUGH_TICKS: u64 = 1000;
 /// Beyond any real clock, and low enough for a trace's signed nanoseconds.
 const LATEST: u64 = i64::MAX as u64;
 
-/// What a record says, in either of its forms. The origin is when the warp made its `Timer`.
+/// What a record says. The origin is when the warp made its `Timer`.
 #[derive(Clone, Copy)]
 struct Call {
     /// On `%globaltimer`.
     origin: u64,
-    /// Nanoseconds from the origin to the call's end.
-    age: u64,
+    /// Since the origin, as measured at the call's end or later.
+    nanos_per_cycle: f64,
     /// Cycles from the origin to the call's start, and to its end.
     start: u64,
     end: u64,
@@ -42,8 +42,8 @@ pub(super) fn decode(
     all_calls: u64,
     regions: &mut [Records],
 ) -> Result<Vec<Interval>> {
-    let room = layout.blocks * layout.warps * layout.intervals;
-    let mut intervals = Vec::with_capacity(all_calls.min(room.into()) as usize);
+    let room = layout.words() / (2 * RECORD_WORDS);
+    let mut intervals = Vec::with_capacity(room.min(all_calls as usize));
     let mut calls = Vec::new();
     layout.each_block(read, |block, slots| {
         for (warp, slot) in (0..).zip(slots.chunks(layout.slot_words())) {
@@ -66,76 +66,47 @@ pub(super) fn decode(
     Ok(intervals)
 }
 
-/// Replaces `calls` with those of one slot, by launch and end.
+/// Replaces `calls` with the earliest of one slot, by launch and end.
 fn read_calls(layout: &Layout, slot: &[u64], calls: &mut Vec<Call>) {
-    let [_, _, life_cycles, _, used]: [u64; WARP_WORDS] = from_fn(|i| slot[i]);
-    let front = used as u32 as usize;
-    let back = (used << 1 >> 33) as usize;
+    let [.., tickets, cursor]: [u64; WARP_WORDS] = from_fn(|i| slot[i]);
+    let room = layout.intervals as usize;
     let (records, _) = slot[layout.first_record()..].as_chunks::<RECORD_WORDS>();
-    // Two launches that run at once can fill a slot from both ends, and write over each other.
-    let shared = records.len().saturating_sub(back)..front;
-    let mut first_of_launch = None;
     calls.clear();
-    for (index, record) in records.iter().enumerate() {
-        let [_, origin_cycles, _, region_and_length, rate_and_place] = *record;
-        let is_short = region_and_length >> 56 > 0;
-        if origin_cycles > 0 && rate_and_place as u8 == 0 {
-            first_of_launch = Some(record);
-        } else if index == shared.start || !(is_short || shared.contains(&index)) {
-            // A launch's first record may have been here before it was overwritten.
-            first_of_launch = None;
+    // Bit 31 says that a launch has the cursor.
+    for (list, used) in records.chunks(room).zip([tickets, cursor % (1 << 31)]) {
+        let mut with_origin = None;
+        for record @ [.., rate_and_place] in list.iter().take(used as usize) {
+            with_origin = if *rate_and_place == 0 { with_origin } else { Some(record) };
+            calls.extend(with_origin.map(|with_origin| Call::of(record, with_origin)));
         }
-        let call = match is_short {
-            true if index < front => {
-                first_of_launch.and_then(|first| Call::from_short(record, first))
-            }
-            true => None,
-            false => Call::from_full(record),
-        };
-        // A start from one writer and a length from the other end far outside the warp's life.
-        calls.extend(call.filter(|call| !shared.contains(&index) || call.end <= life_cycles));
     }
-    if back > 0 {
+    if tickets > 0 {
         calls.sort_by_key(|call| (call.origin, call.end));
+        calls.truncate(room);
     }
 }
 
 /// Nanoseconds per cycle. All calls of a launch take the same, so that nested ones stay nested.
 fn own_rate(launch: &[Call], tick: u64) -> Option<f64> {
-    let last = launch.iter().max_by_key(|call| call.age)?;
-    (last.end > 0 && last.age / tick >= ENOUGH_TICKS).then(|| last.age as f64 / last.end as f64)
+    let last = launch.iter().max_by_key(|call| call.end)?;
+    let age = (last.end as f64 * last.nanos_per_cycle) as u64;
+    (age / tick >= ENOUGH_TICKS).then_some(last.nanos_per_cycle)
 }
 
 impl Call {
-    /// `None` for an empty record.
-    fn from_full(&[origin, age, start, length, tag]: &[u64; RECORD_WORDS]) -> Option<Self> {
-        Some(Self {
+    fn of(
+        &[start, region_and_length, ..]: &[u64; RECORD_WORDS],
+        &[.., origin, rate_and_place]: &[u64; RECORD_WORDS],
+    ) -> Self {
+        Self {
             origin,
-            age,
+            nanos_per_cycle: f64::from(f32::from_bits((rate_and_place >> 32) as u32)) / 1e3,
             start,
-            end: start.saturating_add(length),
-            sm: (tag >> 32) as u32,
-            hardware_warp: (tag >> 16) as u16,
-            region: (tag as u8).checked_sub(1)?,
-        })
-    }
-
-    fn from_short(
-        &[_, _, start_cycles, region_and_length, _]: &[u64; RECORD_WORDS],
-        &[origin, origin_cycles, _, _, rate_and_place]: &[u64; RECORD_WORDS],
-    ) -> Option<Self> {
-        let picos_per_cycle = f64::from(f32::from_bits((rate_and_place >> 32) as u32));
-        let start = start_cycles.checked_sub(origin_cycles)?;
-        let end = start.saturating_add(region_and_length << 8 >> 8);
-        Some(Self {
-            origin,
-            age: (end as f64 * picos_per_cycle / 1e3) as u64,
-            start,
-            end,
+            end: start.saturating_add(region_and_length << 8 >> 8),
             sm: u32::from((rate_and_place >> 16) as u16),
             hardware_warp: u16::from((rate_and_place >> 8) as u8),
-            region: (region_and_length >> 56) as u8 - 1,
-        })
+            region: (region_and_length >> 56) as u8,
+        }
     }
 
     fn place(&self, nanos_per_cycle: f64, block: u32, warp: u8) -> Option<Interval> {

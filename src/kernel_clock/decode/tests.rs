@@ -1,11 +1,14 @@
 mod footer;
 mod intervals;
+mod shared;
 
+use std::mem::offset_of;
 use std::time::Duration;
 
 use super::*;
+use crate::backend::cuda::buffer::Argument;
 use crate::kernel_clock::HEADER;
-use crate::kernel_clock::layout::RECORD_WORDS;
+use crate::kernel_clock::layout::{RECORD_WORDS, RELEASE, SCRATCH_SLOT};
 use crate::kernel_clock::sample::Sample;
 
 fn decode(layout: &Layout, names: &[Arc<str>], all: &[u64]) -> Report {
@@ -37,14 +40,14 @@ struct Words {
 impl Words {
     /// Three regions, and two blocks of two warps.
     fn new(intervals: u32) -> Self {
-        let layout =
-            Layout { regions: 3, blocks: 2, warps: 2, intervals, sample: Sample { one_in: 1 } };
+        let sample = Sample { one_in: 1 };
+        Self::of(Layout { regions: 3, blocks: 2, warps: 2, intervals, sample, shares: false })
+    }
+
+    fn of(layout: Layout) -> Self {
         let mut new = Self { words: vec![0; layout.words()], layout };
         new.counter("kTick", 32);
         new.counter("kEmptyCycles", 50);
-        new.extra_counter("kSetUpCycles", (!500u32).into());
-        new.extra_counter("kHandOverCycles", 2_000);
-        new.extra_counter("kHandOvers", 2);
         new
     }
 
@@ -52,18 +55,17 @@ impl Words {
         self.words[index("Counter", name)] = value;
     }
 
-    fn extra_counter(&mut self, name: &str, value: u64) {
-        self.words[SCRATCH_SLOT + index("ExtraCounter", name)] = value;
-    }
-
     fn slot(&mut self, warp: usize) -> &mut [u64] {
         &mut self.words[SCRATCH_SLOT + (1 + warp) * self.layout.slot_words()..]
     }
 
+    fn warp(&mut self, warp: usize, fields: &[(&str, u64)]) {
+        fields.iter().for_each(|&(name, value)| self.slot(warp)[index("Warp", name)] = value);
+    }
+
     fn life(&mut self, warp: usize, cycles: u64, nanos: u64) {
-        for (name, value) in [("kExits", 1), ("kLifeCycles", cycles), ("kLifeNanos", nanos)] {
-            self.slot(warp)[index("Warp", name)] = value;
-        }
+        self.warp(warp, &[("kExits", 1), ("kLifeCycles", cycles), ("kLifeNanos", nanos)]);
+        self.warp(warp, &[("kSetUpCycles", 500), ("kHandOverCycles", 1_000)]);
     }
 
     fn totals(&mut self, warp: usize, region: usize, fields: &[(&str, u64)]) {
@@ -75,15 +77,33 @@ impl Words {
     /// One call, at 2 GHz.
     fn call(&mut self, warp: usize, region: usize, cycles: u64) {
         self.life(warp, 200_000, 100_000);
-        self.totals(warp, region, &[("kCalls", 1), ("kCycles", cycles), ("kPicos", cycles * 500)]);
+        self.totals(warp, region, &[("kCalls", 1), ("kCycles", cycles)]);
+        self.totals(warp, region, &[("kConverted", cycles), ("kPicos", cycles * 500)]);
     }
 
-    fn record(&mut self, warp: usize, place: usize, values: [u64; 5]) {
-        for (name, value) in
-            ["kOrigin", "kAge", "kOffset", "kLength", "kTag"].into_iter().zip(values)
-        {
-            let record = WARP_WORDS + TOTALS * 3 + place * RECORD_WORDS;
-            self.slot(warp)[record + index("FullRecord", name)] = value;
+    fn shared(&mut self, slot: usize, region: usize, fields: &[(&str, u64)]) {
+        let totals = FIRST_SHARED_SLOT + slot * SHARED_SLOT_WORDS + WARP_WORDS;
+        for &(name, value) in fields {
+            self.words[totals + index("Total", name) * MAX_REGIONS + region] = value;
+        }
+    }
+
+    /// Adds the calls of one launch to a list, each as (region, offset, cycles).
+    fn launch(&mut self, warp: usize, list: &str, origin: Origin, calls: &[(u64, u64, u64)]) {
+        let used = &mut self.slot(warp)[index("Warp", list)];
+        let first = std::mem::replace(used, *used + calls.len() as u64) as usize;
+        let first = first + usize::from(list == CURSOR) * self.layout.intervals as usize;
+        let records = self.layout.first_record();
+        let mut write = |place: usize, name, value| {
+            self.slot(warp)[records + place * RECORD_WORDS + index("Record", name)] = value;
+        };
+        let Origin { nanos, picos_per_cycle, sm, hardware_warp } = origin;
+        let rate = u64::from(picos_per_cycle.to_bits());
+        write(first, "kOrigin", EPOCH + nanos);
+        write(first, "kRateAndPlace", rate << 32 | sm << 16 | hardware_warp << 8 | 1);
+        for (place, (region, offset, cycles)) in (first..).zip(calls) {
+            write(place, "kOffset", *offset);
+            write(place, "kRegionAndLength", region << 56 | cycles);
         }
     }
 
@@ -93,21 +113,51 @@ impl Words {
     }
 }
 
-fn tag(sm: u64, hardware_warp: u64, region: u64) -> u64 {
-    sm << 32 | hardware_warp << 16 | (region + 1)
+const EPOCH: u64 = 1_700_000_000_000_000_000;
+const CURSOR: &str = "kCursorRecords";
+const TICKETS: &str = "kTicketRecords";
+
+#[derive(Clone, Copy)]
+struct Origin {
+    nanos: u64,
+    picos_per_cycle: f32,
+    sm: u64,
+    hardware_warp: u64,
+}
+
+/// On SM 7, at 1 GHz.
+fn at(nanos: u64) -> Origin {
+    Origin { nanos, picos_per_cycle: 1000.0, sm: 7, hardware_warp: 3 }
 }
 
 #[test]
 fn the_sizes_are_the_headers() {
-    let ends = [("Counter", "kCounters"), ("Loss", "kLossKinds"), ("Warp", "kWarpWords")];
-    assert_eq!(ends.map(|(of, end)| index(of, end)), [COUNTERS, LOSSES.len(), WARP_WORDS]);
-    assert_eq!(
-        [index("Total", "kTotals"), index("FullRecord", "kRecordWords")],
-        [TOTALS, RECORD_WORDS]
-    );
-    assert_eq!(index("ExtraCounter", "kExtraCounters"), EXTRA_COUNTERS);
-    assert_eq!(members("ShortRecord").len(), RECORD_WORDS);
-    assert!(HEADER.contains(&format!("kMaxRegions = {MAX_REGIONS} ")));
+    for (of, end, size) in [
+        ("Counter", "kCounters", COUNTERS),
+        ("Loss", "kLossKinds", LOSSES.len()),
+        ("Warp", "kWarpWords", WARP_WORDS),
+        ("Total", "kTotals", TOTALS),
+        ("Record", "kRecordWords", RECORD_WORDS),
+    ] {
+        assert_eq!(index(of, end), size, "{of}");
+    }
+    let sizes = format!("{RELEASE}, kMaxRegions = {MAX_REGIONS}, kSharedSlots = {SHARED_SLOTS} ");
+    assert!(HEADER.contains(&sizes));
+}
+
+/// Releases 0.1.0 and 0.1.1 take the second and third numbers for their grid's blocks and warps,
+/// and count each warp outside it in word 3.
+#[test]
+fn a_kernel_of_another_release_finds_no_slot_and_is_told_to_rebuild() {
+    let mut words = Words::new(1);
+    let argument = words.layout.argument(8);
+    assert_eq!([offset_of!(Argument, zero), offset_of!(Argument, kind)], [12, 16]);
+    assert!(argument.zero == 0 && argument.kind > 0 && index("Counter", "kOtherRelease") == 3);
+    words.words[3] = 9;
+    let text = words.decode().to_string();
+    assert!(text.ends_with(
+        "9 warps (the kernel has another release's header; rebuild it with this one's)"
+    ));
 }
 
 #[test]
@@ -139,9 +189,10 @@ fn each_launch_keeps_its_own_rate() {
     let mut words = Words::new(0);
     words.call(0, 0, 10_000);
     words.life(1, 100_000, 100_000);
-    words.totals(1, 1, &[("kCalls", 1), ("kCycles", 10_000), ("kPicos", 10_000_000)]);
-    // A warp that never got to its destructor leaves its cycles to the mean rate, 1.5 GHz.
-    words.totals(2, 2, &[("kCalls", 1), ("kCycles", 9_000), ("kUnconverted", 9_000)]);
+    words.totals(1, 1, &[("kCalls", 1), ("kCycles", 10_000)]);
+    words.totals(1, 1, &[("kConverted", 10_000), ("kPicos", 10_000_000)]);
+    // Cycles that no warp has converted take the mean rate, 1.5 GHz.
+    words.totals(2, 2, &[("kCalls", 1), ("kCycles", 9_000)]);
     let totals = Vec::from_iter(words.decode().rows.iter().map(Row::total));
     assert_eq!(totals, [5, 10, 6].map(|micros| Some(Duration::from_micros(micros))));
 }
@@ -160,7 +211,7 @@ fn regions_inside_one_that_was_left_open_share_the_whole() {
 fn a_coarse_clock_is_flagged_and_a_still_one_gives_no_time() {
     let mut words = Words::new(1);
     words.call(0, 0, 20);
-    words.record(0, 0, [7, 0, 0, 20, tag(0, 0, 0)]);
+    words.launch(0, CURSOR, at(7), &[(0, 0, 20)]);
     words.life(0, 640, 320);
     let text = words.decode().to_string();
     assert!(text.contains("times may be 10% off") && text.contains("load: almost empty"));
@@ -179,7 +230,8 @@ fn a_short_warp_takes_the_mean_rate_with_or_without_a_measured_tick() {
         words.counter("kTick", tick);
         // Half a microsecond that happened to span a tick.
         words.life(0, 1_000, 1_024);
-        words.totals(0, 0, &[("kCalls", 1), ("kCycles", 1_000), ("kPicos", 1_024_000)]);
+        words.totals(0, 0, &[("kCalls", 1), ("kCycles", 1_000)]);
+        words.totals(0, 0, &[("kConverted", 1_000), ("kPicos", 1_024_000)]);
         assert!(words.decode().to_string().contains("times may be 100% off"));
 
         words.life(1, 2_000_000, 1_000_000);
@@ -231,14 +283,18 @@ fn any_buffer_decodes_to_a_report_that_holds_together() {
     for seed in 0..500 {
         let mut rng = fastrand::Rng::with_seed(seed);
         let [regions, blocks, warps, intervals] = [1..33, 1..4, 1..4, 0..5].map(|n| rng.u32(n));
-        let layout =
-            Layout { regions, blocks, warps, intervals, sample: Sample { one_in: rng.u32(1..3) } };
+        let sample = Sample { one_in: rng.u32(1..3) };
+        let layout = Layout { regions, blocks, warps, intervals, sample, shares: seed % 10 == 0 };
         let kinds = rng.usize(1..=5);
-        let word = |_| {
+        let mut word = || {
             let any = rng.u64(..);
             [any % 4, 0, any >> rng.u32(..64), any, u64::MAX][rng.usize(..kinds)]
         };
-        let report = Words { layout, words: (0..layout.words()).map(word).collect() }.decode();
+        let mut words = Words::of(layout);
+        let unread = if layout.shares { 0..0 } else { FIRST_SHARED_SLOT..SCRATCH_SLOT };
+        let (front, back) = words.words.split_at_mut(unread.end);
+        front[..unread.start].iter_mut().chain(back).for_each(|slot| *slot = word());
+        let report = words.decode();
 
         assert!(format!("{report}{report:#}{report:?}").lines().count() > regions as usize);
         assert!(report.left_out.iter().all(|lost| lost.count > 0), "seed {seed}");

@@ -7,6 +7,9 @@
 //         timer.begin(COMPUTE); ... timer.end(COMPUTE);
 //     }
 //
+// A region waits at its end for the loads in flight, so that it pays for its own. If the kernel
+// loads ahead on purpose, pass `gpu_timer::no_wait` after the region, or define GPU_TIMER_NO_WAIT.
+//
 // Define GPU_TIMER_OFF to compile timers and regions away.
 //
 // The header has four parts: basics, the buffer, intervals, and the timer.
@@ -20,16 +23,25 @@
 
 // Times the region from here to the end of the enclosing block. The guard is named after the line,
 // so two scopes in one block need a line each.
-#define GPU_TIMER_SCOPE(timer, region) \
-    ::gpu_timer::Region GPU_TIMER_JOIN(gpu_timer_region_, __LINE__)(timer, region)
+#define GPU_TIMER_SCOPE(timer, ...) \
+    ::gpu_timer::Region GPU_TIMER_JOIN(gpu_timer_region_, __LINE__)(timer, __VA_ARGS__)
 
 namespace gpu_timer {
 
 // The kernel parameter that the host's Recorder fills in. `Recorder{}` is null and records nothing.
 struct Recorder {
     unsigned long long *words;
-    unsigned regions, blocks, warps, intervals;
+    unsigned regions;
+    // With these two here, a kernel from any other release only counts its warps in `words[3]`.
+    unsigned zero, kind;
+    unsigned intervals, blocks;
+    unsigned threads;  // in a block, rounded up to whole warps
+    unsigned slot_words;
+    unsigned width;  // of the sample: see SamplePlace
 };
+
+// What a region does at its end about loads that are in flight.
+enum Loads { wait_for_loads, no_wait };
 
 // This SM's cycle counter. Reads from two SMs cannot be compared.
 GPU_TIMER_INLINE unsigned long long cycles() {
@@ -90,6 +102,7 @@ template <class Value, class... More> GPU_TIMER_INLINE void pin(Value &value, Mo
 GPU_TIMER_SPECIAL_REGISTER(sm, "smid")
 GPU_TIMER_SPECIAL_REGISTER(hardware_warp, "warpid")
 GPU_TIMER_SPECIAL_REGISTER(lane, "laneid")
+GPU_TIMER_SPECIAL_REGISTER(lower_lanes, "lanemask_lt")
 GPU_TIMER_SPECIAL_REGISTER(thread_x, "tid.x")
 GPU_TIMER_SPECIAL_REGISTER(thread_y, "tid.y")
 GPU_TIMER_SPECIAL_REGISTER(thread_z, "tid.z")
@@ -101,16 +114,24 @@ GPU_TIMER_INLINE u32 opaque(u32 value) {
     return value;
 }
 
-GPU_TIMER_INLINE u64 opaque(u64 value) {
-    asm volatile("" : "+l"(value));
-    return value;
-}
+// Atomic updates with no result, so that the warp does not wait for them at a region's end.
+#define GPU_TIMER_REDUCTION(name, operation)                                \
+    GPU_TIMER_INLINE void name(u64 *word, u64 value) {                      \
+        asm volatile("red.global." operation " [%0], %1;"                   \
+                     : : "l"(__cvta_generic_to_global(word)), "l"(value));  \
+    }
+GPU_TIMER_REDUCTION(add, "add.u64")
+GPU_TIMER_REDUCTION(raise_to, "max.u64")
+GPU_TIMER_REDUCTION(set_bits, "or.b64")
+#undef GPU_TIMER_REDUCTION
 
 GPU_TIMER_INLINE u32 bit(u32 n) { return n < 32 ? 1u << n : 0; }
 
-GPU_TIMER_INLINE u64 block_in_grid() {
-    return u64(blockIdx.z * gridDim.y + blockIdx.y) * gridDim.x + blockIdx.x;
+GPU_TIMER_INLINE u32 block_in_grid() {
+    return (blockIdx.z * gridDim.y + blockIdx.y) * gridDim.x + blockIdx.x;
 }
+
+GPU_TIMER_INLINE u32 threads_in_block() { return blockDim.x * blockDim.y * blockDim.z; }
 
 GPU_TIMER_INLINE u32 warp_in_block() {
     return ((thread_z() * blockDim.y + thread_y()) * blockDim.x + thread_x()) / 32;
@@ -118,24 +139,28 @@ GPU_TIMER_INLINE u32 warp_in_block() {
 
 // A mask of the lanes that this warp has. The last warp of a block may have fewer than 32.
 GPU_TIMER_INLINE u32 all_lanes() {
-    return bit(blockDim.x * blockDim.y * blockDim.z - warp_in_block() * 32) - 1;
+    return bit(threads_in_block() - warp_in_block() * 32) - 1;
 }
 
 // Whether this is the lowest lane in the mask, which acts for them all.
-GPU_TIMER_INLINE bool is_leader(u32 lanes) { return lane() + 1 == u32(__ffs(lanes)); }
+GPU_TIMER_INLINE bool is_leader(u32 lanes) { return !(lanes & lower_lanes()); }
 
 // Both clocks, read together.
 struct Instant {
     u64 nanos, cycles;
-};
 
-GPU_TIMER_INLINE Instant now() {
-    Instant now;
-    // In the first round, an instruction cache miss can come between the two reads.
+    static GPU_TIMER_INLINE Instant now() {
+        Instant now;
+        // In the first round, an instruction cache miss can come between the two reads.
 #pragma unroll 1
-    for (int round = 0; round < 2; round++) now = {nanos(), cycles()};
-    return now;
-}
+        for (int round = 0; round < 2; round++) now = {gpu_timer::nanos(), gpu_timer::cycles()};
+        return now;
+    }
+
+    GPU_TIMER_INLINE float picos_per_cycle_since(Instant start) const {
+        return __fdividef(1000.0f * (nanos - start.nanos), cycles - start.cycles);
+    }
+};
 
 }  // namespace detail
 }  // namespace gpu_timer

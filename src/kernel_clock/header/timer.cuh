@@ -8,12 +8,12 @@ namespace detail {
 struct Timer {
     GPU_TIMER_INLINE explicit Timer(const Recorder &) {}
     GPU_TIMER_INLINE void begin(u32) {}
-    GPU_TIMER_INLINE void end(u32) {}
+    GPU_TIMER_INLINE void end(u32, Loads = wait_for_loads) {}
     GPU_TIMER_NO_COPY(Timer);
 };
 
 struct Region {
-    GPU_TIMER_INLINE Region(Timer &, u32) {}
+    GPU_TIMER_INLINE Region(Timer &, u32, Loads = wait_for_loads) {}
     GPU_TIMER_NO_COPY(Region);
 };
 
@@ -24,17 +24,18 @@ struct Region {
 // When all 32 lanes make a call together, lane n adds region n's totals up in its registers. So a
 // region touches no memory, and more regions take no more registers. A call by fewer lanes may
 // lack lane n, so its leader adds it to the buffer at once.
+//
+// Set-up, a region's end and the hand-over each begin with the common case on a large grid: a whole
+// warp with a shared slot. Every instruction there shows in a kernel with short blocks.
 class Timer {
   public:
     GPU_TIMER_INLINE explicit Timer(const Recorder &recorder)
-        : buffer_(recorder), recording_(buffer_.records_this_block()) {
+        : buffer_(recorder), recording_(buffer_.concerns_block()) {
         if (recording_) set_up();
     }
 
     GPU_TIMER_INLINE ~Timer() {
-        if (!recording_) return;
-        asm volatile("");  // Two branches, so that other blocks leave at the first.
-        if (buffer_.has_slot()) hand_over();
+        if (recording_) hand_over();
     }
 
     GPU_TIMER_NO_COPY(Timer);
@@ -47,11 +48,11 @@ class Timer {
         starts_[region] = open(region, lanes_naming(region));
     }
 
-    GPU_TIMER_INLINE void end(u32 region) {
+    GPU_TIMER_INLINE void end(u32 region, Loads loads = wait_for_loads) {
         if (!bit(region)) return;  // `begin` has counted it as unknown.
         if (!(begun_ & bit(region))) return lose(layout::kNotBegun, region);
         begun_ &= ~bit(region);
-        close(region, starts_[region], true);
+        close(region, starts_[region], loads, true);
     }
 
   private:
@@ -66,30 +67,25 @@ class Timer {
 
     // Blocks that do not record skip this, and never read what it sets.
     GPU_TIMER_INLINE void set_up() {
-        u32 entered = u32(cycles()), lanes = __activemask();
         // Known zeros would be loaded in the other blocks too.
         calls_ = opaque(0u);
-        cycles_ = opaque(0ull);
-        has_unconverted_ = opaque(0u);
-        intervals_.set_up();
+        cycles_ = opaque(0u);
         lane_ = lane();
         sm_ = sm();
+        u32 lanes = __activemask();
+        if (__builtin_expect(buffer_.whole_block_shares() & (lanes == ~0u), true)) {
+            buffer_.use_shared_slot();
+            if (lane_ == 0) add(buffer_.at(layout::kRunning), 32);
+            return;
+        }
+
+        u32 entered = u32(cycles());
         buffer_.find_slot();
         bool leads = buffer_.has_slot() && is_leader(lanes);
-        if (leads) buffer_.add(buffer_.index(layout::kRunning), __popc(lanes));
-        if (buffer_.intervals()) intervals_.claim_front(buffer_, lanes, leads && lanes == ~0u);
-        origin_ = now();
-        if (leads && measures_overhead()) {
-            // A new warp can wait long for its first turns, which is no cost of the timer's.
-            u32 spent = u32(origin_.cycles) - entered;
-            atomicMax((u32 *)buffer_.at(buffer_.index(layout::kSetUpCycles)), ~spent);
-        }
-    }
-
-    // All warps would queue up at the overhead's counters, so only about eight blocks use them.
-    GPU_TIMER_INLINE bool measures_overhead() const {
-        const u32 golden_ratio = 0x9e3779b9;  // Its multiples spread evenly over 32 bits.
-        return __umulhi(u32(block_in_grid()) * golden_ratio, buffer_.blocks()) < 8;
+        if (leads) add(buffer_.at(layout::kRunning), __popc(lanes));
+        intervals_.set_up(buffer_, leads && lane_ == 0 && buffer_.intervals());
+        origin_ = Instant::now();
+        if (leads) add(buffer_.at(layout::kSetUpCycles), u32(origin_.cycles) - entered);
     }
 
     GPU_TIMER_INLINE Start open(u32 region, u32 lanes) {
@@ -99,32 +95,43 @@ class Timer {
     }
 
     // `by_hand` is true for `end`, where lanes may name other regions than they began together.
-    GPU_TIMER_INLINE void close(u32 region, const Start &start, bool by_hand = false) {
-        u64 end = cycles();
+    GPU_TIMER_INLINE void close(u32 region, const Start &start, Loads loads, bool by_hand) {
+        if (!recording_) return void(leave(region, start, 0, by_hand));
+        u64 end = cycles_after(loads);
         u32 inside = leave(region, start, end, by_hand);
-        if (!recording_) return;
-
-        // Being opaque keeps the subtraction out of the blocks that do not record.
-        u64 length = opaque(end) - start.cycles;
         u32 lanes = lanes_naming(region);
         bool is_new_call = bit(region) & ~start.inside;
         u32 absent = is_new_call ? ~(start.lanes & lanes) : ~0u;
-        if ((absent | (lane_ ^ region)) == 0) {
-            calls_++;
-            cycles_ += length;
-            nested_ += inside ? length : 0;
-            inside_ |= inside & ~bit(region);
+        if (__builtin_expect((absent | buffer_.intervals()) == 0, true)) {
+            return count(region, start.cycles, end, inside);
         }
-        if (__builtin_expect((absent | buffer_.intervals()) == 0, true)) return;
 
-        intervals_.push_front(buffer_, absent == 0, lane_ == 0, region, start.cycles, length);
-        if (absent == 0 && intervals_.owns_front()) return;
-
-        if (!buffer_.has_slot()) return;
-        bool keeps_call = absent ? close_partial(region, start, lanes, length, inside) : lane_ == 0;
-        if (keeps_call && buffer_.intervals() && region < buffer_.regions() && sm() == sm_) {
-            intervals_.push_back(buffer_, origin_, region, start.cycles, length);
+        Call call = {region, start.cycles, end - start.cycles};
+        if (absent == 0) {
+            count(region, start.cycles, end, inside);
+            if (intervals_.push(buffer_, call, origin_)) return;
+        } else if (!close_partial(call, start, lanes, inside)) {
+            return;
         }
+        if (buffer_.intervals() && sm() == sm_) intervals_.push_by_ticket(buffer_, call, origin_);
+    }
+
+    // Adds a call by all 32 lanes to the registers of one.
+    GPU_TIMER_INLINE void count(u32 region, u64 start, u64 end, u32 inside) {
+        if (lane_ != region) return;
+        asm volatile("");  // Otherwise the compiler would add selections.
+        calls_++;
+        cycles_ = cycles_ + end - start;
+        nested_ += inside ? end - start : 0;
+        inside_ |= inside & ~bit(region);
+    }
+
+    // A load has to end only where its value is first used, unless a fence comes before that.
+    static GPU_TIMER_INLINE u64 cycles_after(Loads loads) {
+#ifndef GPU_TIMER_NO_WAIT
+        if (loads == wait_for_loads) asm volatile("fence.acq_rel.cta;" : : : "memory");
+#endif
+        return cycles();
     }
 
     // Marks the region as closed, and gives a bit for each region that held this call from start to
@@ -142,21 +149,19 @@ class Timer {
     }
 
     // Adds a call by fewer than 32 lanes to the buffer, or counts it as a mistake and gives false.
-    GPU_TIMER_INLINE bool close_partial(u32 region, const Start &start, u32 lanes, u64 length,
-                                        u32 inside) {
+    GPU_TIMER_INLINE bool close_partial(Call call, const Start &start, u32 lanes, u32 inside) {
+        u32 region = call.region;
         layout::Loss loss = start.inside & bit(region) ? layout::kReentered
                             : lanes != start.lanes     ? layout::kDiverged
                             : sm() != sm_              ? layout::kMoved
                                                        : layout::kLossKinds;
-        if (!is_leader(start.lanes)) return false;
+        if (!buffer_.has_slot() || !is_leader(start.lanes)) return false;
         if (loss != layout::kLossKinds || region >= buffer_.regions()) {
             buffer_.add_losses(loss, region, 1);
             return false;
         }
-        if (lanes != all_lanes()) buffer_.add(buffer_.index(layout::kPartial, region), 1);
-        has_unconverted_ = 1;
-        buffer_.add_calls(region, 1, length, length, inside);
-        buffer_.add(buffer_.index(layout::kUnconverted, region), length);
+        if (lanes != all_lanes()) add(buffer_.at(layout::kPartial, region), 1);
+        buffer_.add_calls(region, 1, call.length, call.length, inside);
         return true;
     }
 
@@ -167,52 +172,51 @@ class Timer {
 
     // Lanes that return early run this on their own, so it can run several times in one warp.
     GPU_TIMER_INLINE void hand_over() {
-        Instant end = now();
-        u32 used_before = intervals_.used_before(buffer_);  // Asked for early, it arrives in time.
-        u64 life_nanos = end.nanos - origin_.nanos, life_cycles = end.cycles - origin_.cycles;
-        u32 lanes = __activemask();
         for (; begun_; begun_ &= begun_ - 1) lose(layout::kLeftOpen, __ffs(begun_) - 1);
-        // A warp that was preempted can resume on another SM, whose counter is unrelated.
-        bool moved = sm() != sm_ || cycles_ > life_cycles;
-        if (is_leader(lanes)) {
-            u64 *warp = buffer_.at(buffer_.index(layout::kRunning));
-            Buffer::add(warp + layout::kRunning, -(long long)__popc(lanes));
-            if (!moved) {
-                Buffer::add(warp + layout::kExits, 1);
-                Buffer::add(warp + layout::kLifeCycles, life_cycles);
-                Buffer::add(warp + layout::kLifeNanos, life_nanos);
-            }
-        }
-        float picos_per_cycle = __fdividef(1000.0f * life_nanos, life_cycles);
-        hand_over_totals(moved, picos_per_cycle);
-        if (lane_ == 0 && intervals_.owns_front()) {
-            intervals_.release_front(buffer_, used_before, !moved, origin_, picos_per_cycle);
-        }
-        if (is_leader(lanes) && measures_overhead() && !moved) {
-            buffer_.add(buffer_.index(layout::kHandOvers), 1);
-            buffer_.add(buffer_.index(layout::kHandOverCycles), u32(cycles()) - u32(end.cycles));
-        }
-        if (block_in_grid() == 0 && (lanes == all_lanes() || has_unconverted_)) calibrate();
-    }
-
-    GPU_TIMER_INLINE void hand_over_totals(bool moved, float picos_per_cycle) {
-        if (calls_ && (moved || lane_ >= buffer_.regions())) {
-            buffer_.add_losses(layout::kMoved, lane_, calls_);
-        } else if (calls_) {
+        u32 lanes = __activemask();
+        if (__builtin_expect(buffer_.has_shared_slot() && lanes == ~0u && !has_moved(), true)) {
+            if (lane_ && !calls_) return;
+            // The host counts the calls of a region that has no name.
             buffer_.add_calls(lane_, calls_, cycles_, nested_, inside_);
-            add_time(lane_, cycles_, picos_per_cycle);
-        }
-        if (!has_unconverted_ || moved) return;
-#pragma unroll 1
-        for (u32 region = 0; region < buffer_.regions(); region++) {
-            u64 *unconverted = buffer_.at(buffer_.index(layout::kUnconverted, region));
-            add_time(region, atomicExch(unconverted, 0), picos_per_cycle);
+            if (lane_ == 0) add(buffer_.at(layout::kRunning), 0ull - 32);
+        } else if (buffer_.has_slot()) {
+            hand_over_in_full(lanes);
         }
     }
 
-    GPU_TIMER_INLINE void add_time(u32 region, u64 cycles, float picos_per_cycle) {
-        u32 word = buffer_.index(layout::kPicos, region);
-        buffer_.add(word, __float2ull_rn(cycles * picos_per_cycle));
+    // A warp that was preempted can resume on another SM, whose counter is unrelated.
+    GPU_TIMER_INLINE bool has_moved() const { return sm() != sm_ || (long long)cycles_ < 0; }
+
+    GPU_TIMER_INLINE void hand_over_in_full(u32 lanes) {
+        u64 began = cycles();
+        bool leads = is_leader(lanes), is_own = !buffer_.has_shared_slot();
+        if (leads) add(buffer_.at(layout::kRunning), 0ull - __popc(lanes));
+        bool moved = has_moved() || (is_own && cycles_ > began - origin_.cycles);
+        bool is_kept = calls_ && !moved && lane_ < buffer_.regions();
+        if (is_kept) buffer_.add_calls(lane_, calls_, cycles_, nested_, inside_);
+        if (calls_ && !is_kept) buffer_.add_losses(layout::kMoved, lane_, calls_);
+        if (!is_own) return;
+
+        float rate = moved ? 0 : end_life(leads);
+        if (is_kept) {
+            add(buffer_.at(layout::kConverted, lane_), cycles_);
+            add(buffer_.at(layout::kPicos, lane_), __float2ull_rn(cycles_ * rate));
+        }
+        intervals_.release(buffer_, !moved, origin_, rate);
+        if (moved) return;
+        if (leads) add(buffer_.at(layout::kHandOverCycles), u32(cycles()) - u32(began));
+        if (block_in_grid() == 0 && lanes == all_lanes()) calibrate();
+    }
+
+    // Adds the warp's life to its slot, and gives the picoseconds that a cycle took in it.
+    GPU_TIMER_INLINE float end_life(bool leads) const {
+        Instant end = Instant::now();
+        if (leads) {
+            add(buffer_.at(layout::kExits), 1);
+            add(buffer_.at(layout::kLifeCycles), end.cycles - origin_.cycles);
+            add(buffer_.at(layout::kLifeNanos), end.nanos - origin_.nanos);
+        }
+        return end.picos_per_cycle_since(origin_);
     }
 
     // Once for each reset of the recorder, one warp times empty regions and %globaltimer's tick.
@@ -227,14 +231,10 @@ class Timer {
 #pragma unroll 1
         for (int round = 0; round < 4; round++) {
             intervals_.rewind(buffer_);
-            u32 start = u32(cycles());
-            close(0, open(0, __activemask()));
+            u32 before = u32(cycles()), start = u32(cycles());
+            close(0, open(0, __activemask()), wait_for_loads, false);
             with_region = min(with_region, u32(cycles()) - start);
-        }
-#pragma unroll 1
-        for (int round = 0; round < 2; round++) {
-            u32 start = u32(cycles());
-            two_reads = min(two_reads, u32(cycles()) - start);
+            two_reads = min(two_reads, start - before);
         }
         if (!is_first) return;
         *buffer_.at(layout::kEmptyCycles) = with_region - two_reads;
@@ -263,8 +263,8 @@ class Timer {
     const bool recording_;  // the same in a whole block, which makes it cheap to branch on
     IntervalWriter intervals_;
 
-    u32 lane_, sm_ = 0;
-    Instant origin_ = {};  // when set-up ended
+    u32 lane_, sm_;
+    Instant origin_;  // when set-up ended, in a warp with a slot of its own
 
     // These have a bit for each region.
     u32 open_ = 0;        // open now
@@ -276,20 +276,21 @@ class Timer {
     // The totals of the region that has this lane's number.
     u32 calls_, inside_ = 0;
     u64 cycles_, nested_ = 0;
-    u32 has_unconverted_;  // whether this lane has added to kUnconverted
 };
 
 // Times a region for as long as it lives, so an early return ends it too.
 class Region {
   public:
-    GPU_TIMER_INLINE Region(Timer &timer, u32 region)
-        : timer_(timer), region_(region), start_(timer.open(region, __activemask())) {}
-    GPU_TIMER_INLINE ~Region() { timer_.close(region_, start_); }
+    GPU_TIMER_INLINE Region(Timer &timer, u32 region, Loads loads = wait_for_loads)
+        : timer_(timer), region_(region), loads_(loads),
+          start_(timer.open(region, __activemask())) {}
+    GPU_TIMER_INLINE ~Region() { timer_.close(region_, start_, loads_, false); }
     GPU_TIMER_NO_COPY(Region);
 
   private:
     Timer &timer_;
     const u32 region_;
+    const Loads loads_;
     const Timer::Start start_;
 };
 

@@ -1,9 +1,9 @@
 //! The header on a real GPU, where NVRTC compiles each test's kernel.
 
 mod intervals;
+mod large_grids;
 #[path = "../../../examples/kernel_clock/nvrtc.rs"]
 mod nvrtc;
-mod release_0_1_0;
 mod sampling;
 mod sanitizer;
 
@@ -26,7 +26,9 @@ on_gpu!("needs a GPU and NVRTC":
     divergent_lanes_are_timed_or_counted,
     early_returns_and_exits_are_timed_or_counted,
     pinned_arithmetic_stays_in_its_region_unchanged,
+    a_region_pays_for_its_own_loads_unless_it_says_otherwise,
     off_records_nothing,
+    a_kernel_of_another_release_is_told_to_rebuild,
     the_footer_gives_the_timers_part_and_warns_of_short_warps,
     a_clock_that_stands_still_gives_cycles_and_no_time,
 );
@@ -79,6 +81,14 @@ impl Kernel {
         // SAFETY: the kernel takes a recorder and touches no other memory.
         unsafe { stream.launch_builder(&self.function).arg(recorder).launch(launch) }?;
         Ok(())
+    }
+
+    /// One launch, in which each warp that the recorder is sized for has a slot of its own.
+    fn with_full_spread(&self, sized_for: LaunchConfig, launch: LaunchConfig) -> AnyResult<Report> {
+        let mut recorder =
+            Recorder::builder(NAMES, sized_for).full_spread().build(&self.rig.stream)?;
+        self.launch(&recorder, launch)?;
+        Ok(recorder.report()?)
     }
 
     /// The totals of one launch, which must count the same calls and losses as with intervals on.
@@ -288,6 +298,49 @@ fn pinned_arithmetic_stays_in_its_region_unchanged() -> AnyResult {
     Ok(())
 }
 
+fn a_region_pays_for_its_own_loads_unless_it_says_otherwise() -> AnyResult {
+    // No load here can hit in L1, and its value is first used in the second region.
+    let body = |loads| {
+        format!(
+            r#"static float data[32 * 1024]; float x, sum = 0;
+               #pragma unroll 1
+               for (int i = 0; i < 32; i++) {{
+                   {{ GPU_TIMER_SCOPE(timer, A {loads});
+                      asm volatile("ld.cg.f32 %0, [%1];" : "=f"(x) : "l"(data + i * 1024 + lane)); }}
+                   GPU_TIMER_SCOPE(timer, B); gpu_timer::pin(x); sum += x; gpu_timer::pin(sum);
+               }}"#
+        )
+    };
+    for (define, loads, pays) in [
+        ("", "", true),
+        ("", ", gpu_timer::no_wait", false),
+        ("#define GPU_TIMER_NO_WAIT\n", "", false),
+    ] {
+        let report =
+            Kernel::with_header(&format!("{define}{HEADER}"), &body(loads))?.run(grid(1, 32))?;
+        assert_eq!(report.rows()[0].share() > 0.5, pays, "{define}{loads}\n{report}");
+    }
+    Ok(())
+}
+
+fn a_kernel_of_another_release_is_told_to_rebuild() -> AnyResult {
+    let header = HEADER.replace("kRelease = ", "kRelease = 1 + ");
+    let body = "GPU_TIMER_SCOPE(timer, A); timer.end(B); if (lane) { GPU_TIMER_SCOPE(timer, 9); }";
+    let kernel = Kernel::with_header(&header, body)?;
+    let launch = grid(1100, 40);
+    for (one_in, per_warp) in [(1, 0), (1, 2), (64, 2)] {
+        let mut recorder = kernel.sampled(launch, one_in, per_warp)?;
+        kernel.launch(&recorder, launch)?;
+        let report = recorder.report()?;
+        assert_eq!(
+            (calls(&report), losses(&report)),
+            ([0; 3], vec![(Reason::OldHeader, "", 2200)])
+        );
+        assert_says(&report, "rebuild");
+    }
+    Ok(())
+}
+
 fn off_records_nothing() -> AnyResult {
     let body = "GPU_TIMER_SCOPE(timer, A); timer.end(B); if (lane) { GPU_TIMER_SCOPE(timer, 99); }";
     let mut kernel = Kernel::new(body)?;
@@ -306,7 +359,8 @@ fn the_footer_gives_the_timers_part_and_warns_of_short_warps() -> AnyResult {
     assert!(!long.to_string().contains("warning"));
 
     // One region costs little beside 2 µs, so only set-up and hand-over can bring this warning.
-    let short = Kernel::new("GPU_TIMER_SCOPE(timer, A); spin(2);")?.run(grid(20_000, 256))?;
+    let kernel = Kernel::new("GPU_TIMER_SCOPE(timer, A); spin(2);")?;
+    let short = kernel.with_full_spread(grid(20_000, 256), grid(20_000, 256))?;
     let row = &short.rows()[0];
     let empty = short.empty_region_cycles().unwrap();
     let regions_alone = (row.calls() * empty) as f64 / row.cycles() as f64;

@@ -118,10 +118,8 @@ fn launches_that_run_at_once_and_overfill_the_room_keep_true_intervals() -> AnyR
     streams.iter().try_for_each(|stream| kernel.launch_on(stream, &recorder, launch))?;
     streams.iter().try_for_each(|stream| stream.synchronize())?;
     let report = recorder.report()?;
-    let kept = Vec::from_iter(regions_by_warp(&report).iter().map(Vec::len));
-    assert!(kept.len() == 4 && kept.iter().all(|kept| *kept >= 3), "{kept:?}");
-    let lost = 64 - report.intervals().len() as u64;
-    assert_eq!(losses(&report), [(Reason::IntervalsFull, "a", lost)]);
+    assert_eq!(regions_by_warp(&report), [[0; 4]; 4]);
+    assert_eq!(losses(&report), [(Reason::IntervalsFull, "a", 64 - 16)]);
     report.intervals().iter().for_each(|interval| assert_near(interval.duration(), ms(5)));
     Ok(())
 }

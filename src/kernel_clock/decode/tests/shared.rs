@@ -1,0 +1,51 @@
+use super::*;
+
+/// A large grid, of which two warps have slots of their own.
+fn large_grid() -> Words {
+    let sample = Sample { one_in: 64 };
+    let mut words = Words::of(Layout { blocks: 128, sample, shares: true, ..Words::new(0).layout });
+    words.call(0, 0, 2_000);
+    words.call(2, 0, 6_000);
+    words
+}
+
+#[test]
+fn totals_are_of_all_blocks_and_the_spread_says_that_it_is_a_sample() {
+    let mut words = large_grid();
+    // The mean rate falls to 1.5 GHz, but the first region's own is still 2 GHz.
+    words.life(1, 200_000, 200_000);
+    words.shared(0, 0, &[("kCalls", 10), ("kCycles", 40_000)]);
+    words.shared(SHARED_SLOTS - 1, 0, &[("kCalls", 8), ("kCycles", 32_000)]);
+    words.shared(7, 1, &[("kCalls", 1), ("kCycles", 30_000), ("kNested", 30_000), ("kInside", 1)]);
+    let report = words.decode();
+    let rows = report.rows.iter().map(|row| (row.calls(), row.total(), row.share()));
+    let us = |micros| Some(Duration::from_micros(micros));
+    assert_eq!(Vec::from_iter(rows), [(20, us(40), 1.0), (1, us(20), 0.375), (0, None, 0.0)]);
+
+    let spread = report.rows[0].across_warps().unwrap();
+    assert_eq!((spread.count(), Some(spread.min()), Some(spread.max())), (2, us(1), us(3)));
+    assert!(report.rows[1].across_warps().is_none() && report.sampled_one_in() == 1);
+    assert!(report.to_string().contains("the last four columns are of a sample, one block in 64"));
+}
+
+#[test]
+fn regions_with_no_name_and_unfinished_threads_are_counted() {
+    let mut words = large_grid();
+    words.counter("kUnknownCalls", 1);
+    words.counter("kUnknownId", 4);
+    words.shared(1, 3, &[("kCalls", 10)]);
+    words.shared(2, 31, &[("kCalls", 100)]);
+    words.words[FIRST_SHARED_SLOT + index("Warp", "kRunning")] = 64;
+    let report = words.decode();
+    let lost = report.left_out.iter().map(|lost| (lost.reason, lost.count));
+    let expected = [(Reason::UnknownRegion { highest: 31 }, 111), (Reason::Unfinished, 64)];
+    assert_eq!(Vec::from_iter(lost), expected);
+}
+
+#[test]
+fn the_overhead_counts_the_full_hand_over_only_for_the_warps_that_make_it() {
+    let mut words = large_grid();
+    words.shared(0, 0, &[("kCalls", 1_000_000)]);
+    let around = 500.0 + 1_000.0 / 64.0;
+    assert_eq!(words.decode().overhead(), Some((around + 50.0) / (around + 200_000.0)));
+}

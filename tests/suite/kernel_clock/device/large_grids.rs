@@ -1,0 +1,71 @@
+//! Grids so large that most blocks share their slots.
+
+use super::*;
+
+on_gpu!("needs a GPU and NVRTC":
+    totals_are_exact_and_the_spread_is_a_sample,
+    the_full_spread_finds_a_single_slow_block,
+    bad_input_is_counted_as_with_a_slot_for_each_warp,
+);
+
+fn totals_are_exact_and_the_spread_is_a_sample() -> AnyResult {
+    let kernel = Kernel::new(
+        "{ GPU_TIMER_SCOPE(timer, A); spin(200);
+           GPU_TIMER_SCOPE(timer, B); spin(400); }
+         if (blockIdx.x == 1 && blockIdx.y == 0) { GPU_TIMER_SCOPE(timer, C); spin(300); }",
+    )?;
+    let launch = LaunchConfig { grid_dim: (32, 16, 4), ..grid(1, 80) };
+    let mut recorder = kernel.recorder(launch, 0)?;
+    (0..2).try_for_each(|_| kernel.launch(&recorder, launch))?;
+    let report = recorder.report()?;
+    assert_eq!((calls(&report), losses(&report)), ([6 * 2048, 6 * 2048, 6 * 4], vec![]));
+    (0..).zip([600, 400, 300]).for_each(|(n, micros)| assert_per_call(&report, n, us(micros)));
+    assert_says(&report, "b (in a)");
+
+    let spread = report.rows()[0].across_blocks().unwrap();
+    assert_eq!((spread.count(), report.sampled_one_in()), (512, 1));
+    assert_near(spread.median(), us(1200));
+    assert_says(&report, "of a sample, one block in 4");
+
+    recorder.reset()?;
+    assert_eq!(calls(&recorder.report()?), [0; 3]);
+    Ok(())
+}
+
+fn the_full_spread_finds_a_single_slow_block() -> AnyResult {
+    let kernel = Kernel::new("GPU_TIMER_SCOPE(timer, A); spin(blockIdx.x == 1 ? 900 : 100);")?;
+    let report = kernel.with_full_spread(grid(2048, 32), grid(2048, 32))?;
+    let spread = report.rows()[0].across_blocks().unwrap();
+    assert_eq!(spread.count(), 2048);
+    assert_near(spread.max(), us(900));
+    assert!(!report.to_string().contains("of a sample"));
+    Ok(())
+}
+
+fn bad_input_is_counted_as_with_a_slot_for_each_warp() -> AnyResult {
+    let kernel = Kernel::new(
+        r#"timer.end(B);
+           { GPU_TIMER_SCOPE(timer, A); gpu_timer::Region again(timer, A); }
+           { GPU_TIMER_SCOPE(timer, 3 + blockIdx.x % 40); }
+           { GPU_TIMER_SCOPE(timer, C - lane % 2); }
+           __syncwarp();
+           if (lane == 7) { GPU_TIMER_SCOPE(timer, C); }
+           __syncwarp();
+           if (blockIdx.x % 5 == 1) asm volatile("exit;");
+           if (blockIdx.x % 5 == 2 && lane == 9) asm volatile("exit;");
+           if (blockIdx.x % 5 == 3) timer.begin(B);"#,
+    )?;
+    let sized_for = grid(1100, 64);
+    for launch in [sized_for, grid(1200, 64), grid(1100, 100), grid(1100, 40), grid(1100, 12)] {
+        let mut recorder = kernel.recorder(sized_for, 0)?;
+        kernel.launch(&recorder, launch)?;
+        let shared = recorder.report()?;
+        let own = kernel.with_full_spread(sized_for, launch)?;
+        assert_eq!((calls(&shared), losses(&shared)), (calls(&own), losses(&own)));
+        assert_eq!(shared.rows()[2].partial_calls(), own.rows()[2].partial_calls());
+        for why in ["unknown regions", "exited", "left open", "no `begin`", "itself", "divergent"] {
+            assert_says(&shared, why);
+        }
+    }
+    Ok(())
+}
