@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, OnceLock, Weak};
 
+use super::clock::Clock;
 use super::events::{Pool, Queue};
 use super::stamps::Stamps;
 use super::{Drain, Source};
@@ -62,9 +63,8 @@ impl KnownContext {
         Ok(self.stamps())
     }
 
-    fn finish_clocks(&self, may_wait: bool) {
-        self.pool.clock.finish(may_wait);
-        self.stamps().inspect(|stamps| stamps.clock.finish(may_wait));
+    fn clocks(&self) -> impl Iterator<Item = &Clock> {
+        std::iter::once(&self.pool.clock).chain(self.stamps().map(|stamps| &stamps.clock))
     }
 
     fn post_overlap(&self, resets: bool) {
@@ -198,8 +198,16 @@ impl Registry {
         has_more
     }
 
+    pub(crate) fn wait_for_clocks(&self) {
+        self.contexts().iter().flat_map(|context| context.clocks()).for_each(Clock::wait_for_first);
+    }
+
     pub(crate) fn finish_clocks(&self, may_wait: bool) {
-        self.contexts().iter().for_each(|context| context.finish_clocks(may_wait));
+        let contexts = self.contexts();
+        contexts
+            .iter()
+            .flat_map(|context| context.clocks())
+            .for_each(|clock| clock.finish(may_wait));
     }
 
     /// Posts whether the scopes collected so far overlapped. If it `resets`, it forgets them.
@@ -236,7 +244,7 @@ impl Registry {
                 stamps.wait_for_graphs_to_end();
                 stamps.drain_all();
             }
-            context.finish_clocks(true);
+            context.clocks().for_each(|clock| clock.finish(true));
             context.post_overlap(true);
             self.forget_idle_streams(|stream| stream.clock == id);
             drop(context);

@@ -12,6 +12,7 @@ on_both!(
 );
 on_stand_in!(exact:
     scopes_that_overtake_their_sync_point_are_in_place,
+    a_report_waits_for_a_first_sync_point_that_comes_late,
     after_an_hour_of_drift_slices_are_in_place_and_nested,
     slices_that_half_overlap_get_a_lane_each,
     labels_stay_text,
@@ -109,6 +110,17 @@ fn scopes_that_overtake_their_sync_point_are_in_place() -> AnyResult {
     let [host, device] = ["host", "gpu"].map(|on| slices(&trace_events(&report), on, "tick"));
     assert_eq!(device.len(), 100);
     assert!(host.iter().zip(device).all(|(host, device)| (host.start - device.start).abs() < 20.0));
+    Ok(())
+}
+
+fn a_report_waits_for_a_first_sync_point_that_comes_late() -> AnyResult {
+    let rig = Rig::new();
+    let (profiler, _on) = installed();
+    stand_in::delay_work_except_on(&rig.stream, ms(50));
+    scoped_spin(&rig, "tick", ms(1));
+    let report = profiler.report()?;
+    assert_report(&report, "tick 1", &[]);
+    assert_eq!(slices(&trace_events(&report), "gpu", "tick").len(), 1);
     Ok(())
 }
 
