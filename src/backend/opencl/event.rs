@@ -141,8 +141,8 @@ impl Event {
 
     /// Unlike CUDA's, this does not begin by spinning: a CPU device may need the core.
     ///
-    /// On an out-of-order queue it always sleeps. Intel's CPU runtime has a waiting thread take on
-    /// the waits of other threads there, and they can deadlock.
+    /// On a retained out-of-order queue it always sleeps. Intel's CPU runtime has a waiting thread
+    /// take on the waits of other threads there, and they can deadlock.
     pub(crate) fn wait(&self, wait: Wait) -> Result<Stamps> {
         let mut began = None;
         loop {
