@@ -34,8 +34,7 @@ impl Known<'_> {
         rounds: u32,
         per_warp: usize,
     ) -> AnyResult<Recorder> {
-        let builder = Recorder::builder(["a", "b", "c"], grid).full_spread().intervals(per_warp);
-        let recorder = builder.build(self.stream)?;
+        let recorder = Recorder::with_intervals(self.stream, ["a", "b", "c"], grid, per_warp)?;
         let [a, b, c] = micros.map(|micros| micros * 1000);
         let mut launch = self.stream.launch_builder(&self.kernel);
         // SAFETY: the arguments are those of `known`.
@@ -53,7 +52,7 @@ pub fn complete_report(recorder: &mut Recorder) -> AnyResult<Report> {
 
 fn lengths(known: &Known) -> AnyResult {
     println!("\nA region of known length: error of the median and the worst of 21 launches");
-    for (blocks, threads) in [(1, 1), (1, 32), (128, 128)] {
+    for (blocks, threads) in [(1, 1), (1, 32), (128, 128), (2048, 32)] {
         for micros in [10, 100, 1000, 10_000] {
             let mut errors = Vec::new();
             for _ in 0..21 {
@@ -116,19 +115,15 @@ fn sampled_shares(stream: &Arc<CudaStream>) -> AnyResult {
 fn decoding(known: &Known) -> AnyResult {
     println!("\nCopying and decoding, median of 5");
     for quarters in [1, 4, 16] {
-        let intervals = known.run(grid(210 * quarters, 128), [0; 3], 100, 300)?;
-        let totals = known.run(grid(21_000 * quarters, 128), [0; 3], 1, 0)?;
-        for (kind, mut recorder) in [("intervals", intervals), ("spreads", totals)] {
-            let mut times = Vec::new();
-            let mut records = 0;
-            for _ in 0..5 {
-                let start = Instant::now();
-                let report = complete_report(&mut recorder)?;
-                times.push(start.elapsed().as_secs_f64() * 1e3);
-                records = report.rows().iter().map(|row| row.calls()).sum();
-            }
-            println!("{records:>8} {kind:<9} {:7.1} ms", median(times));
+        let mut recorder = known.run(grid(210 * quarters, 128), [0; 3], 100, 300)?;
+        let mut times = Vec::new();
+        let mut intervals = 0;
+        for _ in 0..5 {
+            let start = Instant::now();
+            intervals = complete_report(&mut recorder)?.intervals().len();
+            times.push(start.elapsed().as_secs_f64() * 1e3);
         }
+        println!("{intervals:>8} intervals {:7.1} ms", median(times));
     }
     Ok(())
 }

@@ -33,8 +33,8 @@ pipelined(const float *a, const float *b, float *c, int side, gpu_timer::Recorde
                 a_tile[i / DEPTH][i % DEPTH] = next_a[round];
                 b_tile[i / TILE][i % TILE] = next_b[round];
             }
-            __syncthreads();
             if (step < side) fetch(step);
+            __syncthreads();  // This also keeps the compiler from moving the loads down.
         }
         GPU_TIMER_SCOPE(timer, COMPUTE);
         for (int k = 0; k < DEPTH; k++)

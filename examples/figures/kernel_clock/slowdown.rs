@@ -95,7 +95,7 @@ pub fn loads(stream: &Arc<CudaStream>) -> AnyResult {
     let input = stream.alloc_zeros::<f32>(4096 * 4096)?;
     let output = stream.alloc_zeros::<f32>(4096 * 4096)?;
     for name in ["softmax", "layer_norm"] {
-        for define in ["", "PIN", "GPU_TIMER_NO_WAIT"] {
+        for define in ["", "PIN GPU_TIMER_NO_WAIT", "GPU_TIMER_NO_WAIT"] {
             let kernels = built_with(stream, define, ROWS, name)?;
             print!("{name} {define}");
             let totals = Recorder::builder(["load", "first", "second", "store"], config);
@@ -120,7 +120,7 @@ pub fn loads(stream: &Arc<CudaStream>) -> AnyResult {
     Ok(())
 }
 
-/// As `timed_and_plain`, with a macro defined before the header, unless `define` is empty.
+/// As `timed_and_plain`, with the macros that `define` names defined before the header.
 fn built_with(
     stream: &CudaStream,
     define: &str,
@@ -128,9 +128,8 @@ fn built_with(
     name: &str,
 ) -> AnyResult<[CudaFunction; 2]> {
     let build = |define: &str| -> AnyResult<_> {
-        let directive = if define.is_empty() { "" } else { "#define" };
-        let source = format!("{directive} {define}\n{HEADER}{source}");
-        Ok(module(stream, &source)?.load_function(name)?)
+        let lines: String = define.split_whitespace().map(|m| format!("#define {m}\n")).collect();
+        Ok(module(stream, &format!("{lines}{HEADER}{source}"))?.load_function(name)?)
     };
     Ok([build(define)?, build("GPU_TIMER_OFF")?])
 }

@@ -46,7 +46,8 @@ class IntervalWriter {
         if (cursor_ >= kOtherLaunch) return;
         u32 used = *(volatile u32 *)cursor_word(buffer) - kTaken;
         u32 first = record(buffer, buffer.intervals() + used);
-        u32 pushed = keep ? (cursor_ - first) / layout::kRecordWords : 0;
+        // After a reset that raced with this launch, the count may be another's.
+        u32 pushed = keep && cursor_ > first ? (cursor_ - first) / layout::kRecordWords : 0;
         if (pushed) store_origin(buffer.at(first), origin, rate);
         add(buffer.at(layout::kCursorRecords), u64(pushed) - kTaken);
     }
