@@ -81,9 +81,6 @@ pub(super) fn report(collector: &Collector, read: Read) -> Report {
 fn catch_up(collector: &Collector, read: Read) {
     let sources = &collector.sources;
     let waits = read != Read::Finished;
-    if waits {
-        sources.registry.wait_for_clocks();
-    }
     drain(collector);
     if waits {
         sources.wait();

@@ -22,11 +22,11 @@ const PERIOD: i64 = 25_000_000;
 const ANCHORS: usize = 32;
 /// While no new anchor can be had, the latest serves this long. Its step is then 2 µs.
 const LONGEST_SERVICE: i64 = 30_000_000_000;
-/// How often a waiting read looks for its last sync point, with a [`NAP`] in between. A CPU device
-/// may be too busy to reach it at all.
+/// How long finished scopes wait for a busy device to reach the first sync point.
+const FIRST_WAIT: i64 = 250_000_000;
+/// How often a waiting read looks for its last sync point, and how long it sleeps in between. A
+/// CPU device may be too busy to reach it at all.
 const LOOKS: usize = 20;
-/// How often it looks for the first, without which no scope has a place in the trace.
-const FIRST_LOOKS: usize = 2_000;
 const NAP: Duration = Duration::from_micros(100);
 
 pub(super) struct Anchor {
@@ -156,6 +156,15 @@ impl Clock {
         Ok(())
     }
 
+    /// Whether the first sync point is still expected. Until it comes, no mark can be located.
+    pub(super) fn is_starting(&self, anchor: &Anchor) -> bool {
+        anchor.time.get().is_none() && self.shared.now() < anchor.made + FIRST_WAIT && {
+            let chain = &mut *lock(&self.chain);
+            self.shared.check(self.read(chain));
+            chain.read.is_none() && chain.unread.is_some()
+        }
+    }
+
     /// Where a finished mark lies on the device's clock. `None` if that cannot be told yet.
     #[inline]
     pub(super) fn locate(&self, mark: &Mark, anchor: &Anchor) -> Option<i64> {
@@ -174,19 +183,13 @@ impl Clock {
         from(anchor)
     }
 
-    /// Gives a busy device a while to reach the first sync point, before scopes are collected.
-    pub(super) fn wait_for_first(&self) {
-        self.look(FIRST_LOOKS, |chain| chain.unread.is_some() && chain.read.is_none());
-    }
-
     /// Adds a sync point after the last slice, which gives the rate to place that slice by.
     pub(super) fn finish(&self, may_wait: bool) {
         self.renew();
-        self.look(LOOKS, |chain| may_wait && chain.unread.is_some());
-    }
-
-    fn look(&self, times: usize, is_missing: impl Fn(&Chain) -> bool) {
-        for _ in (0..times).take_while(|_| is_missing(&lock(&self.chain))) {
+        for _ in 0..LOOKS {
+            if !may_wait || lock(&self.chain).unread.is_none() {
+                return;
+            }
             std::thread::sleep(NAP);
             self.shared.check(self.read(&mut lock(&self.chain)));
         }

@@ -230,6 +230,11 @@ impl Queue {
     /// Posts up to a batch of finished scopes, and gives their number.
     fn poll(&self, state: &mut State, how: Drain) -> usize {
         state.since_poll = 0;
+        // At the limit, scopes lose their place in the trace rather than keep others from being timed.
+        let anchor = state.pending.front().and_then(|first| first.pair.anchors[0].as_ref());
+        if anchor.is_some_and(|at| self.shared.has_room() && self.pool.clock.is_starting(at)) {
+            return 0;
+        }
         while state.used.len() < Batch::SIZE
             && let Some([begin, end]) = state.pending.front().map(|next| &next.pair.ends)
         {

@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, OnceLock, Weak};
 
-use super::clock::Clock;
 use super::events::{Pool, Queue};
 use super::stamps::Stamps;
 use super::{Drain, Source};
@@ -63,8 +62,9 @@ impl KnownContext {
         Ok(self.stamps())
     }
 
-    fn clocks(&self) -> impl Iterator<Item = &Clock> {
-        std::iter::once(&self.pool.clock).chain(self.stamps().map(|stamps| &stamps.clock))
+    fn finish_clocks(&self, may_wait: bool) {
+        self.pool.clock.finish(may_wait);
+        self.stamps().inspect(|stamps| stamps.clock.finish(may_wait));
     }
 
     fn post_overlap(&self, resets: bool) {
@@ -198,16 +198,8 @@ impl Registry {
         has_more
     }
 
-    pub(crate) fn wait_for_clocks(&self) {
-        self.contexts().iter().flat_map(|context| context.clocks()).for_each(Clock::wait_for_first);
-    }
-
     pub(crate) fn finish_clocks(&self, may_wait: bool) {
-        let contexts = self.contexts();
-        contexts
-            .iter()
-            .flat_map(|context| context.clocks())
-            .for_each(|clock| clock.finish(may_wait));
+        self.contexts().iter().for_each(|context| context.finish_clocks(may_wait));
     }
 
     /// Posts whether the scopes collected so far overlapped. If it `resets`, it forgets them.
@@ -244,7 +236,7 @@ impl Registry {
                 stamps.wait_for_graphs_to_end();
                 stamps.drain_all();
             }
-            context.clocks().for_each(|clock| clock.finish(true));
+            context.finish_clocks(true);
             context.post_overlap(true);
             self.forget_idle_streams(|stream| stream.clock == id);
             drop(context);

@@ -12,7 +12,7 @@ on_both!(
 );
 on_stand_in!(exact:
     scopes_that_overtake_their_sync_point_are_in_place,
-    a_report_waits_for_a_first_sync_point_that_comes_late,
+    scopes_wait_for_a_first_sync_point_that_comes_late,
     after_an_hour_of_drift_slices_are_in_place_and_nested,
     slices_that_half_overlap_get_a_lane_each,
     labels_stay_text,
@@ -113,11 +113,13 @@ fn scopes_that_overtake_their_sync_point_are_in_place() -> AnyResult {
     Ok(())
 }
 
-fn a_report_waits_for_a_first_sync_point_that_comes_late() -> AnyResult {
+fn scopes_wait_for_a_first_sync_point_that_comes_late() -> AnyResult {
     let rig = Rig::new();
     let (profiler, _on) = installed();
     stand_in::delay_work_except_on(&rig.stream, ms(50));
     scoped_spin(&rig, "tick", ms(1));
+    rig.sync();
+    profiler.try_report()?;
     let report = profiler.report()?;
     assert_report(&report, "tick 1", &[]);
     assert_eq!(slices(&trace_events(&report), "gpu", "tick").len(), 1);
