@@ -2,7 +2,7 @@
 
 use cudarc::driver::LaunchConfig;
 
-use super::sample::Sample;
+use super::sample::{Sample, Scatter};
 use crate::backend::cuda::buffer::Argument;
 use crate::error::{Result, require};
 
@@ -11,7 +11,7 @@ pub(super) const MAX_REGIONS: usize = 32;
 const MAX_WORDS: u128 = 1 << 30;
 /// 1 MiB, which the host's cache holds.
 const PIECE_WORDS: usize = 1 << 17;
-/// On a grid of more blocks than this, up to half as many have slots of their own.
+/// On a grid of more blocks than this, only a [`Scatter`] of them have slots of their own.
 const LARGE_GRID: u32 = 1024;
 
 pub(super) const RELEASE: u32 = 2000;
@@ -50,7 +50,8 @@ pub(super) struct Layout {
     pub intervals: u32,
     /// The blocks whose warps have slots of their own.
     pub sample: Sample,
-    /// Whether the other blocks add their totals to the shared slots. If not, they record nothing.
+    /// Whether the other blocks add their totals to the shared slots, and the sample is a
+    /// [`Scatter`] at its rate. If not, they record nothing.
     pub shares: bool,
 }
 
@@ -70,7 +71,7 @@ impl Layout {
             "a recorder samples one block in 1 to 1024",
         )?;
         let shares = blocks > LARGE_GRID && intervals == 0 && one_in == 1 && !full_spread;
-        let for_spread = blocks.div_ceil(LARGE_GRID / 2).next_power_of_two().min(Sample::SPARSEST);
+        let for_spread = blocks.div_ceil(Scatter::ROWS).next_power_of_two();
         let layout = Self {
             regions: regions as u32,
             blocks,
@@ -95,12 +96,26 @@ impl Layout {
             regions: self.regions,
             zero: 0,
             kind: 2 * RELEASE + u32::from(self.shares),
-            intervals: self.intervals,
+            sample: self.scatter().map_or(self.sample.width().unwrap_or(0), Scatter::mask),
             blocks: self.blocks,
             threads: self.warps * 32,
+            intervals: self.intervals,
             slot_words: self.slot_words() as u32,
-            width: self.sample.width().unwrap_or(0),
         }
+    }
+
+    fn scatter(&self) -> Option<Scatter> {
+        self.shares.then_some(Scatter { one_in: self.sample.one_in })
+    }
+
+    /// How many blocks there are slots for.
+    fn rows(&self) -> usize {
+        if self.shares { Scatter::ROWS as usize } else { self.sample.rows(self.blocks) }
+    }
+
+    /// The number in the grid of this row's block.
+    fn block(&self, row: u32) -> u32 {
+        self.scatter().map_or_else(|| self.sample.block(row), |scatter| scatter.block(row))
     }
 
     /// Where a slot's records begin.
@@ -114,7 +129,7 @@ impl Layout {
 
     /// The scratch slot, and those that are a warp's own.
     fn slots(&self) -> usize {
-        1 + self.sample.rows(self.blocks) * self.warps as usize
+        1 + self.rows() * self.warps as usize
     }
 
     pub fn words(&self) -> usize {
@@ -125,14 +140,14 @@ impl Layout {
     /// because fresh host memory for a whole buffer costs more than decoding it.
     pub fn each_block(&self, read: Read<'_>, mut visit: impl FnMut(u32, &[u64])) -> Result<()> {
         let block_words = self.slot_words() * self.warps as usize;
-        let blocks = self.sample.rows(self.blocks);
+        let blocks = self.rows();
         let at_once = (PIECE_WORDS / block_words).clamp(1, blocks);
         let mut piece = vec![0; at_once * block_words];
         for first in (0..blocks).step_by(at_once) {
             let piece = &mut piece[..at_once.min(blocks - first) * block_words];
             read(SCRATCH_SLOT + self.slot_words() + first * block_words, piece)?;
             for (row, slots) in (first as u32..).zip(piece.chunks(block_words)) {
-                visit(self.sample.block(row), slots);
+                visit(self.block(row), slots);
             }
         }
         Ok(())
@@ -177,7 +192,7 @@ mod tests {
             (settings(1024), 1, false),
             (settings(1025), 4, true),
             (settings(65_536), 128, true),
-            (settings(u32::MAX), 1024, true),
+            (settings(u32::MAX), 1 << 23, true),
             (Settings { full_spread: true, ..settings(65_536) }, 1, false),
             (Settings { intervals: 1, ..settings(65_536) }, 1, false),
             (Settings { one_in: 3, ..settings(65_536) }, 3, false),

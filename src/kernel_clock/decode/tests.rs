@@ -141,7 +141,7 @@ fn the_sizes_are_the_headers() {
     ] {
         assert_eq!(index(of, end), size, "{of}");
     }
-    let sizes = format!("{RELEASE}, kMaxRegions = {MAX_REGIONS}, kSharedSlots = {SHARED_SLOTS} ");
+    let sizes = format!("{RELEASE}, kMaxRegions = {MAX_REGIONS}, kSharedSlots = {SHARED_SLOTS},");
     assert!(HEADER.contains(&sizes));
 }
 
@@ -284,7 +284,8 @@ fn any_buffer_decodes_to_a_report_that_holds_together() {
         let mut rng = fastrand::Rng::with_seed(seed);
         let [regions, blocks, warps, intervals] = [1..33, 1..4, 1..4, 0..5].map(|n| rng.u32(n));
         let sample = Sample { one_in: rng.u32(1..3) };
-        let layout = Layout { regions, blocks, warps, intervals, sample, shares: seed % 10 == 0 };
+        let shares = intervals == 0 && seed % 2 == 0;
+        let layout = Layout { regions, blocks, warps, intervals, sample, shares };
         let kinds = rng.usize(1..=5);
         let mut word = || {
             let any = rng.u64(..);

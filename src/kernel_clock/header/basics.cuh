@@ -34,10 +34,9 @@ struct Recorder {
     unsigned regions;
     // With these two here, a kernel from any other release only counts its warps in `words[3]`.
     unsigned zero, kind;
-    unsigned intervals, blocks;
-    unsigned threads;  // in a block, rounded up to whole warps
-    unsigned slot_words;
-    unsigned width;  // of the sample: see SamplePlace
+    unsigned sample;           // which blocks are in it: see `layout::Kind`
+    unsigned blocks, threads;  // the threads of a block, rounded up to whole warps
+    unsigned intervals, slot_words;
 };
 
 // What a region does at its end about loads that are in flight.
@@ -130,17 +129,13 @@ GPU_TIMER_INLINE u32 bit(u32 n) { return n < 32 ? 1u << n : 0; }
 GPU_TIMER_INLINE u32 block_in_grid() {
     return (blockIdx.z * gridDim.y + blockIdx.y) * gridDim.x + blockIdx.x;
 }
-
 GPU_TIMER_INLINE u32 threads_in_block() { return blockDim.x * blockDim.y * blockDim.z; }
-
 GPU_TIMER_INLINE u32 warp_in_block() {
     return ((thread_z() * blockDim.y + thread_y()) * blockDim.x + thread_x()) / 32;
 }
 
 // A mask of the lanes that this warp has. The last warp of a block may have fewer than 32.
-GPU_TIMER_INLINE u32 all_lanes() {
-    return bit(threads_in_block() - warp_in_block() * 32) - 1;
-}
+GPU_TIMER_INLINE u32 all_lanes() { return bit(threads_in_block() - warp_in_block() * 32) - 1; }
 
 // Whether this is the lowest lane in the mask, which acts for them all.
 GPU_TIMER_INLINE bool is_leader(u32 lanes) { return !(lanes & lower_lanes()); }

@@ -15,9 +15,10 @@ namespace detail {
 namespace layout {
 
 // The release is the crate's version, with three digits for each part.
-enum { kRelease = 2000, kMaxRegions = 32, kSharedSlots = 256 };
+enum { kRelease = 2000, kMaxRegions = 32, kSharedSlots = 256, kSpreadBlocks = 512 };
 
-// A recorder's `kind`: what the blocks outside the sample do.
+// A recorder's `kind`: what the blocks outside the sample do. If they skip, its `sample` is the
+// width for SamplePlace. If they share, it is a mask for `Buffer::scattered`, which costs less.
 enum Kind { kSkips = 2 * kRelease, kShares };
 
 enum Counter {
@@ -36,7 +37,7 @@ enum Loss { kLeftOpen, kNotBegun, kReentered, kDiverged, kMoved, kLossKinds };
 
 // A shared slot uses only the first.
 enum Warp {
-    kRunning,         // threads that have made a Timer and not yet destroyed it
+    kRunning,         // threads that have made a Timer and not yet destroyed it, modulo 2^32
     kExits,           // how many times the warp, or a part of it, destroyed its Timer
     kLifeCycles,      // from making the Timer to destroying it, summed over those exits
     kLifeNanos,       // the same on %globaltimer
@@ -109,33 +110,32 @@ class Buffer {
         asm volatile("and.b32 %0, %1, 63;" : "=r"(regions) : "r"(recorder_.regions));
         return regions;
     }
-
     GPU_TIMER_INLINE u32 intervals() const { return recorder_.intervals; }
-
-    // Whether this block has anything to do, if only to count itself as left out.
-    GPU_TIMER_INLINE bool concerns_block() const {
-        return (recorder_.kind != 0) & (is_in_sample() | (recorder_.kind != layout::kSkips));
-    }
 
     // The common case on a large grid, which needs no `find_slot`.
     GPU_TIMER_INLINE bool whole_block_shares() const {
-        return (recorder_.kind == layout::kShares) & !is_in_sample() &
-               (block_in_grid() < recorder_.blocks) & (threads_in_block() <= recorder_.threads);
+        return shares() & (block_in_grid() < recorder_.blocks) &
+               (threads_in_block() <= recorder_.threads);
+    }
+
+    // Whether this block has anything to do, if only to count itself as left out.
+    GPU_TIMER_INLINE bool concerns_block() const {
+        bool is_in_sample = place().to_target <= recorder_.sample - 1;
+        return (recorder_.kind != 0) & (is_in_sample | (recorder_.kind != layout::kSkips));
     }
 
     // Finds this warp's slot, or counts the warp as left out.
     GPU_TIMER_INLINE void find_slot() {
         u32 block = block_in_grid(), warp = warp_in_block(), warps = recorder_.threads / 32;
-        SamplePlace place(block, recorder_.width);
-        slot_ = kNoSlot;
-        if (recorder_.kind / 2 != layout::kRelease) {
-            if (is_leader(__activemask())) add(at(layout::kOtherRelease), 1);
-        } else if (block >= recorder_.blocks || warp >= warps) {
-            if (is_leader(__activemask())) add(at(layout::kOutside), 1);
-        } else if (!is_in_sample()) {
+        bool is_ours = recorder_.kind / 2 == layout::kRelease;
+        if (!is_ours || block >= recorder_.blocks || warp >= warps) {
+            u32 counter = is_ours ? layout::kOutside : layout::kOtherRelease;
+            if (is_leader(__activemask())) add(at(counter), 1);
+        } else if (shares()) {
             use_shared_slot();
-        } else if (!place.wraps) {
-            u32 row = recorder_.width ? place.row : block;
+        } else if (recorder_.kind != layout::kSkips || !place().wraps) {
+            u32 row = recorder_.sample ? place().row : block;
+            if (recorder_.kind != layout::kSkips) row = scattered() % layout::kSpreadBlocks;
             slot_ = layout::kScratchSlot + (1 + row * warps + warp) * recorder_.slot_words;
         }
     }
@@ -155,9 +155,15 @@ class Buffer {
     GPU_TIMER_INLINE u64 *at(layout::Warp word) const { return at(slot_) + word; }
     GPU_TIMER_INLINE u64 *at(layout::Total total, u32 region) const {
         u32 row = has_shared_slot() ? u32(layout::kMaxRegions) : regions();
-        return at(slot_ + region + total * row) + layout::kWarpWords;
+        return at(slot_ + region) + total * row + layout::kWarpWords;
     }
     GPU_TIMER_INLINE u32 slot_end() const { return opaque(slot_) + recorder_.slot_words; }
+
+    // With 32 bits, ptxas has a cheap way to make one atomic of the same update by every lane.
+    GPU_TIMER_INLINE void add_running(int threads) const {
+        asm volatile("red.global.add.s32 [%0], %1;"
+                     : : "l"(__cvta_generic_to_global(at(layout::kRunning))), "r"(threads));
+    }
 
     GPU_TIMER_INLINE void add_calls(u32 region, u32 calls, u64 cycles, u64 nested,
                                     u32 inside) const {
@@ -181,12 +187,17 @@ class Buffer {
   private:
     enum : u32 { kNoSlot = ~0u };
 
-    GPU_TIMER_INLINE bool is_in_sample() const {
-        return SamplePlace(block_in_grid(), recorder_.width).to_target <= recorder_.width - 1;
+    GPU_TIMER_INLINE SamplePlace place() const { return {block_in_grid(), recorder_.sample}; }
+
+    // An odd factor shuffles the grid, rounded up to a power of two. The first kSpreadBlocks in the
+    // new order are the sample, and the others have one of the mask's bits.
+    static GPU_TIMER_INLINE u32 scattered() { return block_in_grid() * 0xada11c95u; }
+    GPU_TIMER_INLINE bool shares() const {
+        return (recorder_.kind == layout::kShares) & ((scattered() & recorder_.sample) != 0);
     }
 
     const Recorder recorder_;
-    u32 slot_;  // the index of its first word
+    u32 slot_ = kNoSlot;  // the index of its first word
 };
 
 }  // namespace detail

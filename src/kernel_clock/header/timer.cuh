@@ -29,15 +29,8 @@ struct Region {
 // warp with a shared slot. Every instruction there shows in a kernel with short blocks.
 class Timer {
   public:
-    GPU_TIMER_INLINE explicit Timer(const Recorder &recorder)
-        : buffer_(recorder), recording_(buffer_.concerns_block()) {
-        if (recording_) set_up();
-    }
-
-    GPU_TIMER_INLINE ~Timer() {
-        if (recording_) hand_over();
-    }
-
+    GPU_TIMER_INLINE explicit Timer(const Recorder &from) : buffer_(from) { recording_ = set_up(); }
+    GPU_TIMER_INLINE ~Timer() { if (recording_) hand_over(); }
     GPU_TIMER_NO_COPY(Timer);
 
     GPU_TIMER_INLINE void begin(u32 region) {
@@ -65,27 +58,24 @@ class Timer {
         u64 cycles;
     };
 
-    // Blocks that do not record skip this, and never read what it sets.
-    GPU_TIMER_INLINE void set_up() {
-        // Known zeros would be loaded in the other blocks too.
-        calls_ = opaque(0u);
-        cycles_ = opaque(0u);
-        lane_ = lane();
-        sm_ = sm();
-        u32 lanes = __activemask();
-        if (__builtin_expect(buffer_.whole_block_shares() & (lanes == ~0u), true)) {
+    // Gives whether this block records.
+    GPU_TIMER_INLINE bool set_up() {
+        if (__builtin_expect(buffer_.whole_block_shares(), true)) {
             buffer_.use_shared_slot();
-            if (lane_ == 0) add(buffer_.at(layout::kRunning), 32);
-            return;
+            buffer_.add_running(1);
+            return true;
         }
+        if (!buffer_.concerns_block()) return false;
 
-        u32 entered = u32(cycles());
+        u32 entered = u32(cycles()), lanes = __activemask();
         buffer_.find_slot();
         bool leads = buffer_.has_slot() && is_leader(lanes);
-        if (leads) add(buffer_.at(layout::kRunning), __popc(lanes));
+        if (leads) buffer_.add_running(__popc(lanes));
         intervals_.set_up(buffer_, leads && lane_ == 0 && buffer_.intervals());
         origin_ = Instant::now();
         if (leads) add(buffer_.at(layout::kSetUpCycles), u32(origin_.cycles) - entered);
+        __syncwarp(lanes);  // as in `close`
+        return true;
     }
 
     GPU_TIMER_INLINE Start open(u32 region, u32 lanes) {
@@ -109,11 +99,15 @@ class Timer {
         Call call = {region, start.cycles, end - start.cycles};
         if (absent == 0) {
             count(region, start.cycles, end, inside);
-            if (intervals_.push(buffer_, call, origin_)) return;
-        } else if (!close_partial(call, start, lanes, inside)) {
-            return;
+            if (__all_sync(__activemask(), intervals_.push(buffer_, call, origin_))) return;
         }
-        if (buffer_.intervals() && sm() == sm_) intervals_.push_by_ticket(buffer_, call, origin_);
+        // Lanes part only between here and the `__syncwarp`. Without that and the vote above, every
+        // call would spend two instructions on bringing them together.
+        u32 here = __activemask();
+        bool acts = absent ? close_partial(call, start, lanes, inside) : lane_ == 0;
+        bool needs_ticket = acts && buffer_.intervals() && sm() == sm_;
+        if (needs_ticket) intervals_.push_by_ticket(buffer_, call, origin_);
+        __syncwarp(here);
     }
 
     // Adds a call by all 32 lanes to the registers of one.
@@ -174,23 +168,22 @@ class Timer {
     GPU_TIMER_INLINE void hand_over() {
         for (; begun_; begun_ &= begun_ - 1) lose(layout::kLeftOpen, __ffs(begun_) - 1);
         u32 lanes = __activemask();
-        if (__builtin_expect(buffer_.has_shared_slot() && lanes == ~0u && !has_moved(), true)) {
-            if (lane_ && !calls_) return;
-            // The host counts the calls of a region that has no name.
-            buffer_.add_calls(lane_, calls_, cycles_, nested_, inside_);
-            if (lane_ == 0) add(buffer_.at(layout::kRunning), 0ull - 32);
-        } else if (buffer_.has_slot()) {
-            hand_over_in_full(lanes);
-        }
+        bool is_common = buffer_.has_shared_slot() && lanes == ~0u && !has_moved();
+        if (!__builtin_expect(is_common, true)) return hand_over_in_full(lanes);
+        if (lane_ && !calls_) return;
+        // The host counts the calls of a region that has no name.
+        buffer_.add_calls(lane_, calls_, cycles_, nested_, inside_);
+        if (lane_ == 0) buffer_.add_running(-32);
     }
 
     // A warp that was preempted can resume on another SM, whose counter is unrelated.
     GPU_TIMER_INLINE bool has_moved() const { return sm() != sm_ || (long long)cycles_ < 0; }
 
     GPU_TIMER_INLINE void hand_over_in_full(u32 lanes) {
+        if (!buffer_.has_slot()) return;
         u64 began = cycles();
         bool leads = is_leader(lanes), is_own = !buffer_.has_shared_slot();
-        if (leads) add(buffer_.at(layout::kRunning), 0ull - __popc(lanes));
+        if (leads) buffer_.add_running(-__popc(lanes));
         bool moved = has_moved() || (is_own && cycles_ > began - origin_.cycles);
         bool is_kept = calls_ && !moved && lane_ < buffer_.regions();
         if (is_kept) buffer_.add_calls(lane_, calls_, cycles_, nested_, inside_);
@@ -260,10 +253,10 @@ class Timer {
     }
 
     Buffer buffer_;
-    const bool recording_;  // the same in a whole block, which makes it cheap to branch on
+    bool recording_;  // the same in a whole block, which makes it cheap to branch on
     IntervalWriter intervals_;
 
-    u32 lane_, sm_;
+    const u32 lane_ = lane(), sm_ = sm();
     Instant origin_;  // when set-up ended, in a warp with a slot of its own
 
     // These have a bit for each region.
@@ -273,9 +266,9 @@ class Timer {
     u64 last_overlap_ = 0;
     Start starts_[layout::kMaxRegions];  // With constant regions, only those in use take registers.
 
-    // The totals of the region that has this lane's number.
-    u32 calls_, inside_ = 0;
-    u64 cycles_, nested_ = 0;
+    // The totals of the region that has this lane's number. Known zeros would make regions longer.
+    u32 calls_ = opaque(0u), inside_ = 0;
+    u64 cycles_ = opaque(0u), nested_ = 0;
 };
 
 // Times a region for as long as it lives, so an early return ends it too.

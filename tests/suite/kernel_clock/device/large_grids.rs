@@ -6,6 +6,7 @@ on_gpu!("needs a GPU and NVRTC":
     totals_are_exact_and_the_spread_is_a_sample,
     the_full_spread_finds_a_single_slow_block,
     bad_input_is_counted_as_with_a_slot_for_each_warp,
+    lanes_that_disagree_about_what_is_open_do_not_wait_for_each_other,
 );
 
 fn totals_are_exact_and_the_spread_is_a_sample() -> AnyResult {
@@ -66,6 +67,22 @@ fn bad_input_is_counted_as_with_a_slot_for_each_warp() -> AnyResult {
         for why in ["unknown regions", "exited", "left open", "no `begin`", "itself", "divergent"] {
             assert_says(&shared, why);
         }
+    }
+    Ok(())
+}
+
+fn lanes_that_disagree_about_what_is_open_do_not_wait_for_each_other() -> AnyResult {
+    let kernel = Kernel::new(
+        "if (lane >= 16) timer.begin(A);
+         __syncwarp();
+         { GPU_TIMER_SCOPE(timer, A); }
+         __syncwarp();
+         GPU_TIMER_SCOPE(timer, B);",
+    )?;
+    for (blocks, per_warp) in [(1100, 0), (2, 4)] {
+        let mut recorder = kernel.recorder(grid(blocks, 32), per_warp)?;
+        kernel.launch(&recorder, grid(blocks, 32))?;
+        assert_eq!(calls(&recorder.report()?)[1], u64::from(blocks));
     }
     Ok(())
 }
