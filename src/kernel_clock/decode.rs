@@ -84,11 +84,13 @@ pub(super) fn decode(layout: &Layout, names: &[Arc<str>], read: Read<'_>) -> Res
             first_block_cycles = outermost_cycles(&regions);
         }
     })?;
-    // Only warps with slots of their own measure their lives, so these are the calls in those.
-    let calls = regions.iter().map(|sums| sums.calls).fold(0, u64::saturating_add);
+    let own_calls = calls(&regions);
     if layout.shares {
         add_shared_slots(read, &mut regions, &mut lives, &mut counters)?;
     }
+
+    let own_part = own_calls.max(1) as f64 / calls(&regions).max(1) as f64;
+    let is_spread_sampled = own_calls < calls(&regions);
 
     // A clock that stood still for the calibration may have moved in jumps, which give no rate.
     let has_rate = lives.nanos > 0 && lives.cycles > 0 && tick != NO_TICK;
@@ -96,7 +98,7 @@ pub(super) fn decode(layout: &Layout, names: &[Arc<str>], read: Read<'_>) -> Res
     let mut records = vec![Records::default(); names.len()];
     let intervals = match layout.intervals {
         0 => Vec::new(),
-        _ => intervals::decode(layout, read, tick, rate, calls, &mut records)?,
+        _ => intervals::decode(layout, read, tick, rate, own_calls, &mut records)?,
     };
 
     let left_out = left_out(layout, names, &counters, lives.running, &regions, &records);
@@ -105,13 +107,12 @@ pub(super) fn decode(layout: &Layout, names: &[Arc<str>], read: Read<'_>) -> Res
         let inside = sums.inside & ((1 << names.len()) - 1);
         Sums { inside, ..sums }.into_row(name, rate, whole)
     });
-    let spread_one_in = if layout.shares { layout.sample.one_in } else { 1 };
     Ok(Report {
         rows: rows.collect(),
         intervals,
         left_out,
-        one_in: layout.sample.one_in / spread_one_in,
-        spread_one_in,
+        one_in: layout.sample.one_in,
+        is_spread_sampled,
         blocks,
         first_block_share: first_block_cycles / whole,
         nanos_per_cycle: rate,
@@ -119,7 +120,7 @@ pub(super) fn decode(layout: &Layout, names: &[Arc<str>], read: Read<'_>) -> Res
         clock_stood_still: tick == NO_TICK,
         empty_cycles,
         overhead: empty_cycles
-            .and_then(|each| lives.overhead(calls as f64 * each as f64, spread_one_in)),
+            .and_then(|each| lives.overhead(own_calls as f64 * each as f64, own_part)),
     })
 }
 
@@ -218,11 +219,11 @@ impl Lives {
 
     /// The timer's part of these lives, which leave out its set-up and hand-over.
     ///
-    /// All but one warp in `own_one_in` have a shared slot and measure nothing. Their set-up and
+    /// All but `own_part` of the warps have a shared slot and measure nothing. Their set-up and
     /// hand-over together are about as many instructions as the set-up that the others measure.
-    fn overhead(&self, in_regions: f64, own_one_in: u32) -> Option<f64> {
+    fn overhead(&self, in_regions: f64, own_part: f64) -> Option<f64> {
         let set_ups = self.least_set_up? as f64 * self.exits as f64;
-        let around = set_ups + self.hand_overs as f64 / f64::from(own_one_in);
+        let around = set_ups + self.hand_overs as f64 * own_part;
         let life = self.cycles as f64;
         (life > 0.0).then(|| (around + in_regions.min(life)) / (around + life))
     }
@@ -277,6 +278,10 @@ impl Sums {
             blocks: spread(self.blocks),
         }
     }
+}
+
+fn calls(regions: &[Sums]) -> u64 {
+    regions.iter().map(|sums| sums.calls).fold(0, u64::saturating_add)
 }
 
 /// Calls inside regions that were all left out count as outermost.

@@ -40,11 +40,11 @@ fn sample(&Report { one_in, blocks, .. }: &Report) -> Option<String> {
     })
 }
 
-fn spread(&Report { spread_one_in, blocks, .. }: &Report) -> Option<String> {
-    (spread_one_in > 1 && blocks > 0).then(|| {
+fn spread(&Report { is_spread_sampled, blocks, .. }: &Report) -> Option<String> {
+    is_spread_sampled.then(|| {
         format!(
-            "the last four columns are of a sample, one block in {spread_one_in}, and the others \
-             of all blocks; `full_spread` finds a single slow block"
+            "the last four columns are of a sample of {blocks} blocks, and the others of all; \
+             `full_spread` finds a single slow block"
         )
     })
 }

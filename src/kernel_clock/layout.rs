@@ -2,7 +2,7 @@
 
 use cudarc::driver::LaunchConfig;
 
-use super::sample::{Sample, Scatter};
+use super::sample::Sample;
 use crate::backend::cuda::buffer::Argument;
 use crate::error::{Result, require};
 
@@ -11,7 +11,7 @@ pub(super) const MAX_REGIONS: usize = 32;
 const MAX_WORDS: u128 = 1 << 30;
 /// 1 MiB, which the host's cache holds.
 const PIECE_WORDS: usize = 1 << 17;
-/// On a grid of more blocks than this, only a [`Scatter`] of them have slots of their own.
+/// A recorder for more blocks than this has slots for only [`SPREAD_BLOCKS`] of them.
 const LARGE_GRID: u32 = 1024;
 
 pub(super) const RELEASE: u32 = 2000;
@@ -21,6 +21,7 @@ pub(super) const WARP_WORDS: usize = 8;
 pub(super) const TOTALS: usize = 7;
 pub(super) const RECORD_WORDS: usize = 4;
 pub(super) const SHARED_SLOTS: usize = 256;
+pub(super) const SPREAD_BLOCKS: usize = 512;
 pub(super) const FIRST_SHARED_SLOT: usize =
     (COUNTERS + LOSS_KINDS * MAX_REGIONS).next_multiple_of(RECORD_WORDS);
 pub(super) const SHARED_SLOT_WORDS: usize = WARP_WORDS + TOTALS * MAX_REGIONS;
@@ -48,10 +49,9 @@ pub(super) struct Layout {
     pub warps: u32,
     /// For each warp.
     pub intervals: u32,
-    /// The blocks whose warps have slots of their own.
+    /// The blocks that record.
     pub sample: Sample,
-    /// Whether the other blocks add their totals to the shared slots, and the sample is a
-    /// [`Scatter`] at its rate. If not, they record nothing.
+    /// Whether most blocks of a large launch add their totals to the shared slots.
     pub shares: bool,
 }
 
@@ -70,15 +70,13 @@ impl Layout {
             (1..=Sample::SPARSEST).contains(&one_in),
             "a recorder samples one block in 1 to 1024",
         )?;
-        let shares = blocks > LARGE_GRID && intervals == 0 && one_in == 1 && !full_spread;
-        let for_spread = blocks.div_ceil(Scatter::ROWS).next_power_of_two();
         let layout = Self {
             regions: regions as u32,
             blocks,
             warps: threads.div_ceil(32) as u32,
             intervals: intervals.try_into().unwrap_or(u32::MAX),
-            sample: Sample { one_in: if shares { for_spread } else { one_in } },
-            shares,
+            sample: Sample { one_in },
+            shares: blocks > LARGE_GRID && intervals == 0 && one_in == 1 && !full_spread,
         };
         require(
             layout.slots() as u128 * layout.slot_words() as u128 + SCRATCH_SLOT as u128
@@ -91,31 +89,19 @@ impl Layout {
 
     /// What the kernel is given.
     pub fn argument(&self, address: u64) -> Argument {
+        let share_mask =
+            || u32::MAX >> (self.blocks - 1).leading_zeros() & !(SPREAD_BLOCKS as u32 - 1);
         Argument {
             address,
             regions: self.regions,
             zero: 0,
             kind: 2 * RELEASE + u32::from(self.shares),
-            sample: self.scatter().map_or(self.sample.width().unwrap_or(0), Scatter::mask),
+            intervals: self.intervals,
             blocks: self.blocks,
             threads: self.warps * 32,
-            intervals: self.intervals,
             slot_words: self.slot_words() as u32,
+            width: if self.shares { share_mask() } else { self.sample.width().unwrap_or(0) },
         }
-    }
-
-    fn scatter(&self) -> Option<Scatter> {
-        self.shares.then_some(Scatter { one_in: self.sample.one_in })
-    }
-
-    /// How many blocks there are slots for.
-    fn rows(&self) -> usize {
-        if self.shares { Scatter::ROWS as usize } else { self.sample.rows(self.blocks) }
-    }
-
-    /// The number in the grid of this row's block.
-    fn block(&self, row: u32) -> u32 {
-        self.scatter().map_or_else(|| self.sample.block(row), |scatter| scatter.block(row))
     }
 
     /// Where a slot's records begin.
@@ -127,6 +113,11 @@ impl Layout {
         self.first_record() + 2 * RECORD_WORDS * self.intervals as usize
     }
 
+    /// How many blocks have slots of their own.
+    fn rows(&self) -> usize {
+        if self.shares { SPREAD_BLOCKS } else { self.sample.rows(self.blocks) }
+    }
+
     /// The scratch slot, and those that are a warp's own.
     fn slots(&self) -> usize {
         1 + self.rows() * self.warps as usize
@@ -136,8 +127,9 @@ impl Layout {
         SCRATCH_SLOT + self.slots() * self.slot_words()
     }
 
-    /// Gives `visit` the number and the slots of each block in the sample. They come a piece at a time,
-    /// because fresh host memory for a whole buffer costs more than decoding it.
+    /// Gives `visit` each block's own slots, and its number, which for all but block 0 is arbitrary
+    /// if slots are shared. They come a piece at a time, because fresh host memory for a whole
+    /// buffer costs more than decoding it.
     pub fn each_block(&self, read: Read<'_>, mut visit: impl FnMut(u32, &[u64])) -> Result<()> {
         let block_words = self.slot_words() * self.warps as usize;
         let blocks = self.rows();
@@ -147,7 +139,7 @@ impl Layout {
             let piece = &mut piece[..at_once.min(blocks - first) * block_words];
             read(SCRATCH_SLOT + self.slot_words() + first * block_words, piece)?;
             for (row, slots) in (first as u32..).zip(piece.chunks(block_words)) {
-                visit(self.block(row), slots);
+                visit(self.sample.block(row), slots);
             }
         }
         Ok(())
@@ -188,17 +180,16 @@ mod tests {
 
     #[test]
     fn only_a_large_grid_that_keeps_totals_alone_shares_slots() -> Result<()> {
-        for (settings, one_in, shares) in [
-            (settings(1024), 1, false),
-            (settings(1025), 4, true),
-            (settings(65_536), 128, true),
-            (settings(u32::MAX), 1 << 23, true),
-            (Settings { full_spread: true, ..settings(65_536) }, 1, false),
-            (Settings { intervals: 1, ..settings(65_536) }, 1, false),
-            (Settings { one_in: 3, ..settings(65_536) }, 3, false),
+        for (settings, rows, shares) in [
+            (settings(1024), 1024, false),
+            (settings(1025), 512, true),
+            (settings(u32::MAX), 512, true),
+            (Settings { full_spread: true, ..settings(65_536) }, 65_536, false),
+            (Settings { intervals: 1, ..settings(65_536) }, 65_536, false),
+            (Settings { one_in: 3, ..settings(65_536) }, 21_846, false),
         ] {
             let layout = Layout::new(3, settings)?;
-            assert_eq!((layout.sample.one_in, layout.shares), (one_in, shares), "{settings:?}");
+            assert_eq!((layout.rows(), layout.shares), (rows, shares), "{settings:?}");
         }
         Ok(())
     }

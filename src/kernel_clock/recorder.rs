@@ -35,7 +35,7 @@ pass_to_kernels!(Recorder, argument);
 
 impl Recorder {
     /// Keeps the totals of every warp of `launch`, in memory that never grows. **Waits** for the
-    /// stream. On a grid of over 1,024 blocks, the spread across warps and blocks is of a sample,
+    /// stream. For over 1,024 blocks, the spread across warps and blocks is of a sample of up to 512,
     /// unless you ask for the [full one](Builder::full_spread).
     ///
     /// Region `n` of the kernel has the `n`th name. Launches of any shape may follow: warps beyond

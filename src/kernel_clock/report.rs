@@ -16,8 +16,8 @@ pub struct Report {
     pub(super) intervals: Vec<Interval>,
     pub(super) left_out: Vec<LeftOut>,
     pub(super) one_in: u32,
-    /// If every block recorded, the spreads are of one in this many.
-    pub(super) spread_one_in: u32,
+    /// Whether some calls are in no spread.
+    pub(super) is_spread_sampled: bool,
     /// Those in the spreads.
     pub(super) blocks: u64,
     /// Of the cycles of all outermost calls.
@@ -62,6 +62,9 @@ impl Report {
     /// The fraction of a recording warp's life that the timer took: making the `Timer`, the cost of
     /// an empty region for each call, and handing the totals over. Above 0.1 the timer has changed
     /// the kernel, and [sampling](super::Builder::sample_one_in) helps.
+    ///
+    /// On a large grid, where most warps do less than those that measure, it is an estimate for
+    /// those.
     ///
     /// It leaves out what the timer costs other warps, those outside a sample included, and that
     /// [calls by part of a warp](Row::partial_calls) cost more. `None` if the cost of an

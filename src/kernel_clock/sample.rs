@@ -1,5 +1,4 @@
-//! Which blocks have slots of their own. `SamplePlace` and `Buffer::scattered` in the header make
-//! the same choices, and explain them.
+//! Which blocks record. `SamplePlace` in the header makes the same choice, and explains it.
 
 /// Shifts the squares. It is the fraction of the root of 29, in units of 2^-32, which also covers
 /// strides of 128 and 256 evenly at one block in 64.
@@ -37,34 +36,9 @@ impl Sample {
     }
 }
 
-/// The spread's sample on a large grid, which takes a warp two instructions to test for.
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Scatter {
-    /// A power of two. `ROWS` times as many blocks cover the grid, and a row may lie beyond it.
-    pub one_in: u32,
-}
-
-impl Scatter {
-    pub const ROWS: u32 = 512;
-    /// From one row's block to the next's. The header multiplies by its inverse. A search chose it
-    /// to cover grids of every size evenly, as the test below demands.
-    const STRIDE: u32 = 0x0d56_cebd;
-
-    /// The bits that a row's number lacks and a block's may have.
-    pub fn mask(self) -> u32 {
-        (self.one_in - 1) * Self::ROWS
-    }
-
-    /// The number in the grid of this row's block.
-    pub fn block(self, row: u32) -> u32 {
-        row.wrapping_mul(Self::STRIDE) & (self.mask() | (Self::ROWS - 1))
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::kernel_clock::HEADER;
 
     /// How many sampled blocks fall on each phase of a period.
     fn phases(one_in: u32, rows: u32, period: u32) -> Vec<u32> {
@@ -91,30 +65,6 @@ mod tests {
                 let counts = phases(one_in, 200 * period, period);
                 let are_seen = counts.iter().all(|count| (50..=400).contains(count));
                 assert!(are_seen, "one in {one_in}, period {period}: {counts:?}");
-            }
-        }
-    }
-
-    #[test]
-    fn a_scatter_is_the_headers_and_leaves_no_stretch_or_phase_out() {
-        let inverse = Scatter::STRIDE.wrapping_pow(u32::MAX);
-        assert!(HEADER.contains(&format!("block_in_grid() * {inverse:#x}u")));
-        assert!(HEADER.contains(&format!("kSpreadBlocks = {} ", Scatter::ROWS)));
-        for one_in in (2..=23).map(|power| 1 << power) {
-            let mut blocks =
-                Vec::from_iter((0..Scatter::ROWS).map(|row| Scatter { one_in }.block(row)));
-            assert_eq!(blocks[0], 0, "the first block calibrates");
-            blocks.sort();
-            assert!(blocks.windows(2).all(|pair| (1..2 * one_in).contains(&(pair[1] - pair[0]))));
-            // The smallest grid with this rate, and the largest.
-            let half = blocks.partition_point(|&block| block <= one_in * (Scatter::ROWS / 2));
-            for blocks in [&blocks[..half], &blocks] {
-                for period in 2..=32 {
-                    let seen =
-                        |phase| blocks.iter().filter(|&block| block % period == phase).count();
-                    let least = (0..period).map(seen).min().unwrap();
-                    assert!(2 * least * period as usize >= blocks.len(), "{one_in}, {period}");
-                }
             }
         }
     }

@@ -71,7 +71,7 @@ pub(crate) struct Argument {
     pub regions: u32,
     pub zero: u32,
     pub kind: u32,
-    pub sample: u32,
+    pub width: u32,
     pub blocks: u32,
     pub threads: u32,
     pub intervals: u32,

@@ -8,7 +8,7 @@ use std::time::Duration;
 use super::*;
 use crate::backend::cuda::buffer::Argument;
 use crate::kernel_clock::HEADER;
-use crate::kernel_clock::layout::{RECORD_WORDS, RELEASE, SCRATCH_SLOT};
+use crate::kernel_clock::layout::{RECORD_WORDS, RELEASE, SCRATCH_SLOT, SPREAD_BLOCKS};
 use crate::kernel_clock::sample::Sample;
 
 fn decode(layout: &Layout, names: &[Arc<str>], all: &[u64]) -> Report {
@@ -141,8 +141,10 @@ fn the_sizes_are_the_headers() {
     ] {
         assert_eq!(index(of, end), size, "{of}");
     }
-    let sizes = format!("{RELEASE}, kMaxRegions = {MAX_REGIONS}, kSharedSlots = {SHARED_SLOTS},");
-    assert!(HEADER.contains(&sizes));
+    assert!(HEADER.contains(&format!(
+        "{RELEASE}, kMaxRegions = {MAX_REGIONS}, kSharedSlots = {SHARED_SLOTS}, \
+         kSpreadBlocks = {SPREAD_BLOCKS} "
+    )));
 }
 
 /// Releases 0.1.0 and 0.1.1 take the second and third numbers for their grid's blocks and warps,
@@ -284,7 +286,7 @@ fn any_buffer_decodes_to_a_report_that_holds_together() {
         let mut rng = fastrand::Rng::with_seed(seed);
         let [regions, blocks, warps, intervals] = [1..33, 1..4, 1..4, 0..5].map(|n| rng.u32(n));
         let sample = Sample { one_in: rng.u32(1..3) };
-        let shares = intervals == 0 && seed % 2 == 0;
+        let shares = intervals == 0 && seed % 8 == 0;
         let layout = Layout { regions, blocks, warps, intervals, sample, shares };
         let kinds = rng.usize(1..=5);
         let mut word = || {

@@ -34,7 +34,7 @@ struct Recorder {
     unsigned regions;
     // With these two here, a kernel from any other release only counts its warps in `words[3]`.
     unsigned zero, kind;
-    unsigned sample;           // which blocks are in it: see `layout::Kind`
+    unsigned width;            // for SamplePlace, or if blocks share, `Buffer::share_mask(blocks)`
     unsigned blocks, threads;  // the threads of a block, rounded up to whole warps
     unsigned intervals, slot_words;
 };
@@ -129,6 +129,7 @@ GPU_TIMER_INLINE u32 bit(u32 n) { return n < 32 ? 1u << n : 0; }
 GPU_TIMER_INLINE u32 block_in_grid() {
     return (blockIdx.z * gridDim.y + blockIdx.y) * gridDim.x + blockIdx.x;
 }
+GPU_TIMER_INLINE u32 blocks_in_grid() { return gridDim.x * gridDim.y * gridDim.z; }
 GPU_TIMER_INLINE u32 threads_in_block() { return blockDim.x * blockDim.y * blockDim.z; }
 GPU_TIMER_INLINE u32 warp_in_block() {
     return ((thread_z() * blockDim.y + thread_y()) * blockDim.x + thread_x()) / 32;

@@ -1,8 +1,8 @@
 // The buffer: where things are in it, and which warps get a part of it.
 //
-// It is an array of 64-bit words, which starts as zeros. Each warp of a block in the sample has a
-// slot of its own. On a large grid the other blocks add their totals to the shared slots, which
-// stay in the cache.
+// It is an array of 64-bit words, which starts as zeros. Each warp that records has a slot of its
+// own, except on a large grid. There most blocks add their totals to the shared slots, which stay
+// in the cache.
 //
 //     buffer  | Counter | losses[Loss][32] | shared slots | scratch slot | slots[blocks][warps] |
 //     slot    | Warp | totals[Total][regions] | padding | records[2][intervals][Record] |
@@ -17,8 +17,8 @@ namespace layout {
 // The release is the crate's version, with three digits for each part.
 enum { kRelease = 2000, kMaxRegions = 32, kSharedSlots = 256, kSpreadBlocks = 512 };
 
-// A recorder's `kind`: what the blocks outside the sample do. If they skip, its `sample` is the
-// width for SamplePlace. If they share, it is a mask for `Buffer::scattered`, which costs less.
+// A recorder's `kind`. Either the blocks outside the user's sample skip the timer, or all but
+// kSpreadBlocks of a launch share slots.
 enum Kind { kSkips = 2 * kRelease, kShares };
 
 enum Counter {
@@ -112,15 +112,15 @@ class Buffer {
     }
     GPU_TIMER_INLINE u32 intervals() const { return recorder_.intervals; }
 
-    // The common case on a large grid, which needs no `find_slot`.
+    // The common case, which needs no `find_slot`: a large launch of the recorder's own size.
     GPU_TIMER_INLINE bool whole_block_shares() const {
-        return shares() & (block_in_grid() < recorder_.blocks) &
+        return shares(recorder_.width) & (blocks_in_grid() == recorder_.blocks) &
                (threads_in_block() <= recorder_.threads);
     }
 
     // Whether this block has anything to do, if only to count itself as left out.
     GPU_TIMER_INLINE bool concerns_block() const {
-        bool is_in_sample = place().to_target <= recorder_.sample - 1;
+        bool is_in_sample = place().to_target <= recorder_.width - 1;
         return (recorder_.kind != 0) & (is_in_sample | (recorder_.kind != layout::kSkips));
     }
 
@@ -131,10 +131,10 @@ class Buffer {
         if (!is_ours || block >= recorder_.blocks || warp >= warps) {
             u32 counter = is_ours ? layout::kOutside : layout::kOtherRelease;
             if (is_leader(__activemask())) add(at(counter), 1);
-        } else if (shares()) {
+        } else if (shares(share_mask(blocks_in_grid()))) {
             use_shared_slot();
         } else if (recorder_.kind != layout::kSkips || !place().wraps) {
-            u32 row = recorder_.sample ? place().row : block;
+            u32 row = recorder_.width ? place().row : block;
             if (recorder_.kind != layout::kSkips) row = scattered() % layout::kSpreadBlocks;
             slot_ = layout::kScratchSlot + (1 + row * warps + warp) * recorder_.slot_words;
         }
@@ -187,13 +187,17 @@ class Buffer {
   private:
     enum : u32 { kNoSlot = ~0u };
 
-    GPU_TIMER_INLINE SamplePlace place() const { return {block_in_grid(), recorder_.sample}; }
+    GPU_TIMER_INLINE SamplePlace place() const { return {block_in_grid(), recorder_.width}; }
 
-    // An odd factor shuffles the grid, rounded up to a power of two. The first kSpreadBlocks in the
-    // new order are the sample, and the others have one of the mask's bits.
+    // An odd factor shuffles the launch's grid, rounded up to a power of two, and the first blocks
+    // in the new order have slots of their own. This costs less than SamplePlace. A search chose
+    // the factor, to leave out no stretch of any grid and no phase of a short period.
     static GPU_TIMER_INLINE u32 scattered() { return block_in_grid() * 0xada11c95u; }
-    GPU_TIMER_INLINE bool shares() const {
-        return (recorder_.kind == layout::kShares) & ((scattered() & recorder_.sample) != 0);
+    static GPU_TIMER_INLINE u32 share_mask(u32 blocks) {
+        return ~0u >> __clz((blocks - 1) | 1) & ~(layout::kSpreadBlocks - 1u);
+    }
+    GPU_TIMER_INLINE bool shares(u32 mask) const {
+        return (recorder_.kind == layout::kShares) & ((scattered() & mask) != 0);
     }
 
     const Recorder recorder_;

@@ -71,9 +71,11 @@ class Timer {
         buffer_.find_slot();
         bool leads = buffer_.has_slot() && is_leader(lanes);
         if (leads) buffer_.add_running(__popc(lanes));
-        intervals_.set_up(buffer_, leads && lane_ == 0 && buffer_.intervals());
-        origin_ = Instant::now();
-        if (leads) add(buffer_.at(layout::kSetUpCycles), u32(origin_.cycles) - entered);
+        if (!buffer_.has_shared_slot()) {
+            intervals_.set_up(buffer_, leads && lane_ == 0 && buffer_.intervals());
+            origin_ = Instant::now();
+            if (leads) add(buffer_.at(layout::kSetUpCycles), u32(origin_.cycles) - entered);
+        }
         __syncwarp(lanes);  // as in `close`
         return true;
     }

@@ -4,6 +4,7 @@ use super::*;
 
 on_gpu!("needs a GPU and NVRTC":
     totals_are_exact_and_the_spread_is_a_sample,
+    the_sample_follows_the_launch_and_not_the_recorders_size,
     the_full_spread_finds_a_single_slow_block,
     bad_input_is_counted_as_with_a_slot_for_each_warp,
     lanes_that_disagree_about_what_is_open_do_not_wait_for_each_other,
@@ -26,10 +27,24 @@ fn totals_are_exact_and_the_spread_is_a_sample() -> AnyResult {
     let spread = report.rows()[0].across_blocks().unwrap();
     assert_eq!((spread.count(), report.sampled_one_in()), (512, 1));
     assert_near(spread.median(), us(1200));
-    assert_says(&report, "of a sample, one block in 4");
+    assert_says(&report, "of a sample of 512 blocks");
 
     recorder.reset()?;
     assert_eq!(calls(&recorder.report()?), [0; 3]);
+    Ok(())
+}
+
+fn the_sample_follows_the_launch_and_not_the_recorders_size() -> AnyResult {
+    let kernel = Kernel::new("GPU_TIMER_SCOPE(timer, A); spin(200);")?;
+    for (blocks, in_spread) in [(1, 1), (100, 100), (512, 512), (2048, 512)] {
+        let mut recorder = kernel.recorder(grid(1 << 24, 32), 0)?;
+        kernel.launch(&recorder, grid(blocks, 32))?;
+        let report = recorder.report()?;
+        assert_eq!(calls(&report), [blocks.into(), 0, 0]);
+        assert_eq!(report.rows()[0].across_blocks().unwrap().count(), in_spread);
+        assert_eq!(report.to_string().contains("of a sample"), blocks > 512);
+        assert_per_call(&report, 0, us(200));
+    }
     Ok(())
 }
 
