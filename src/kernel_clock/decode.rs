@@ -1,51 +1,27 @@
 //! From the buffer's words to a report. A kernel may have scribbled on them, so none is trusted.
 
 mod intervals;
+mod words;
 
-use std::array::from_fn;
 use std::sync::Arc;
 
 use super::layout::{
-    COUNTERS, FIRST_SHARED_SLOT, LOSS_KINDS, Layout, MAX_REGIONS, Read, SHARED_SLOT_WORDS,
-    SHARED_SLOTS, TOTALS, WARP_WORDS,
+    FIRST_SHARED_SLOT, LOSS_KINDS, Layout, MAX_REGIONS, Read, SHARED_SLOT_WORDS, SHARED_SLOTS,
+    TOTALS, WARP_WORDS,
 };
 use super::{LeftOut, Reason, Report, Row, Spread};
 use crate::error::Result;
 use crate::output::summary::Summary;
 use intervals::Records;
+use words::{Counters, Lives, add, totals};
 
 /// In the order of the header's `enum Loss`.
 const LOSSES: [Reason; LOSS_KINDS] =
     [Reason::LeftOpen, Reason::NotBegun, Reason::Reentered, Reason::Diverged, Reason::Moved];
-/// A warp's totals use its own rate once that rests on this many ticks, which puts it within 1%.
-const ENOUGH_TICKS: u64 = 100;
 /// Nanoseconds, assumed where no warp measured the tick.
 const COARSE_TICK: u64 = 1024;
 /// What the header gives for the tick of a `%globaltimer` that stood still.
 const NO_TICK: u64 = u64::MAX;
-
-/// The header's `enum Counter`, and its table of losses.
-struct Counters {
-    empty_cycles: u64,
-    tick: u64,
-    other_release: u64,
-    outside: u64,
-    unknown_calls: u64,
-    highest_unknown: u32,
-    losses: [[u64; MAX_REGIONS]; LOSS_KINDS],
-}
-
-/// The header's `enum Warp`, for one slot or summed over many.
-#[derive(Clone, Copy, Default)]
-struct Lives {
-    running: u64,
-    exits: u64,
-    cycles: u64,
-    nanos: u64,
-    /// In cycles. A new warp can wait long for its first turns, which is no cost of the timer's.
-    least_set_up: Option<u64>,
-    hand_overs: u64,
-}
 
 /// The header's `enum Total`, for one region over all warps.
 #[derive(Clone, Default)]
@@ -148,11 +124,6 @@ fn add_shared_slots(
     Ok(())
 }
 
-/// One region's words, in a slot that has room for `regions`.
-fn totals(slot: &[u64], regions: usize, region: usize) -> [u64; TOTALS] {
-    from_fn(|total| slot[WARP_WORDS + total * regions + region])
-}
-
 fn left_out(
     layout: &Layout,
     names: &[Arc<str>],
@@ -180,53 +151,6 @@ fn left_out(
         }
     }
     left_out
-}
-
-impl Counters {
-    fn read(read: Read<'_>) -> Result<Self> {
-        let mut words = [0; FIRST_SHARED_SLOT];
-        read(0, &mut words)?;
-        Ok(Self {
-            empty_cycles: words[1],
-            tick: words[2],
-            other_release: words[3],
-            outside: words[4],
-            unknown_calls: words[5],
-            highest_unknown: words[6] as u32,
-            losses: from_fn(|loss| from_fn(|region| words[COUNTERS + loss * MAX_REGIONS + region])),
-        })
-    }
-}
-
-impl Lives {
-    fn of(slot: &[u64]) -> Self {
-        let [running, exits, cycles, nanos, set_ups, hand_overs] = from_fn(|i| slot[i]);
-        Self { running, exits, cycles, nanos, least_set_up: set_ups.checked_div(exits), hand_overs }
-    }
-
-    fn add(&mut self, other: Self) {
-        add(&mut self.running, other.running);
-        add(&mut self.exits, other.exits);
-        add(&mut self.cycles, other.cycles);
-        add(&mut self.nanos, other.nanos);
-        add(&mut self.hand_overs, other.hand_overs);
-        self.least_set_up = self.least_set_up.into_iter().chain(other.least_set_up).min();
-    }
-
-    fn has_rate(&self, tick: u64) -> bool {
-        self.nanos / ENOUGH_TICKS >= self.exits.saturating_mul(tick)
-    }
-
-    /// The timer's part of these lives, which leave out its set-up and hand-over.
-    ///
-    /// All but `own_part` of the warps have a shared slot and measure nothing. Their set-up and
-    /// hand-over together are about as many instructions as the set-up that the others measure.
-    fn overhead(&self, in_regions: f64, own_part: f64) -> Option<f64> {
-        let set_ups = self.least_set_up? as f64 * self.exits as f64;
-        let around = set_ups + self.hand_overs as f64 * own_part;
-        let life = self.cycles as f64;
-        (life > 0.0).then(|| (around + in_regions.min(life)) / (around + life))
-    }
 }
 
 impl Sums {
@@ -290,10 +214,6 @@ fn outermost_cycles(regions: &[Sums]) -> f64 {
         regions.iter().enumerate().map(|(n, sums)| u64::from(sums.calls > 0) << n).sum();
     let nested = |sums: &Sums| if sums.inside & timed == 0 { 0 } else { sums.nested };
     regions.iter().map(|sums| sums.cycles.saturating_sub(nested(sums)) as f64).sum()
-}
-
-fn add(sum: &mut u64, word: u64) {
-    *sum = sum.saturating_add(word);
 }
 
 #[cfg(test)]

@@ -8,7 +8,7 @@ use std::time::Duration;
 use super::*;
 use crate::backend::cuda::buffer::Argument;
 use crate::kernel_clock::HEADER;
-use crate::kernel_clock::layout::{RECORD_WORDS, RELEASE, SCRATCH_SLOT, SPREAD_BLOCKS};
+use crate::kernel_clock::layout::{COUNTERS, RECORD_WORDS, RELEASE, SCRATCH_SLOT, SPREAD_BLOCKS};
 use crate::kernel_clock::sample::Sample;
 
 fn decode(layout: &Layout, names: &[Arc<str>], all: &[u64]) -> Report {
