@@ -138,8 +138,8 @@ pub struct Builder {
 
 impl Builder {
     /// Records only one block in `n`, from 1 to 1024, for a kernel whose blocks are so short that
-    /// the timer slows it. The other blocks touch no memory. A block in the sample costs about twice
-    /// what one does by default on a large grid, so choose an `n` such as 64.
+    /// the timer slows it. The other blocks touch no memory. A block in the sample does more
+    /// than most do by default on a large grid, so choose a large `n`, such as 64.
     ///
     /// Every launch records the same blocks, and the report's counts and totals are of those alone.
     /// They cover a stride in the kernel's work evenly if it divides `n`. Other strides even out as
