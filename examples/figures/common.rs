@@ -42,3 +42,16 @@ pub fn resident_mib() -> AnyResult<f64> {
     let (_, rest) = status.split_once("VmRSS:").ok_or("no VmRSS")?;
     Ok(rest.split_whitespace().next().ok_or("no VmRSS")?.parse::<f64>()? / 1024.0)
 }
+
+/// Those of a rig's parts that are `wanted` by name, or all of them if none is.
+pub fn chosen<F: Copy>(
+    parts: &[(&'static str, F)],
+    wanted: &[String],
+) -> AnyResult<Vec<(&'static str, F)>> {
+    let names: Vec<&str> = parts.iter().map(|(name, _)| *name).collect();
+    if let Some(unknown) = wanted.iter().find(|name| !names.contains(&name.as_str())) {
+        return Err(format!("no section {unknown}; this build has {}", names.join(", ")).into());
+    }
+    let is_wanted = |name: &str| wanted.is_empty() || wanted.iter().any(|wanted| wanted == name);
+    Ok(parts.iter().copied().filter(|(name, _)| is_wanted(name)).collect())
+}

@@ -11,7 +11,7 @@ use std::sync::Arc;
 
 use cudarc::driver::CudaStream;
 
-use crate::common::{AnyResult, Gpu};
+use crate::common::{AnyResult, Gpu, chosen};
 
 type Part = (&'static str, fn(&Arc<CudaStream>) -> AnyResult);
 
@@ -19,12 +19,8 @@ const PARTS: [Part; 3] =
     [("slowdown", slowdown::all), ("loads", slowdown::loads), ("accuracy", accuracy::all)];
 
 pub fn run(parts: &[String]) -> AnyResult {
-    let names = PARTS.map(|(name, _)| name);
-    if let Some(part) = parts.iter().find(|part| !names.contains(&part.as_str())) {
-        return Err(format!("no part {part}; this rig has {}", names.join(", ")).into());
-    }
+    let parts = chosen(&PARTS, parts)?;
     let stream = Gpu::required()?.context.new_stream()?;
     println!("{}", stream.context().name()?);
-    let is_wanted = |(name, _): &Part| parts.is_empty() || parts.iter().any(|part| part == name);
-    PARTS.into_iter().filter(is_wanted).try_for_each(|(_, part)| part(&stream))
+    parts.into_iter().try_for_each(|(_, part)| part(&stream))
 }

@@ -16,7 +16,7 @@ mod runs;
 mod server;
 mod timer;
 
-use crate::common::{AnyResult, Gpu};
+use crate::common::{AnyResult, Gpu, chosen};
 
 type Section = (&'static str, fn(&Gpu) -> AnyResult);
 
@@ -52,18 +52,13 @@ const SECTIONS: &[Section] = &[
 ];
 
 pub fn run(wanted: &[String]) -> AnyResult {
-    let names: Vec<&str> = SECTIONS.iter().map(|(name, _)| *name).collect();
-    if let Some(unknown) = wanted.iter().find(|name| !names.contains(&name.as_str())) {
-        return Err(format!("no section {unknown}; this build has {}", names.join(", ")).into());
-    }
+    let sections = chosen(SECTIONS, wanted)?;
     timer::unheard_scope()?;
     let gpu = Gpu::required()?;
     println!("{}", gpu.context.name()?);
-    for (name, run) in SECTIONS {
-        if wanted.is_empty() || wanted.iter().any(|wanted| wanted == name) {
-            println!("\n{name}");
-            run(&gpu)?;
-        }
+    for (name, run) in sections {
+        println!("\n{name}");
+        run(&gpu)?;
     }
     Ok(())
 }

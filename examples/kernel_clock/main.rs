@@ -35,7 +35,7 @@ fn run() -> AnyResult {
 }
 
 fn report(stream: &Arc<CudaStream>) -> AnyResult {
-    let [timed, plain] = nvrtc::timed_and_plain(stream, TILED, "tiled")?;
+    let [timed, plain] = nvrtc::timed_and_plain(stream, "", TILED, "tiled")?;
     let product = Product::new(stream, 2048)?;
     let mut recorder = Recorder::new(stream, REGIONS, product.config())?;
     product.launch(&timed, &recorder)?;
@@ -55,7 +55,7 @@ fn report(stream: &Arc<CudaStream>) -> AnyResult {
 
 #[cfg(feature = "profile")]
 fn trace(stream: &Arc<CudaStream>, path: &str) -> AnyResult {
-    let kernel = nvrtc::kernel(stream, TILED, "tiled")?;
+    let kernel = nvrtc::kernel(stream, "", TILED, "tiled")?;
     let product = Product::new(stream, 1024)?;
     let mut recorder = Recorder::with_intervals(stream, REGIONS, product.config(), 64)?;
     product.launch(&kernel, &recorder)?;

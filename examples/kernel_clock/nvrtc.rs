@@ -9,15 +9,21 @@ use gpu_timer::kernel_clock::HEADER;
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
-/// The kernel of this name, with the header before its source.
-pub fn kernel(stream: &CudaStream, source: &str, name: &str) -> Result<CudaFunction> {
-    Ok(module(stream, &format!("{HEADER}{source}"))?.load_function(name)?)
+/// The kernel of this name, with the header before its source. `macros` has names to define before
+/// the header, with spaces between them.
+pub fn kernel(stream: &CudaStream, macros: &str, source: &str, name: &str) -> Result<CudaFunction> {
+    let lines: String = macros.split_whitespace().map(|m| format!("#define {m}\n")).collect();
+    Ok(module(stream, &format!("{lines}{HEADER}{source}"))?.load_function(name)?)
 }
 
 /// The kernel with its regions, and with them compiled away.
-pub fn timed_and_plain(stream: &CudaStream, source: &str, name: &str) -> Result<[CudaFunction; 2]> {
-    let plain = module(stream, &format!("#define GPU_TIMER_OFF\n{HEADER}{source}"))?;
-    Ok([kernel(stream, source, name)?, plain.load_function(name)?])
+pub fn timed_and_plain(
+    stream: &CudaStream,
+    macros: &str,
+    source: &str,
+    name: &str,
+) -> Result<[CudaFunction; 2]> {
+    Ok([kernel(stream, macros, source, name)?, kernel(stream, "GPU_TIMER_OFF", source, name)?])
 }
 
 pub fn module(stream: &CudaStream, source: &str) -> Result<Arc<CudaModule>> {

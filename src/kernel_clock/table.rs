@@ -1,11 +1,9 @@
 //! A report as text.
 
 use std::fmt;
-use std::time::Duration;
 
 use super::{Report, footer};
-use crate::output::duration::display;
-use crate::output::table::Table;
+use crate::output::table::{Table, time};
 
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -14,7 +12,6 @@ impl fmt::Display for Report {
             "region", "calls", "cycles", "total", "per call", "share", across, "min", "median",
             "max",
         ]);
-        let time = |time: Option<Duration>| time.map_or("-".into(), |t| display(t).to_string());
         for row in &self.rows {
             let spread = if f.alternate() { row.blocks } else { row.warps };
             let inside: Vec<&str> = row.inside().map(|outer| self.rows[outer].label()).collect();

@@ -1,8 +1,15 @@
 //! The aligned table that every report prints.
 
 use std::fmt;
+use std::time::Duration;
 
+use super::duration::display;
 use super::text::OneLine;
+
+/// The cell of a time that may be missing.
+pub(crate) fn time(time: Option<Duration>) -> String {
+    time.map_or("-".into(), |time| display(time).to_string())
+}
 
 /// The first column is of labels, set left. The others are of figures, set right.
 pub(crate) struct Table {

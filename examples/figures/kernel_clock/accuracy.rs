@@ -13,7 +13,7 @@ use crate::common::{AnyResult, grid, median, us};
 pub const KNOWN: &str = include_str!("known.cu");
 
 pub fn all(stream: &Arc<CudaStream>) -> AnyResult {
-    let kernel = nvrtc::kernel(stream, KNOWN, "known")?;
+    let kernel = nvrtc::kernel(stream, "", KNOWN, "known")?;
     let known = Known { stream, kernel };
     lengths(&known)?;
     shares(&known)?;
@@ -89,7 +89,7 @@ fn shares(known: &Known) -> AnyResult {
 
 fn sampled_shares(stream: &Arc<CudaStream>) -> AnyResult {
     println!("\nShare of a region that one block in a period runs, sampled one in 64 of 50,000");
-    let kernel = nvrtc::kernel(stream, KNOWN, "uneven")?;
+    let kernel = nvrtc::kernel(stream, "", KNOWN, "uneven")?;
     let config = grid(50_000, 32);
     let share = |period: u32, phase: u32, one_in| -> AnyResult<f64> {
         let builder = Recorder::builder(["all", "some"], config).sample_one_in(one_in);

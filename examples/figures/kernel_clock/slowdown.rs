@@ -6,10 +6,10 @@ use cudarc::driver::sys::CUdevice_attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_
 use cudarc::driver::{CudaFunction, CudaStream, PushKernelArg};
 use gpu_timer::bench::{Bench, Case};
 use gpu_timer::display;
-use gpu_timer::kernel_clock::{Builder, HEADER, Recorder};
+use gpu_timer::kernel_clock::{Builder, Recorder};
 
 use super::accuracy::{KNOWN, complete_report};
-use super::nvrtc::{module, timed_and_plain};
+use super::nvrtc::timed_and_plain;
 use super::product::{Product, REGIONS, TILED};
 use crate::common::{AnyResult, grid};
 
@@ -27,7 +27,8 @@ pub fn all(stream: &Arc<CudaStream>) -> AnyResult {
 
 fn tiled(stream: &Arc<CudaStream>) -> AnyResult {
     for depth in [64, 32] {
-        let kernels = timed_and_plain(stream, &format!("#define DEPTH {depth}\n{TILED}"), "tiled")?;
+        let kernels =
+            timed_and_plain(stream, "", &format!("#define DEPTH {depth}\n{TILED}"), "tiled")?;
         // Several waves of blocks, and then about one block for each SM.
         for side in [2048, 704] {
             let product = Product::new(stream, side)?;
@@ -42,7 +43,7 @@ fn tiled(stream: &Arc<CudaStream>) -> AnyResult {
 
 /// The worst case: with the SM full, each instruction of a region displaces one of the kernel's.
 fn arithmetic(stream: &Arc<CudaStream>) -> AnyResult {
-    let kernels = timed_and_plain(stream, KNOWN, "busy")?;
+    let kernels = timed_and_plain(stream, "", KNOWN, "busy")?;
     let sms = stream.context().attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)? as u32;
     let out = stream.alloc_zeros::<f32>(1)?;
     for (per_sm, steps) in [(1, 900), (8, 220), (8, 500)] {
@@ -67,7 +68,7 @@ fn short_blocks(stream: &Arc<CudaStream>) -> AnyResult {
         let output = stream.alloc_zeros::<f32>(count as usize)?;
         let totals = Recorder::builder(REGIONS, config);
         for define in ["", "GPU_TIMER_NO_WAIT"] {
-            let kernels = built_with(stream, define, SHORT, name)?;
+            let kernels = timed_and_plain(stream, define, SHORT, name)?;
             print!("{name}, {blocks} blocks {define}");
             let ways = [
                 ("totals", totals.clone()),
@@ -96,7 +97,7 @@ pub fn loads(stream: &Arc<CudaStream>) -> AnyResult {
     let output = stream.alloc_zeros::<f32>(4096 * 4096)?;
     for name in ["softmax", "layer_norm"] {
         for define in ["", "PIN GPU_TIMER_NO_WAIT", "GPU_TIMER_NO_WAIT"] {
-            let kernels = built_with(stream, define, ROWS, name)?;
+            let kernels = timed_and_plain(stream, define, ROWS, name)?;
             print!("{name} {define}");
             let totals = Recorder::builder(["load", "first", "second", "store"], config);
             compare(stream, &kernels, [("totals", totals)], &|kernel, recorder| {
@@ -110,7 +111,7 @@ pub fn loads(stream: &Arc<CudaStream>) -> AnyResult {
     for side in [2048, 704] {
         let product = Product::new(stream, side)?;
         for define in ["", "AHEAD", "GPU_TIMER_NO_WAIT"] {
-            let kernels = built_with(stream, define, PIPELINED, "pipelined")?;
+            let kernels = timed_and_plain(stream, define, PIPELINED, "pipelined")?;
             print!("pipelined, side {side} {define}");
             let ways = [("totals", Recorder::builder(REGIONS, product.config()))];
             compare(stream, &kernels, ways, &|kernel, recorder| product.launch(kernel, recorder))?;
@@ -118,20 +119,6 @@ pub fn loads(stream: &Arc<CudaStream>) -> AnyResult {
         }
     }
     Ok(())
-}
-
-/// As `timed_and_plain`, with the macros that `define` names defined before the header.
-fn built_with(
-    stream: &CudaStream,
-    define: &str,
-    source: &str,
-    name: &str,
-) -> AnyResult<[CudaFunction; 2]> {
-    let build = |define: &str| -> AnyResult<_> {
-        let lines: String = define.split_whitespace().map(|m| format!("#define {m}\n")).collect();
-        Ok(module(stream, &format!("{lines}{HEADER}{source}"))?.load_function(name)?)
-    };
-    Ok([build(define)?, build("GPU_TIMER_OFF")?])
 }
 
 /// Totals alone, and with room for the intervals of a sample's two launches.

@@ -4,12 +4,11 @@ use std::fmt;
 
 use super::differences::{self, Figures, ON_THE_DEVICE, WITH_THE_HOST};
 use super::names::ShortNames;
-use super::table::time;
 use super::{Basis, Difference, Profile, Report, Row, SavedReport, notes};
 use crate::output::change::Change;
 use crate::output::duration::display;
 use crate::output::summary::from_nanos;
-use crate::output::table::Table;
+use crate::output::table::{Table, time};
 use crate::output::text::OneLine;
 use crate::output::tree::Tree;
 use crate::profile::model::Kind;

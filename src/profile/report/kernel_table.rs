@@ -4,9 +4,9 @@ use std::cmp::Reverse;
 use std::time::Duration;
 
 use super::names::ShortNames;
-use super::table::time;
 use super::{IdleCause, Profile, Row};
 use crate::output::rate::percent;
+use crate::output::table::time;
 use crate::output::tree::{Label, Tree};
 use crate::profile::model::Kind;
 

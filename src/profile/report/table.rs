@@ -1,13 +1,12 @@
 //! How a report prints, and the table of the scopes that were timed by marks, stamps or the host.
 
 use std::fmt;
-use std::time::Duration;
 
 use unicode_width::UnicodeWidthStr;
 
 use super::{Profile, Row, headline, kernel_table};
-use crate::output::duration::display;
 use crate::output::rate::percent;
+use crate::output::table::time;
 use crate::output::text::OneLine;
 use crate::output::tree::Tree;
 use crate::profile::model::Kind;
@@ -36,11 +35,6 @@ pub(super) fn write(f: &mut fmt::Formatter<'_>, profile: &Profile) -> fmt::Resul
         write!(f, "\n{}", wrap(note, width))?;
     }
     Ok(())
-}
-
-/// A time's cell in any of a report's tables.
-pub(super) fn time(time: Option<Duration>) -> String {
-    time.map_or("-".into(), |time| display(time).to_string())
 }
 
 /// The rows that kernel mode did not time: all the rows outside it, and OpenCL's in it.

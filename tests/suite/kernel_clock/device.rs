@@ -347,7 +347,7 @@ fn off_records_nothing() -> AnyResult {
     // A write through the null recorder would fault, and fail the report below.
     kernel.launch(&Recorder::off(), grid(4, 48))?;
     let source = format!("{PRELUDE}{body}}}");
-    [_, kernel.function] = nvrtc::timed_and_plain(&kernel.rig.stream, &source, "test")?;
+    [_, kernel.function] = nvrtc::timed_and_plain(&kernel.rig.stream, "", &source, "test")?;
     let report = kernel.run(grid(4, 48))?;
     assert_eq!((calls(&report), losses(&report)), ([0; 3], vec![]));
     Ok(())
