@@ -15,8 +15,12 @@ use crate::common::{AnyResult, Gpu, chosen};
 
 type Part = (&'static str, fn(&Arc<CudaStream>) -> AnyResult);
 
-const PARTS: [Part; 3] =
-    [("slowdown", slowdown::all), ("loads", slowdown::loads), ("accuracy", accuracy::all)];
+const PARTS: [Part; 4] = [
+    ("long", slowdown::long_blocks),
+    ("short", slowdown::short_blocks),
+    ("loads", slowdown::loads),
+    ("accuracy", accuracy::all),
+];
 
 pub fn run(parts: &[String]) -> AnyResult {
     let parts = chosen(&PARTS, parts)?;

@@ -18,11 +18,10 @@ const ROWS: &str = include_str!("rows.cu");
 const PIPELINED: &str = include_str!("pipelined.cu");
 const SAMPLES: u64 = 31;
 
-pub fn all(stream: &Arc<CudaStream>) -> AnyResult {
+pub fn long_blocks(stream: &Arc<CudaStream>) -> AnyResult {
     println!("\nSlowdown against GPU_TIMER_OFF, median of {SAMPLES}, and what the report says");
     tiled(stream)?;
-    arithmetic(stream)?;
-    short_blocks(stream)
+    arithmetic(stream)
 }
 
 fn tiled(stream: &Arc<CudaStream>) -> AnyResult {
@@ -60,7 +59,8 @@ fn arithmetic(stream: &Arc<CudaStream>) -> AnyResult {
     Ok(())
 }
 
-fn short_blocks(stream: &Arc<CudaStream>) -> AnyResult {
+pub fn short_blocks(stream: &Arc<CudaStream>) -> AnyResult {
+    println!("\nSlowdown of short blocks against GPU_TIMER_OFF, median of {SAMPLES}");
     for (name, blocks) in [("map", 50_000), ("reduce", 1 << 16)] {
         let config = grid(blocks, 256);
         let count = blocks * 256;
