@@ -11,7 +11,7 @@ use cudarc::driver::{
 use cudarc::nvrtc::{compile_ptx, sys};
 
 const COLUMNS: usize = 4;
-const ROWS: usize = 1 << 23;
+const ROWS: usize = 1 << 22;
 /// So many rows are hashed to one digest.
 const LEAF: usize = 4;
 const DIGESTS: usize = ROWS / LEAF;

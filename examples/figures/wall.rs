@@ -15,7 +15,7 @@ use prover::work::Prover;
 
 use crate::common::{AnyResult, interleave};
 
-const PROOFS: u32 = 41;
+const PROOFS: u32 = 21;
 const WARM_UP: u32 = 3;
 const REQUESTS: usize = 8;
 const STAGES: [&str; 7] = ["fill", "upload", "ntt", "hash", "read back", "transcript", "fold"];

@@ -60,7 +60,7 @@ pub(crate) trait Listener: Send + Sync {
     fn faulted(&self, error: Error);
 }
 
-/// Tells a launch from the four billion before it. A record has 0 if the device made the launch.
+/// Tells a launch from the four billion before it. A record can have 0 if the device made the launch.
 pub(crate) type LaunchId = u32;
 
 /// What a launch queues.
@@ -68,8 +68,14 @@ pub(crate) type LaunchId = u32;
 pub(crate) enum Payload {
     /// Its symbol. The one in its record can be that of a kernel whose module was unloaded.
     Kernel(Arc<CString>),
-    Graph(Arc<Origins>),
+    /// If it has conditional nodes: with the ids of the nodes that are in no body.
+    Graph(Arc<Origins>, Option<Range<u64>>),
     Other,
+}
+
+/// A number that the nodes of one executable graph share, those in its bodies too.
+pub(crate) fn graph_of(node: u64) -> u32 {
+    (node >> 32) as u32
 }
 
 /// What records to expect of a launch.

@@ -1,6 +1,7 @@
 //! Kernel mode. Tests that run on both hold the stand-in libcupti to the real one.
 
 mod attribution;
+mod conditional;
 mod faults;
 mod graphs;
 #[cfg(feature = "tracing")]

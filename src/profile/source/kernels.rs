@@ -6,6 +6,7 @@
 //! that is now known to its place in the account of `wall` time.
 
 mod attribution;
+mod bodies;
 mod branches;
 mod busy;
 mod calls;
@@ -39,6 +40,8 @@ use log::{Log, Logged};
 
 /// A read that waits gives up once no batch of records has come for this long.
 const PATIENCE: Duration = Duration::from_secs(30);
+/// A conditional node's body is taken to have ended once it has had no record for this long.
+const QUIET: Duration = Duration::from_millis(250);
 
 /// Who makes a launch, where its thread's scopes go to this profiler.
 pub(crate) struct Launcher<'a> {
@@ -94,6 +97,7 @@ impl Source for Kernels {
     fn drain(&self, how: Drain) -> bool {
         if how == Drain::Thorough {
             self.tracer().inspect(|tracer| tracer.try_flush());
+            self.attribution().end_bodies(QUIET);
         }
         false
     }
@@ -113,6 +117,7 @@ impl Source for Kernels {
             if self.has_faulted.swap(false, Relaxed) {
                 tracer.force_flush();
             }
+            self.attribution().end_bodies(Duration::ZERO);
             let before = std::mem::replace(&mut left, self.pause().unsettled_among(logged));
             if left == 0 || is_late && left == before {
                 break;
@@ -260,7 +265,7 @@ impl Kernels {
                 let payload = payload.clone();
                 Logged::Launching { id, name, owner, is_in_scope, payload, track, since }
             }
-            None => Logged::Foreign { id, name, is_graph: matches!(payload, Payload::Graph(_)) },
+            None => Logged::Foreign { id, name, is_graph: matches!(payload, Payload::Graph(..)) },
         });
     }
 
@@ -279,6 +284,7 @@ impl Kernels {
     pub(crate) fn delivered(&self, batches: u64) {
         let mut attribution = self.attribution();
         attribution.batches = attribution.batches.max(batches);
+        attribution.end_bodies(QUIET);
         attribution.settle();
         let most = self.shared.settings.limit(Limit::Pending);
         self.is_behind.store(attribution.pending_launches() > most / 2, Relaxed);

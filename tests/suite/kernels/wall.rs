@@ -508,7 +508,16 @@ fn a_warm_up_leaves_no_row_after_a_reset() -> AnyResult {
     rig.sync();
     profiler.take_report()?;
     drop(rig.gpu.context.new_event(None));
+    work(ms(1));
     stage("step", ms(1));
     assert_whole(&profiler.report()?, "step 1");
+
+    let (profiler, _on) = warm(&rig, &[]);
+    work(ms(1));
+    {
+        let _step = open("step");
+        rig.spin(ms(1));
+    }
+    assert_whole(&profiler.report()?, "step 1 [spin 1]");
     Ok(())
 }

@@ -56,6 +56,7 @@ pub(super) fn enable(cupti: &Cupti, subscriber: Subscriber) -> Result<()> {
     }
     // Only from here on is every end seen. The last session's callbacks can outlast it, too.
     flusher::forget_calls();
+    leaving::forget_calls();
     graphs::forget_all();
     Ok(())
 }
@@ -73,23 +74,25 @@ pub(super) fn next_id() -> Option<LaunchId> {
 pub(super) unsafe extern "C" fn receive(_: *mut c_void, domain: u32, id: u32, data: *const c_void) {
     // SAFETY: the caller's promise.
     guarded(|| unsafe {
-        match (domain, roles::of(id)) {
+        if domain != DRIVER_DOMAIN {
             // Following a graph calls CUPTI, which must be left alone while it leaves.
-            (RESOURCE_DOMAIN, _) if !leaving::is_asked() => graphs::receive(id, data),
-            (DRIVER_DOMAIN, Some((_, Role::Mark))) => {
-                MARK.set(Some((*data.cast::<DriverCall>()).correlation));
+            return if !leaving::is_under_way() {
+                graphs::receive(id, data)
+            };
+        }
+        let call = &*data.cast::<DriverCall>();
+        match (roles::of(id), call.is_exit != 0) {
+            (Some((_, Role::Mark)), _) => MARK.set(Some(call.correlation)),
+            (Some((name, role)), false) if leaving::enter_call() => enter(name, role, call),
+            (Some((name, role)), true) => {
+                exit(name, role, call);
+                leaving::exit_call();
             }
-            (DRIVER_DOMAIN, Some((name, role))) => match &*data.cast::<DriverCall>() {
-                call if call.is_exit == 0 => enter(name, role, call),
-                call => exit(name, role, call),
-            },
+            (None, false) => _ = leaving::wait_outside(),
+            (None, true) => leaving::finalize_if_asked(),
             _ => {}
         }
     });
-    // SAFETY: as above.
-    if domain == DRIVER_DOMAIN && unsafe { (*data.cast::<DriverCall>()).is_exit } != 0 {
-        leaving::answer();
-    }
 }
 
 /// # Safety
@@ -106,7 +109,7 @@ unsafe fn enter(name: &'static str, role: Role, call: &DriverCall) {
             // SAFETY: both are C strings that live during the call.
             let work = unsafe { CStr::from_ptr(if is_named { call.symbol } else { call.name }) };
             let payload = match role {
-                Role::Replay => Payload::Graph(graphs::origins(argument(0))),
+                Role::Replay => graphs::payload(argument(0)),
                 _ if is_named => symbols::shared(work).map_or(Payload::Other, Payload::Kernel),
                 _ => Payload::Other,
             };
@@ -118,6 +121,7 @@ unsafe fn enter(name: &'static str, role: Role, call: &DriverCall) {
         }
         Role::BeginCapture(graph) => graphs::begin_capture(argument(0), graph.map(argument)),
         Role::Update => graphs::begin_update(argument(0), argument(1)),
+        Role::Condition => graphs::add_condition(argument(1)),
         Role::EndCapture | Role::Wait | Role::Queue(_) | Role::Mark | Role::Other => {}
     }
     listeners().iter().for_each(|to| to.calling(name));

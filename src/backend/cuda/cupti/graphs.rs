@@ -8,12 +8,13 @@ use std::cell::Cell;
 use std::collections::{BTreeMap, HashMap};
 use std::ffi::{CStr, c_void};
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
 use super::library::{Cupti, SUCCESS};
 use super::listeners::listeners;
-use crate::backend::kernels::{Origin, Origins};
+use crate::backend::kernels::{Origin, Origins, Payload};
 use crate::sync::lock;
 
 const GRAPH_CREATED: u32 = 9;
@@ -67,6 +68,8 @@ struct Graph {
     /// During an update: the graph that it is from, and for that one's nodes the ids of its own
     /// that CUPTI has given so far.
     update: Option<(Handle, HashMap<u64, u64>)>,
+    /// If it has conditional nodes: the ids of the nodes that were cloned into it.
+    conditional: Option<Range<u64>>,
 }
 
 /// What a captured node has in common with its twin in another capture of the same work.
@@ -181,8 +184,13 @@ fn follow_capture(graph: Handle, node: Option<u64>, work: u64) -> Option<()> {
 
 fn follow_clone(about: &GraphEvent, original: Option<u64>, clone: Option<u64>) -> Option<()> {
     let graphs = &mut lock(&GRAPHS).by_handle;
-    let node = graphs.get(&about.original_graph)?.node(original?)?;
-    graphs.get_mut(&about.graph)?.add_node(clone?, node);
+    let (source, clone) = (graphs.get(&about.original_graph)?, clone?);
+    let (node, is_conditional) = (source.node(original?), source.conditional.is_some());
+    let graph = graphs.get_mut(&about.graph)?;
+    if is_conditional {
+        graph.conditional.get_or_insert(clone..clone).end = clone + 1;
+    }
+    graph.add_node(clone, node?);
     Some(())
 }
 
@@ -200,14 +208,22 @@ pub(super) fn end_update(executable: Handle, succeeded: bool) {
     if let Some((source, pairs)) = graph.update.take().filter(|_| succeeded) {
         let updated = graphs.get(&source).and_then(|source| graph.updated(source, &pairs));
         // With its places, a later update can still be followed.
-        graph = updated.unwrap_or(Graph { places: graph.places, ..Graph::default() });
+        let updated = updated.unwrap_or(Graph { places: graph.places, ..Graph::default() });
+        graph = Graph { conditional: graph.conditional, ..updated };
     }
     graphs.insert(executable, graph);
 }
 
-/// For a launch of the executable graph. Empty if nothing is known of it.
-pub(super) fn origins(executable: Handle) -> Arc<Origins> {
-    lock(&GRAPHS).by_handle.get(&executable).map(|graph| graph.origins.clone()).unwrap_or_default()
+pub(super) fn add_condition(graph: Handle) {
+    lock(&GRAPHS).by_handle.entry(graph).or_default().conditional.get_or_insert_default();
+}
+
+/// For a launch of the executable graph, of which nothing may be known.
+pub(super) fn payload(executable: Handle) -> Payload {
+    match lock(&GRAPHS).by_handle.get(&executable) {
+        Some(graph) => Payload::Graph(graph.origins.clone(), graph.conditional.clone()),
+        None => Payload::Graph(Arc::default(), None),
+    }
 }
 
 /// `graph` is given where the capture adds to one that exists.

@@ -19,6 +19,8 @@ pub(super) enum Role {
     BeginCapture(Option<usize>),
     EndCapture,
     Update,
+    /// It comes before a conditional node is added to a graph.
+    Condition,
     /// A wait, which is where most programs learn of a fault.
     Wait,
     Queue(Obstacle),
@@ -29,7 +31,7 @@ pub(super) enum Role {
 }
 
 /// Calls go by the start of their names, which covers `_v2`, `_ptsz` and whatever a version adds.
-const ROLES: [(&str, Option<Role>); 18] = [
+const ROLES: [(&str, Option<Role>); 19] = [
     ("cuDriverGetVersion", Some(Role::Mark)),
     ("cuLaunchHostFunc", Some(Role::Queue(Obstacle::HostFunction))),
     ("cuStreamAddCallback", Some(Role::Queue(Obstacle::HostFunction))),
@@ -45,6 +47,7 @@ const ROLES: [(&str, Option<Role>); 18] = [
     ("cuStreamEndCaptureToCig", None),
     ("cuStreamEndCapture", Some(Role::EndCapture)),
     ("cuGraphExecUpdate", Some(Role::Update)),
+    ("cuGraphConditionalHandleCreate", Some(Role::Condition)),
     ("cuCtxSynchronize", Some(Role::Wait)),
     ("cuStreamSynchronize", Some(Role::Wait)),
     ("cuEventSynchronize", Some(Role::Wait)),

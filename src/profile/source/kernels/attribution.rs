@@ -2,7 +2,9 @@
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
+use std::time::Duration;
 
+use super::bodies::Bodies;
 use super::calls::{Call, Calls, Ending, Owner};
 use super::launch::{Launch, without_skew};
 use super::launchers::Launchers;
@@ -33,6 +35,7 @@ pub(crate) struct Attribution {
     last_unfollowed: Option<LaunchId>,
     recent_replays: VecDeque<LaunchId>,
     graph_launches: GraphLaunches,
+    bodies: Bodies,
     calls: Calls,
     /// Calls that have closed and are not finished.
     pending_calls: usize,
@@ -81,6 +84,7 @@ impl Attribution {
             last_unfollowed: None,
             recent_replays: VecDeque::new(),
             graph_launches: GraphLaunches::default(),
+            bodies: Bodies::default(),
             calls: Calls::default(),
             pending_calls: 0,
             since_reset: SinceReset::default(),
@@ -135,7 +139,10 @@ impl Attribution {
                 self.since_reset.launchers.add_launch(thread, is_in_scope, track.as_ref());
                 let (symbol, replay) = match payload {
                     Payload::Kernel(symbol) => (Some(symbol), None),
-                    Payload::Graph(origins) => (None, Some(Box::new(Replay::new(origins)))),
+                    Payload::Graph(origins, own_nodes) => {
+                        own_nodes.into_iter().for_each(|nodes| self.bodies.hold(id, nodes, at));
+                        (None, Some(Box::new(Replay::new(origins))))
+                    }
                     Payload::Other => (None, None),
                 };
                 let launch = Launch {
@@ -199,7 +206,7 @@ impl Attribution {
         launch.launched.returned = Some(at);
         launch.launched.behind = receipt.behind;
         // At once, so that the launches of a large capture never count as pending.
-        if receipt.batches <= self.batches {
+        if receipt.batches <= self.batches && !self.bodies.holds(id) {
             self.end(id);
         }
     }
@@ -208,8 +215,16 @@ impl Attribution {
         self.count_losses(records, dropped);
         let records = without_skew(records, |id| Some(self.launches.get(&id)?.began));
         self.samples.begin_batch(&records);
-        for operation in records {
-            let launch = self.launches.get(&operation.launch);
+        for mut operation in records {
+            let body_of = self.bodies.receive(&operation, self.logged_until);
+            if operation.launch == 0 && self.graph_launches.is_ours(&operation) {
+                operation.launch = body_of.unwrap_or(0);
+            }
+            let launch = self.launches.get_mut(&operation.launch);
+            let launch = launch.map(|launch| {
+                launch.records += u64::from(body_of.is_none());
+                &*launch
+            });
             let launched = launch.map(|launch| launch.launched);
             let symbol = launch.and_then(|launch| launch.symbol.clone());
             let operation = match (&symbol, operation.work) {
@@ -255,7 +270,6 @@ impl Attribution {
         let Operation { launch: id, graph_node: node, .. } = *operation;
         let (owner, place, from) = match self.launches.get_mut(&id) {
             Some(launch) => {
-                launch.records += 1;
                 let mut owner = launch.owner.clone();
                 if let Some(replay) = launch.replay.as_mut().filter(|_| owner != Owner::LeftOut) {
                     self.since_reset.untraced_nodes += u64::from(!replay.knows(node));
@@ -289,7 +303,7 @@ impl Attribution {
         Some((self.samples.add_operation(&call.label, operation, &placed, from), call))
     }
 
-    /// As the body of a conditional node is. It is recorded afterwards.
+    /// As a graph that a kernel launches is, or a body that has outlasted its replay's hold.
     fn is_launched_by_device(&self, operation: &Operation<'_>) -> bool {
         operation.launch == 0 && self.graph_launches.is_ours(operation)
             || operation.graph_node != 0 && self.recent_replays.contains(&operation.launch)
@@ -305,11 +319,19 @@ impl Attribution {
         self.since_reset.unscoped.get_or_insert_with(|| Call::new(label(), None)).clone()
     }
 
+    /// For when the back end has just looked for records, and has brought those that it found.
+    pub(super) fn end_bodies(&mut self, quiet_for: Duration) {
+        let is_delivered =
+            |launch: &Launch| launch.receipt.is_some_and(|r| r.batches <= self.batches);
+        let since = (self.logged_until + 1).saturating_sub(quiet_for.as_nanos() as u64);
+        self.bodies.release(since, |id| self.launches.get(&id).is_none_or(is_delivered));
+    }
+
     /// Ends the launches whose batches have all come, and posts what is finished.
     pub(super) fn settle(&mut self) {
         let made = self.launches.iter().filter_map(|(id, launch)| Some((*id, launch.receipt?)));
-        let settled: Vec<_> =
-            made.take_while(|(_, receipt)| receipt.batches <= self.batches).collect();
+        let delivered = made.take_while(|(_, receipt)| receipt.batches <= self.batches);
+        let settled: Vec<_> = delivered.filter(|(id, _)| !self.bodies.holds(*id)).collect();
         settled.into_iter().for_each(|(id, _)| self.end(id));
 
         let horizon = self.horizon();

@@ -25,6 +25,7 @@ pub(super) struct Launch {
     pub launched: Launched,
     /// `None` while its thread is in the driver.
     pub receipt: Option<Receipt>,
+    /// Those of a conditional node's body are not counted, as they cost the launch nothing.
     pub records: u64,
     /// Some of its records may have been dropped.
     pub is_suspect: bool,

@@ -10,23 +10,24 @@ on_gpu!("needs a GPU and NVRTC":
     lanes_that_disagree_about_what_is_open_do_not_wait_for_each_other,
 );
 
+/// The regions are long, since a spin ends about 10 µs late on an SM that is full of them.
 fn totals_are_exact_and_the_spread_is_a_sample() -> AnyResult {
     let kernel = Kernel::new(
-        "{ GPU_TIMER_SCOPE(timer, A); spin(200);
-           GPU_TIMER_SCOPE(timer, B); spin(400); }
-         if (blockIdx.x == 1 && blockIdx.y == 0) { GPU_TIMER_SCOPE(timer, C); spin(300); }",
+        "{ GPU_TIMER_SCOPE(timer, A); spin(2000);
+           GPU_TIMER_SCOPE(timer, B); spin(4000); }
+         if (blockIdx.x == 1 && blockIdx.y == 0) { GPU_TIMER_SCOPE(timer, C); spin(3000); }",
     )?;
     let launch = LaunchConfig { grid_dim: (32, 16, 4), ..grid(1, 80) };
     let mut recorder = kernel.recorder(launch, 0)?;
     (0..2).try_for_each(|_| kernel.launch(&recorder, launch))?;
     let report = recorder.report()?;
     assert_eq!((calls(&report), losses(&report)), ([6 * 2048, 6 * 2048, 6 * 4], vec![]));
-    (0..).zip([600, 400, 300]).for_each(|(n, micros)| assert_per_call(&report, n, us(micros)));
+    (0..).zip([6, 4, 3]).for_each(|(n, millis)| assert_per_call(&report, n, ms(millis)));
     assert_says(&report, "b (in a)");
 
     let spread = report.rows()[0].across_blocks().unwrap();
     assert_eq!((spread.count(), report.sampled_one_in()), (512, 1));
-    assert_near(spread.median(), us(1200));
+    assert_near(spread.median(), ms(12));
     assert_says(&report, "of a sample of 512 blocks");
 
     recorder.reset()?;

@@ -218,12 +218,15 @@ impl Threads {
     fn move_to(&mut self, thread: u64, to: Owner, books: &mut Books) {
         self.has_scopes = true;
         // The program has scopes after all, so it was at rest between its earlier launches.
-        let unscoped = self.unscoped.take().and_then(|label| books.ledger.rows.get_mut(&label.id));
-        if let Some((_, part)) = unscoped {
+        let unscoped = self.unscoped.take().and_then(|label| books.ledger.rows.remove(&label.id));
+        if let Some((label, mut part)) = unscoped {
             part.driver_calls.0.clear();
             let is_rest = |(cause, _): &mut (&str, u64)| !cause::AFTER_LAUNCH.contains(cause);
             let rest: u64 = part.idle.0.extract_if(.., is_rest).map(|(_, nanos)| nanos).sum();
             books.ledger.rest += rest;
+            if !part.idle.0.is_empty() {
+                *books.ledger.part(&label) = part;
+            }
         }
         // A captured scope's row is of its replays, so the capture's time goes to the scope around.
         let scope = match &to {
