@@ -1,9 +1,10 @@
 //! Graphs with a WHILE node, whose body the device launches.
 
-use std::ptr::{null, null_mut};
+use std::mem::zeroed;
+use std::ptr::null_mut;
 
-use cudarc::driver::sys::{self, CUgraphInstantiate_flags};
-use cudarc::driver::{CudaSlice, PushKernelArg, result};
+use cudarc::driver::sys::{self, CUcontext, CUgraph, CUgraphNode, CUresult, CUstream};
+use cudarc::driver::{CudaFunction, CudaSlice, PushKernelArg, result};
 use cudarc::nvrtc::Ptx;
 use gpu_timer::{Timeline, scope};
 
@@ -34,11 +35,58 @@ const AGAIN: &str = ".version 8.3\n.target sm_50\n.address_size 64
     ret;
 }";
 
+/// `CUgraphNodeParams`, for a conditional node.
+#[repr(C)]
+struct Node {
+    kind: u32,
+    _reserved: [u32; 3],
+    handle: u64,
+    is_while: u32,
+    bodies: u32,
+    body: *mut CUgraph,
+    context: CUcontext,
+    _rest: [u64; 26],
+}
+
+type Nodes = *const CUgraphNode;
+type MakeHandle = unsafe extern "C" fn(*mut u64, CUgraph, CUcontext, u32, u32) -> CUresult;
+type AddNode = unsafe extern "C" fn(*mut CUgraphNode, CUgraph, Nodes, usize, *mut Node) -> CUresult;
+type CaptureTo = unsafe extern "C" fn(CUstream, CUgraph, Nodes, usize, usize, u32) -> CUresult;
+
+/// Captures launches into a graph of at most three nodes, `after` one if given. Gives the last.
+///
+/// # Safety
+/// The graph and the node are alive.
+unsafe fn add(
+    rig: &Rig,
+    graph: CUgraph,
+    after: Option<CUgraphNode>,
+    launch: &dyn Fn() -> AnyResult,
+) -> AnyResult<CUgraphNode> {
+    const RELAXED: u32 = 2;
+    let (stream, after) = (rig.stream.cu_stream(), after.as_slice());
+    let (mut nodes, mut count) = ([null_mut(); 3], 3);
+    // SAFETY: the caller's promise, and the type is that of `cuda.h`.
+    unsafe {
+        let begin = driver_function::<CaptureTo>("cuStreamBeginCaptureToGraph");
+        begin(stream, graph, first(after), 0, after.len(), RELAXED).result()?;
+        launch()?;
+        sys::cuStreamEndCapture(stream, &mut null_mut()).result()?;
+        sys::cuGraphGetNodes(graph, nodes.as_mut_ptr(), &mut count).result()?;
+    }
+    Ok(nodes[count - 1])
+}
+
+/// The driver takes null for an empty list.
+fn first(nodes: &[CUgraphNode]) -> Nodes {
+    nodes.first().map_or(std::ptr::null(), std::ptr::from_ref)
+}
+
 /// A loop of [`ROUNDS`] kernels of this length, with an empty kernel before and after it if asked.
 struct Loop {
     executable: sys::CUgraphExec,
     _counter: CudaSlice<u32>,
-    _again: cudarc::driver::CudaFunction,
+    _again: CudaFunction,
 }
 
 impl Loop {
@@ -46,47 +94,26 @@ impl Loop {
         let again = rig.gpu.context.load_module(Ptx::from_src(AGAIN))?.load_function("again")?;
         let counter = rig.stream.alloc_zeros::<u32>(1)?;
         rig.sync();
-        let raw = rig.stream.cu_stream();
-        let mode = sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
-        // Captures one launch into a graph, after a node if there is one. Gives the graph's last node.
-        let add = |graph, after: Option<sys::CUgraphNode>, launch: &dyn Fn() -> AnyResult| {
-            let after = after.as_slice();
-            let (mut nodes, mut count) = ([null_mut(); 3], 3);
-            // SAFETY: the graph and the node are alive, and no graph here has more than three nodes.
-            unsafe {
-                let (from, edges) = (after.as_ptr(), null());
-                sys::cuStreamBeginCaptureToGraph(raw, graph, from, edges, after.len(), mode)
-                    .result()?;
-                launch()?;
-                sys::cuStreamEndCapture(raw, &mut null_mut()).result()?;
-                sys::cuGraphGetNodes(graph, nodes.as_mut_ptr(), &mut count).result()?;
-            }
-            AnyResult::Ok(nodes[count - 1])
-        };
         let empty = || Ok(rig.gpu.empty(&rig.stream)?);
         let context = rig.gpu.context.cu_ctx();
         let (mut graph, mut handle, mut node) = (null_mut(), 0, null_mut());
-        // SAFETY: zeros are valid parameters, the driver fills in the body, and `again` takes these.
+        // SAFETY: the types are those of `cuda.h`, and `again` takes these arguments.
         let executable = unsafe {
             sys::cuGraphCreate(&mut graph, 0).result()?;
-            let head = has_head.then(|| add(graph, None, &empty)).transpose()?;
-            let flags = sys::CU_GRAPH_COND_ASSIGN_DEFAULT;
-            sys::cuGraphConditionalHandleCreate(&mut handle, graph, context, 1, flags).result()?;
-            let mut about: sys::CUgraphNodeParams = std::mem::zeroed();
-            about.type_ = sys::CUgraphNodeType::CU_GRAPH_NODE_TYPE_CONDITIONAL;
-            let condition = &mut about.__bindgen_anon_1.conditional;
-            condition.type_ = sys::CUgraphConditionalNodeType::CU_GRAPH_COND_TYPE_WHILE;
-            (condition.handle, condition.size, condition.ctx) = (handle, 1, context);
-            let head = head.as_slice();
-            sys::cuGraphAddNode_v2(&mut node, graph, head.as_ptr(), null(), head.len(), &mut about)
-                .result()?;
-            add(*about.__bindgen_anon_1.conditional.phGraph_out, None, &|| {
+            let head = has_head.then(|| add(rig, graph, None, &empty)).transpose()?;
+            // Each launch begins with the condition true.
+            let make = driver_function::<MakeHandle>("cuGraphConditionalHandleCreate");
+            make(&mut handle, graph, context, 1, 1).result()?;
+            let mut about = Node { kind: 13, handle, is_while: 1, bodies: 1, context, ..zeroed() };
+            let (head, add_node) = (head.as_slice(), driver_function::<AddNode>("cuGraphAddNode"));
+            add_node(&mut node, graph, first(head), head.len(), &mut about).result()?;
+            add(rig, *about.body, None, &|| {
                 rig.spin(length);
                 rig.stream.launch_builder(&again).arg(&counter).arg(&handle).launch(ONE_THREAD)?;
                 Ok(())
             })?;
-            has_tail.then(|| add(graph, Some(node), &empty)).transpose()?;
-            result::graph::instantiate(graph, CUgraphInstantiate_flags(0))?
+            has_tail.then(|| add(rig, graph, Some(node), &empty)).transpose()?;
+            result::graph::instantiate(graph, sys::CUgraphInstantiate_flags(0))?
         };
         Ok(Self { executable, _counter: counter, _again: again })
     }
