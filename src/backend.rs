@@ -120,13 +120,13 @@ trait BackendMark: Sized {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Stage {
-    /// The host put it in the queue.
+    /// The host put it in the queue: `CL_PROFILING_COMMAND_QUEUED`.
     Queued,
-    /// The driver gave it to the device.
+    /// The driver gave it to the device: `CL_PROFILING_COMMAND_SUBMIT`.
     Submitted,
-    /// The device began it.
+    /// The device began it: `CL_PROFILING_COMMAND_START`.
     Start,
-    /// The device finished it. This is the point that a tag marks.
+    /// The device finished it: `CL_PROFILING_COMMAND_END`. This is the point that a tag marks.
     End,
 }
 

@@ -59,7 +59,9 @@ impl Bench {
     /// A benchmark with a cold L2 cache and a budget of one second.
     ///
     /// The cache's flush is [balanced](crate::manual::bench#the-balanced-flush), so work that writes
-    /// pays for its writes as it would in a program.
+    /// pays for its writes as it would in a program. The balance is less exact for long or slow
+    /// work, and where every launch blocks, the flush only reads. The host has no flush and no
+    /// gate.
     pub fn new(on: impl AsTimeline) -> Self {
         Self(Settings::new(Timeline::new(on)))
     }
@@ -121,7 +123,7 @@ impl Bench {
     /// Measures what `work` queues on the stream, or on the host, `work` itself. **Waits.**
     ///
     /// What `work` returns is dropped after its reading. Work that cannot fail can return
-    /// `Ok::<_, Infallible>(..)`.
+    /// `Ok::<_, Infallible>(..)`. An error or a panic in it opens the gate at once.
     ///
     /// # Errors
     /// [`RunError::Closure`] with the closure's first error. Otherwise [`RunError::Timer`]:
@@ -162,7 +164,8 @@ impl Bench {
 
     /// Measures two or more cases in turn, and each against the first. **Waits.**
     ///
-    /// Cases that write to one buffer can share it through a `RefCell`.
+    /// Cases that write to one buffer can share it through a `RefCell`. Their order rotates, and
+    /// when warm, each is called once more before its sample, so that the cache holds its data.
     ///
     /// ```
     /// use gpu_timer::bench::{Bench, Case};

@@ -55,7 +55,8 @@ impl Timeline {
 
     /// The same timeline, but reads sleep where the driver would spin.
     ///
-    /// A long wait then costs almost no CPU, which suits servers, and returns about 1% later.
+    /// A read polls for 50 µs, and by default then keeps a core busy in the driver. Here it sleeps
+    /// between polls, for 1% of the time waited so far and at most 10 ms, which suits servers.
     /// The reading is taken on the device and does not change.
     ///
     /// ```
@@ -69,7 +70,7 @@ impl Timeline {
     }
 
     /// The same timeline with a name, which its scopes give as their track in a trace and in their
-    /// log lines.
+    /// log lines. Scopes on the same stream under another name, or none, have a track of their own.
     ///
     /// ```
     /// # use gpu_timer::{Timeline, scope};

@@ -20,6 +20,8 @@ use crate::output::text::OneLine;
 const SMALLEST_DIFFERENCE: f64 = 0.005;
 
 /// What [`Bench::compare`](super::Bench::compare) found. It prints as a table, and no method waits.
+/// Medians can name the wrong winner, so a line under it adds the ratio of the means if a case is
+/// `Skewed`, and if one is `HostBound`, that of the longer of each case's host and device times.
 #[derive(Clone, Debug)]
 pub struct Comparison {
     labels: Vec<String>,
@@ -30,7 +32,8 @@ pub struct Comparison {
 }
 
 /// One case's time over the first case's, as a program that repeats them would see it: each is the
-/// corrected time and the device's gap before the next call. It prints with its verdict.
+/// corrected time and the device's gap before the next call, which is what a second empty kernel
+/// adds to the floor. It prints with its verdict.
 #[derive(Clone, Copy, Debug)]
 pub struct Ratio(Median);
 

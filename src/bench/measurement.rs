@@ -20,7 +20,8 @@ use crate::output::summary::{Summary, from_nanos, quantile};
 ///
 /// The *raw* reading is what the timeline read around the work, and the *floor* is what it read
 /// around an empty kernel in the same run. Every other time is *corrected*: the floor is taken off.
-/// A corrected time is `None` where the work is too short to tell from the floor.
+/// A corrected time is `None` where the work is too short to tell from the floor: within a tenth of
+/// it, or with an interval that reaches zero.
 #[derive(Clone)]
 pub struct Measurement {
     samples: Vec<Duration>,

@@ -11,7 +11,8 @@ use crate::output::card::Card;
 #[non_exhaustive]
 pub enum Stop {
     /// The median was known to 0.25%, or to a fiftieth of the floor, or after 500 samples to a
-    /// tenth of the floor.
+    /// tenth of the floor. That takes at least 20 samples, and as long again as the warm-up, which
+    /// is 20 ms or a fifth of the budget.
     Precise,
     /// The [budget](super::Bench::budget) ran out first.
     Budget,

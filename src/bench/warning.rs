@@ -11,20 +11,24 @@ use crate::output::summary::{Summary, from_nanos};
 
 /// A reason to doubt a measurement. It prints as advice.
 ///
-/// The [manual](crate::manual::bench#warnings) gives the rule for each.
+/// In these rules, device times that differ by less than a tenth of the floor count as equal. The
+/// [manual](crate::manual::bench#warnings) says what to do about the common ones.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Warning {
     /// The work could not be queued behind the gate, so the host's time is in the readings.
+    /// A run starts again with no gate once three samples, and over 1% of all, were discarded, or
+    /// if the budget ends before a good one.
     NotGated,
     /// The back end has no gate, so the host's time is in the readings.
     NoGate,
     /// The [noise](super::Measurement::noise) is over 5%, and is more than the clock's own.
     Noisy,
-    /// The floor moved by over a tenth between the first and the last third of the run.
+    /// The floor moved by over a tenth, and 0.1 µs, from the first third of the run to the last.
     FloorDrifted,
     /// The gate opened by itself in some samples, which were thrown away. If the work is slow or
-    /// waits now and then, the mean and the p95 lack those calls.
+    /// waits now and then, the mean and the p95 lack those calls. The gate's deadline is 50 ms, or
+    /// up to 1 s for a closure that is only slow on the host.
     #[non_exhaustive]
     Discarded {
         /// How many.
@@ -38,18 +42,24 @@ pub enum Warning {
     /// Every launch waits for its kernel, as with `CUDA_LAUNCH_BLOCKING=1`. It comes with
     /// [`NotGated`](Self::NotGated), and is the reason for it.
     LaunchesBlock,
-    /// Other work was using the device.
+    /// Other work was using the device: it delayed a third of the probes, which ask for the whole
+    /// device every 5 ms. A context that may use only some of the SMs can delay them too.
     DeviceBusy,
     /// The run was cold, but the program has asked for persisting lines of L2, which no flush evicts.
+    /// For a cold run, end the access policy window, call `cuCtxResetPersistingL2Cache` and lower
+    /// the limit on persisting lines again. If that limit is the driver's default, a window that has
+    /// ended, or is set on one launch, goes unseen.
     PersistingCache,
     /// The host takes longer to queue the work than the device takes to run it, so a program goes
-    /// at the host's pace.
+    /// at the host's pace. The host took over a tenth longer, and longer than for ten launches.
     #[non_exhaustive]
     HostBound {
         /// The host's time for one call.
         host: Duration,
     },
     /// The card slowed its SM clock during the samples, as it does at its power or heat limit.
+    /// The clock was 10% below both its rating and the fastest that this process has seen, so one
+    /// that is locked low does not count.
     #[non_exhaustive]
     Throttled {
         /// The clock during the samples.
@@ -57,7 +67,7 @@ pub enum Warning {
         /// The clock that the card is rated for.
         rated_mhz: u32,
     },
-    /// The reading moved between the first and the last third of the run.
+    /// The median moved by over 2% between the first and the last third of the run.
     #[non_exhaustive]
     Drifted {
         /// The corrected median of the first third.
@@ -65,7 +75,8 @@ pub enum Warning {
         /// The corrected median of the last third.
         to: Duration,
     },
-    /// The mean or the tail disagrees with the median, so the median misjudges many calls.
+    /// The mean is 10% from the median, or the p95 is 50% above it, so the median misjudges many
+    /// calls. The slowest sample in 200 is left out of this test.
     #[non_exhaustive]
     Skewed {
         /// The corrected mean.

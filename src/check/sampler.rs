@@ -30,7 +30,9 @@ const TIME_LIMIT: Duration = Duration::from_millis(900);
 
 /// Tests that a timeline's tags never go backwards and keep pace with the host's clock, and
 /// measures what they cost. On OpenCL it also tests that a tag lies between the work before it and
-/// the work after it.
+/// the work after it, by filling 4 MiB scratch buffers. It launches no kernel, and cannot see a
+/// step in the clock that is shorter than the time between two tags. The host's own rate always
+/// agrees, since it is the reference.
 ///
 /// It **waits** for about 0.25 s, and gives up after 0.9 s. The timeline should be idle.
 ///

@@ -105,7 +105,7 @@ pub enum Failure {
         /// The same interval on the host.
         host: Duration,
     },
-    /// Tags were reached too late, or the clock is too coarse, to judge it in the time.
+    /// Tags came too late or the clock is too coarse: the uncertainty is over 4%, or 0.9 s passed.
     Inconclusive,
     /// A tag could not be recorded or read.
     Timer(Error),

@@ -31,6 +31,7 @@ use crate::profile::{Adopted, Position, current_position, enter_position};
 /// - One that was taken in no scope, or from another profiler or none, makes its children outermost.
 ///   The report names those of the last two kinds.
 /// - The log has no tree, and ignores it.
+/// - It works inside a graph capture too.
 ///
 /// It is `Clone + Send + Sync`, and keeps no stream or context alive. No method waits.
 #[derive(Clone)]

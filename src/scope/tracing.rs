@@ -43,6 +43,11 @@ use entered::{Entered, Entry};
 /// is exited on another thread, as happens to a guard held across an `.await`, has no true time
 /// and is [left out](crate::profile::Reason::NotExited).
 ///
+/// Spans and scopes nest in one tree, by what is open on the thread: a span's own `parent:` and its
+/// fields play no part. Each poll of an instrumented future is a call, and so is its drop. A span's
+/// time is the stream's, with its idle time and other threads' work on it. So one around CPU work
+/// alone reads as that work if the stream is idle, and as next to nothing if it is busy.
+///
 /// Every span costs two events on the stream, so choose the spans with a per-layer filter. If the
 /// layer is left out of a run that installs no profiler, the spans stay disabled and cost nothing.
 ///

@@ -19,8 +19,8 @@ impl Capabilities {
         self.native
     }
 
-    /// The clock's step: the documented one for CUDA and HIP, the device's own claim for OpenCL, and
-    /// the smallest one seen for the host. `None` if the device claims none, or none was seen.
+    /// The clock's step: 500 ns for CUDA and 1 µs for HIP, as documented, the device's claim for
+    /// OpenCL, and the smallest seen for the host. `None` if the device claims none, or none was seen.
     pub fn resolution(&self) -> Option<Duration> {
         self.resolution
     }

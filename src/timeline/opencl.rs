@@ -23,6 +23,12 @@ impl Timeline {
     /// waits for a later command before it sets an earlier one's user event deadlocks.
     /// [`Tag::from_opencl_event`](crate::Tag::from_opencl_event) adds no barrier.
     ///
+    /// Recording a tag does not flush the queue; reading an unfinished one does. Out of order, a
+    /// read always sleeps. A dropped tag's unfinished event, which can keep its queue alive, is
+    /// released by a later drop of any OpenCL tag, timer or timeline. To place a trace, a profiler
+    /// enqueues three markers every 25 ms on a private queue. It releases that at the first waiting
+    /// report after the device's last timeline, timer and tag is dropped.
+    ///
     /// ```no_run
     /// use gpu_timer::opencl3::command_queue::{CL_QUEUE_PROFILING_ENABLE, CommandQueue};
     /// use gpu_timer::opencl3::context::Context;

@@ -47,8 +47,12 @@ impl Timeline {
     /// The timeline of a `hipStream_t`, on AMD's HIP 6 or 7. Does not wait.
     ///
     /// The null, legacy and per-thread handles mean those of the device that is current now. The
-    /// stream is never destroyed. The [manual](crate::manual::other_streams#hip) has an example, and
-    /// says what differs from CUDA.
+    /// stream is never destroyed. The [manual](crate::manual::other_streams#hip) says what differs
+    /// from CUDA.
+    ///
+    /// A read always sleeps, because HIP's own wait can break a capture. The thread's current
+    /// device and `hipGetLastError` stay as they were, but `hipErrorNotReady` is cleared. Once a
+    /// HIP timeline has been made, timers and scopes on HIP fail in a forked child.
     ///
     /// # Errors
     /// [`Error::HipMissing`], [`Error::Unsupported`] for another version of the runtime or in a

@@ -94,7 +94,10 @@ impl Event {
     }
 
     /// A marker gives the time: a barrier's own stamps are garbage on NVIDIA. But out of order,
-    /// later work may overtake a marker, so there a barrier follows it.
+    /// later work may overtake a marker, so there a barrier follows it. Without one, a short kernel
+    /// that overtakes a long one reads as almost zero; with a start that does not wait, it reads as
+    /// the long one. Nor can the barrier be left out only where it would deadlock: a marker has the
+    /// same status behind an unset user event as behind a running kernel.
     pub(crate) fn record(&mut self) -> Result<()> {
         self.release();
         let Queue { raw: queue, out_of_order, .. } =

@@ -9,7 +9,8 @@ pub enum Limit {
     /// are open when it is reached are still timed. In kernel mode it counts the launches whose
     /// records have not come, which are often a few thousand.
     Pending,
-    /// Rows in the report. Default 4,096. A scope with no row takes its children with it.
+    /// Rows in the report. Default 4,096. A scope with no row takes its children with it. A row
+    /// takes up to 2 KiB, or 30 KiB from 256 calls on.
     Labels,
     /// Bytes in a label. Default 256. A longer label is cut, ends in `…`, and is still timed.
     LabelLength,

@@ -199,7 +199,7 @@ impl Row {
     }
 
     /// The calls that were timed. Zero for a scope that so far has only finished children or,
-    /// in kernel mode, [wall](Self::wall) time.
+    /// in kernel mode, [wall](Self::wall) time. There a call counts once all its records have come.
     pub fn calls(&self) -> u64 {
         self.calls
     }
@@ -211,7 +211,8 @@ impl Row {
     }
 
     /// The time in which at least one of a call's operations ran, over all calls. An operation is a
-    /// kernel, a copy or a memset, and its children's count too. `None` outside kernel mode.
+    /// kernel, a copy or a memset, and its children's count too. Several devices' times are added
+    /// up. `None` outside kernel mode.
     pub fn busy(&self) -> Option<Duration> {
         self.launched.map(|(_, busy)| busy)
     }

@@ -4,6 +4,7 @@
 //! [`ClockMap`]. Its mark stays as an anchor for the scopes that begin soon after. CUDA tells only
 //! the distance between two events, as `f32` milliseconds, whose step is 250 µs after an hour. So a
 //! scope is measured from a recent anchor, and each anchor from the one before it.
+//! A sync point is an event on a private, empty stream, polled for 50 µs up to three times.
 
 use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, OnceLock};
