@@ -20,7 +20,7 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 //!
-//! If GPU timing is new to you, read [Timing with events](manual::events) first. The [`manual`] has a
+//! If GPU timing is new to you, read [Time something](manual::events) first. The [`manual`] has a
 //! page on each tool, and the measured [figures](manual::figures).
 //!
 //! # Which tool
@@ -30,6 +30,7 @@
 //! | How long did this work take? | [`GpuTimer`], or two [`Tag`]s |
 //! | Which step is slow, while I develop? | [`scope!`], with `RUST_LOG=gpu_timer=debug` |
 //! | Where does the time go in production? | The same scopes and a [profiler](manual::profiler) |
+//! | What holds a step up: which kernels, or what left the GPU idle? | The same scopes and [kernel mode](manual::wall_time) |
 //! | The same, for a program that has `tracing` spans? | A [layer](manual::existing_programs) |
 //! | How fast is this kernel, and is B faster than A? | [`Bench`](bench::Bench) |
 //! | Which part of this kernel is slow? | [`kernel_clock`] |
@@ -45,7 +46,7 @@
 //!
 //! | Feature | Adds |
 //! |---|---|
-//! | `profile` | The profiler, and its set-up from the environment variable `GPU_TIMER` |
+//! | `profile` | The profiler, and its set-up from the environment variable [`GPU_TIMER`](manual::environment) |
 //! | `cupti` | The profiler's kernel mode, which times every kernel and copy |
 //! | `tracing` | A layer that gives `tracing` spans their GPU time |
 //! | `nvtx` | Scopes as named ranges in NVIDIA's Nsight tools; needs libclang to build |

@@ -106,6 +106,10 @@ use model::Settings;
 ///
 /// The last profiler in kernel mode takes CUPTI out of the process as it goes, which **waits** up
 /// to 5 s for the work that is queued.
+///
+/// A scope is still timed if a panic unwinds through it, its thread exits, or it closes out of
+/// order. A child made by `fork` starts with an empty profiler, outside kernel mode, and scopes
+/// that were open count only in the parent.
 pub struct Profiler {
     /// It is replaced only as `GPU_TIMER`'s window ends.
     instance: ArcSwap<Instance>,
@@ -146,7 +150,8 @@ impl Profiler {
     /// Sends every scope of the process here until the guard drops. Does not wait.
     ///
     /// If several profilers are installed, the latest whose guard lives gets new scopes. A scope
-    /// always ends in the profiler that it began in.
+    /// always ends in the profiler that it began in. If this one gets the scopes in the middle of
+    /// a step, the step's remaining scopes are outermost, and the report says so.
     pub fn install(&self) -> Installed {
         Installed::new(&self.instance())
     }
@@ -157,7 +162,8 @@ impl Profiler {
     /// scope in a capture does so. Kernel mode needs no such kernel, so there this does nothing.
     ///
     /// Like the first scope in a context, it also releases the contexts that the program has
-    /// dropped, and waits for their last scopes.
+    /// dropped, and waits for their last scopes. So does any read that waits. The profiler tells
+    /// that from the cudarc handles that it has been given, so pass one here that you keep.
     ///
     /// ```
     /// # let stream = gpu_timer::Timeline::host();
@@ -180,10 +186,11 @@ impl Profiler {
     /// thread may call it.
     ///
     /// It also waits for the replays that have been launched, of graphs with scopes in them. The
-    /// [manual](crate::manual::profiler#graphs) has the exceptions.
+    /// [manual](crate::manual::limits#graphs) has the exceptions.
     ///
     /// In kernel mode it polls for the records of every launch so far, and gives up once none has
-    /// come for 30 s. It then says so on stderr, and [`Report::pending`] counts the rest.
+    /// come for 30 s. It then says so on stderr, and [`Report::pending`] counts the rest. Behind
+    /// another thread's pageable copy or `cuMemFree`, it waits as long as that call does.
     ///
     /// # Errors
     /// A failure on a device is not an error here: it is the report's [`fault`](Report::fault), so
@@ -193,7 +200,8 @@ impl Profiler {
     }
 
     /// What the device has finished so far. Never waits, not even behind another thread's
-    /// [`report`](Self::report). [`Report::pending`] counts the rest.
+    /// [`report`](Self::report). [`Report::pending`] counts the rest. The notes name unfinished
+    /// scopes on up to 32 streams or, if there is none, the innermost open scope on a stream.
     ///
     /// In kernel mode it has CUPTI hand over its records. Where another thread's driver call blocks
     /// that, it gives up after a few ms, or about 0.2 s if the profiler does not follow that call.

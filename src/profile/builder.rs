@@ -19,7 +19,8 @@ pub struct Builder(pub(super) Settings);
 impl Builder {
     /// Times one in `n` calls of each outermost scope, with its children: the first call, and
     /// then one at random in each run of `n`. A graph's replays are sampled in the same way.
-    /// Counts and totals are of the timed calls alone.
+    /// Counts and totals are of the timed calls alone. A graph still runs its stamps in every
+    /// replay, and in kernel mode launches in no scope are all counted.
     pub fn sample_one_in(mut self, n: u32) -> Self {
         self.0.sampling.one_in = n;
         self
@@ -27,7 +28,8 @@ impl Builder {
 
     /// Leaves out the first `calls` of each outermost label, with their children, to show the steady
     /// state. A first pass often loads or compiles kernels. For a graph, the calls are replays.
-    /// Sampling begins after them, and a reset does not make a label skip again.
+    /// Sampling begins after them, and a reset does not make a label skip again. To remember that,
+    /// outermost labels keep up to half of [`Limit::Labels`].
     ///
     /// ```
     /// let profiler = gpu_timer::profile::Profiler::builder().skip(2).build()?;
@@ -40,6 +42,17 @@ impl Builder {
 
     /// Turns on kernel mode (feature `cupti`): scopes record no events, and the report shows which
     /// kernels, copies and memsets each one launched, and [what holds it up](crate::manual::wall_time).
+    ///
+    /// - It starts CUDA, which a forked child cannot use. So start it after the fork, in each
+    ///   child.
+    /// - Several profilers share CUPTI, and the latest one installed gets the launches.
+    /// - A scope that a [`Limit`] gives no row leaves its launches to its parent.
+    /// - A captured graph takes about 150 bytes a node while it lives. Its scopes are forgotten
+    ///   once no profiler is in kernel mode.
+    /// - An open call keeps its latest 32,768 operations one by one. If a late record lands among
+    ///   older ones, the report says that the busy time is an estimate.
+    /// - CUPTI 13.0 can end a copy after the next work on its stream has begun. The copy is then
+    ///   cut there, and the report counts it.
     ///
     /// ```no_run
     /// let profiler = gpu_timer::profile::Profiler::builder().kernels().build()?;
@@ -82,7 +95,9 @@ impl Builder {
     }
 
     /// Makes the profiler. Touches no driver, except in kernel mode: that loads CUPTI, measures
-    /// [its cost](crate::manual::wall_time#the-profilers-own-cost), and **waits** for all the work that is queued.
+    /// [its cost](crate::manual::kernels#what-it-costs), and **waits** for all the work that is
+    /// queued. It measures in an active primary context, or makes one for a moment if there is only
+    /// one device.
     ///
     /// # Errors
     /// [`InvalidSetting`](crate::Error::InvalidSetting) for sampling one in zero, or a limit

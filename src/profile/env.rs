@@ -26,22 +26,16 @@ use words::Words;
 /// `profile`). Call it once, early in `main`. It touches no driver and does not wait, except that
 /// kernel mode loads CUPTI and, without `after=`, **waits** for all the work that is queued.
 ///
-/// Unset, empty, `0` or `off`, it does nothing. Otherwise it is a list with commas between:
+/// Unset, it does nothing. Otherwise it is a list such as `kernels,skip=2,json=before.json`. The
+/// [manual](crate::manual::environment) has every word, and says what replaces a saved file.
 ///
-/// | Word | Meaning |
-/// |---|---|
-/// | `report`, `1`, `on` or `true` | Prints the report to standard error when the guard drops. That is also the default where no file is named. |
-/// | `trace=PATH` | Writes a Chrome trace. |
-/// | `json=PATH` | Saves the report. |
-/// | `baseline=PATH` | Prints the report, and how it differs from a saved one. |
-/// | `kernels` | Kernel mode (feature `cupti`). |
-/// | `skip=2` | Leaves out the first calls of each outermost label. |
-/// | `every=10s` | Also writes the outputs at this period, from a thread of its own. |
-/// | `sample=16` | Times one in so many calls of each outermost label. |
-/// | `after=30s`, `for=10s` | Profiles only that window of the run, from a thread of its own. At its end the outputs are written, and the program goes on unprofiled. |
-///
-/// A path with a comma goes in double quotes, and `{pid}` in a path stands for the process id. The
-/// [manual](crate::manual::existing_programs) says more.
+/// - A child made by `fork` reports its own scopes at its end, and writes only to paths with
+///   `{pid}` in them. With `kernels` or a window, call this after the fork.
+/// - Without `every=`, the trace's file is opened here, so the program may then give up root or
+///   enter a `chroot`. For that, root makes an empty one if there is none, which stays if the run
+///   is killed.
+/// - Under `every=`, a pipe gets each saved report in turn, and the trace once, at the end. A pipe
+///   that nobody reads holds up the other outputs and the exit, but no scope.
 ///
 /// ```
 /// # let stream = gpu_timer::Timeline::host();
@@ -80,7 +74,9 @@ fn named(error: io::Error) -> io::Error {
 /// Keeps the profiler of [`init_from_env`] installed, and writes its output when dropped.
 ///
 /// If there is a profiler, dropping this **waits** for the scopes that have closed, and prints any
-/// failure to standard error. During a panic it writes what has finished, and leaves the rest.
+/// failure or device fault to standard error. In kernel mode, once that wait gives up, kernels that
+/// still run are counted as left out. During a panic it writes what has finished, and waits at most
+/// 5 s for a window that is opening or ending.
 /// [`std::process::exit`] drops nothing: call [`finish`](Self::finish) before it.
 #[derive(Debug)]
 #[must_use = "the output is written when this drops: bind it with `let _profile = ...`"]
@@ -89,7 +85,8 @@ pub struct EnvGuard(Option<Run>);
 impl EnvGuard {
     /// The profiler, if `GPU_TIMER` asked for one. Does not wait.
     ///
-    /// With `after=` or `for=` there is one for the whole run, which is empty outside the window.
+    /// With `after=` or `for=` there is one for the whole run, which is empty outside the window. A
+    /// scope that is open at the window's end keeps the profiler's events until it closes.
     pub fn profiler(&self) -> Option<&Profiler> {
         self.0.as_ref().map(|run| &*run.profiler)
     }

@@ -78,7 +78,11 @@ impl Profile {
 /// A profiler's statistics and trace at one moment. No method waits.
 ///
 /// It prints as a table, followed by a line for each thing that the table lacks. In kernel mode a
-/// few lines come first that say what holds the program up.
+/// few lines come first that say what holds the main scope up and, if that is called only once, the
+/// largest outermost one that repeats. Unless the GPU is the limit, they list the driver calls of
+/// under 15 µs that took the most host time. Up to four operations and causes are named under a
+/// scope, if each is at least 1% of the run. Inside a scope that repeats, that 1% leaves out the
+/// scopes that are called once, so that a long set-up hides nothing.
 ///
 /// ```
 /// use gpu_timer::profile::{Profiler, Row};
@@ -205,8 +209,11 @@ impl Report {
         self.profile.coverage.sampled_one_in
     }
 
-    /// Writes the trace as Chrome trace JSON, which Perfetto and Chromium open. The output is
-    /// buffered and flushed here.
+    /// Writes the [trace](crate::manual::traces) as Chrome trace JSON, buffered and flushed here.
+    ///
+    /// Slices that half overlap on one stream go to a further track. In kernel mode, operations
+    /// that overlap by under 1 µs are drawn in turn, none starts before its launch, a graph's
+    /// branches share tracks, and a call is drawn on at most 64 streams.
     ///
     /// # Errors
     /// Those of the writer.

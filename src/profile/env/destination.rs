@@ -1,4 +1,4 @@
-//! What may replace a file that `json=` or `trace=` names. `docs/real-runs.md` has the rule as a table.
+//! What may replace a file that `json=` or `trace=` names. `docs/environment.md` has the rule as a table.
 
 use std::fs::File;
 use std::io::{self, ErrorKind, Seek, Write};

@@ -19,7 +19,14 @@ const KERNEL_NAME_WIDTH: usize = 60;
 
 /// How a run differs from a saved one, from [`Report::compare`].
 ///
-/// It prints the largest changes, and then each row's mean time for a call, before and now.
+/// It prints the [largest changes](crate::manual::wall_time#when-a-change-is-listed), and then each
+/// row's mean time for a call, before and now. By wall time, that tree leaves out rows under 1% of
+/// the run.
+///
+/// An idle cause is a change only if its scope changed the same way, and `profiler` never is. Nor
+/// is a row whose wall time moved only because of the work beside it. A row such as `host time in
+/// cuEventCreate` is no wall time, but tells why launches come later. Work in no scope is compared
+/// for one launch. A kernel matches its baseline even if its name holds a hash of the build.
 ///
 /// ```no_run
 /// use gpu_timer::profile::{Profiler, SavedReport};
