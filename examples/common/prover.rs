@@ -12,6 +12,8 @@ use cudarc::nvrtc::{compile_ptx, sys};
 
 const COLUMNS: usize = 4;
 const ROWS: usize = 1 << 22;
+/// The transform extends a witness of so many cells to a column.
+const CELLS: usize = ROWS / 4;
 /// So many rows are hashed to one digest.
 const LEAF: usize = 4;
 const DIGESTS: usize = ROWS / LEAF;
@@ -71,7 +73,7 @@ impl Prover {
             let stream = context.new_stream()?;
             let column = stream.alloc_zeros(ROWS)?;
             let digests = stream.alloc_zeros(DIGESTS)?;
-            Ok(Lane { stream, seed, witness: vec![0; ROWS], column, digests })
+            Ok(Lane { stream, seed, witness: vec![0; CELLS], column, digests })
         };
         let lanes = (1..=COLUMNS as u64).map(lane).collect::<Result<_, _>>()?;
         let stream = context.new_stream()?;
@@ -107,13 +109,16 @@ impl Stages {
     pub fn fill(&self, lane: &mut Lane) {
         if self.removed != "fill" {
             for (row, cell) in (0..).zip(&mut lane.witness) {
-                *cell = ((row * row + lane.seed * row + 1) % P) as u32;
+                *cell = (0..4).fold(row + lane.seed, |x, _| x * x % P) as u32;
             }
         }
     }
 
     pub fn upload(&self, lane: &mut Lane) -> Queued {
-        self.run("upload", || lane.stream.memcpy_htod(&lane.witness, &mut lane.column))
+        self.run("upload", || {
+            lane.stream.memset_zeros(&mut lane.column)?;
+            lane.stream.memcpy_htod(&lane.witness, &mut lane.column.slice_mut(..CELLS))
+        })
     }
 
     pub fn ntt(&self, lane: &mut Lane) -> Queued {

@@ -43,6 +43,8 @@ pub(crate) trait Listener: Send + Sync {
     fn calling(&self, name: &'static str);
     /// That call has returned.
     fn called(&self);
+    /// This thread has made a call that neither of those tells of. It stands for `weight` of its kind.
+    fn sampled(&self, name: &'static str, nanos: u64, weight: u64);
     /// This thread is about to launch.
     fn launching(&self, launch: LaunchId, name: &'static str, payload: &Payload);
     /// This thread's launch has been made, or has failed.

@@ -49,6 +49,8 @@ pub struct Activity {
     pub early_by: i64,
     /// From the first record that is turned on until `cuptiFinalize`, launches cost more.
     pub is_attached: bool,
+    /// During `cuptiFinalize`.
+    pub is_leaving: bool,
 }
 
 struct Buffer {
@@ -140,7 +142,7 @@ impl Driver {
             _ => return None,
         };
         let activity =
-            Some(&mut self.activity).filter(|activity| activity.kinds.contains(&kind))?;
+            Some(&mut self.activity).filter(|it| it.kinds.contains(&kind) && !it.is_leaving)?;
         let times = <[Reached; 2]>::default();
         let record =
             if activity.to_drop == 0 { activity.reserve(kind, times.clone()) } else { None };
@@ -179,9 +181,11 @@ fn wait_for_all_work() {
     contexts.into_iter().for_each(|context| drop(drain(driver(), context)));
 }
 
-/// As the header allows, it waits for the device, and hands back no buffer.
+/// It waits for the device, takes a few ms more, and hands back no buffer.
 pub fn finalize() {
+    driver().activity.is_leaving = true;
     wait_for_all_work();
+    std::thread::sleep(Duration::from_millis(3));
     let _turn = TURN.lock().unwrap();
     let mut d = driver();
     d.activity = Activity { names: std::mem::take(&mut d.activity.names), ..Activity::default() };

@@ -24,9 +24,10 @@ pub const NODE_CLONED: u32 = 20;
 pub const NODE_UPDATED: u32 = 22;
 
 /// The calls that can be subscribed to, with their real ids.
-const CALLS: [(u32, &CStr); 25] = [
+const CALLS: [(u32, &CStr); 26] = [
     (2, c"cuDriverGetVersion"),
     (17, c"cuCtxSynchronize"),
+    (23, c"cuModuleGetFunction"),
     (118, c"cuEventCreate"),
     (119, c"cuEventRecord"),
     (121, c"cuEventSynchronize"),
@@ -61,6 +62,8 @@ struct Subscriber {
 }
 
 static SUBSCRIBER: Mutex<Option<Subscriber>> = Mutex::new(None);
+/// How often `cuptiFinalize` has begun.
+static DEPARTURES: AtomicU32 = AtomicU32::new(0);
 /// What `cuptiGetVersion` gives.
 pub static VERSION: AtomicU32 = AtomicU32::new(if cfg!(cuda_12_2) { 20 } else { 130_001 });
 
@@ -155,7 +158,10 @@ pub unsafe fn around(name: &str, arguments: &[usize], call: impl FnOnce() -> Cod
             correlation: CORRELATION.get(),
         };
         IS_RETURNING.set(is_exit == 1);
+        let departures = DEPARTURES.load(Relaxed);
         callback(user_data, DRIVER_DOMAIN, *id, (&raw const data).cast());
+        let has_left = DEPARTURES.load(Relaxed) > departures && !driver().activity.is_attached;
+        assert!(is_exit == 1 || !has_left, "the real one crashes if it left during this callback");
         IS_RETURNING.set(false);
         driver().clock.skip(COST_OF_A_CALLBACK);
     };
@@ -193,8 +199,9 @@ cupti_entry_points! {
     fn cuptiUnsubscribe(handle: Handle) { SUBSCRIBER.lock().unwrap().take().ok_or(INVALID_PARAMETER)? }
     fn cuptiFinalize() {
         assert!(IS_RETURNING.get(), "only an exit callback may finalize while threads launch");
-        activity::finalize();
-        SUBSCRIBER.lock().unwrap().take()
+        SUBSCRIBER.lock().unwrap().take();
+        DEPARTURES.fetch_add(1, Relaxed);
+        activity::finalize()
     }
     fn cuptiEnableDomain(enable: u32, handle: Handle, domain: u32) {
         assert_eq!((enable, domain), (1, DRIVER_DOMAIN), "only that is modelled");
@@ -202,10 +209,10 @@ cupti_entry_points! {
         subscriber.as_mut().ok_or(INVALID_PARAMETER)?.enabled.extend(CALLS.map(|(id, _)| (domain, id)))
     }
     fn cuptiEnableCallback(enable: u32, handle: Handle, domain: u32, id: u32) {
-        assert_eq!(enable, 1, "only enabling is modelled");
         let is_too_new = (domain, id) == (RESOURCE_DOMAIN, NODE_UPDATED) && VERSION.load(Relaxed) < 130_000;
         let mut subscriber = SUBSCRIBER.lock().unwrap();
-        subscriber.as_mut().filter(|_| !is_too_new).ok_or(INVALID_PARAMETER)?.enabled.insert((domain, id))
+        let enabled = &mut subscriber.as_mut().filter(|_| !is_too_new).ok_or(INVALID_PARAMETER)?.enabled;
+        if enable == 1 { enabled.insert((domain, id)) } else { enabled.remove(&(domain, id)) }
     }
     fn cuptiGetCallbackName(domain: u32, id: u32, name: *mut *const c_char) {
         let known = CALLS.iter().find(|(known, _)| (DRIVER_DOMAIN, *known) == (domain, id));

@@ -33,6 +33,8 @@ pub struct Graph {
     pub is_body: bool,
     /// It was launched while CUPTI's records were turned off, and faults once CUPTI has left.
     needs_cupti: bool,
+    /// It was launched since CUPTI last came, and faults if it is launched while CUPTI leaves.
+    is_traced: bool,
     owns: Vec<UserObject>,
     /// The end of the latest launch. The next one waits for it, on any stream.
     last_launch: Option<Reached>,
@@ -190,6 +192,11 @@ fn launch(mut d: Locked, executable: Handle, stream: Handle) -> Answer {
     d.graph(executable).needs_cupti |= is_turned_off;
     if d.graph(executable).needs_cupti && !d.activity.is_attached {
         d.faults.insert(context, LAUNCH_FAILED);
+    }
+    if !d.activity.is_leaving {
+        d.graph(executable).is_traced = d.activity.is_attached;
+    } else if d.graph(executable).is_traced {
+        d.faults.insert(context, ILLEGAL_ADDRESS);
     }
     let Driver { graphs, events, .. } = &mut *d;
     let (own, others) = graphs[&executable].for_launch(events).branches();

@@ -6,6 +6,7 @@
 mod buffers;
 mod callbacks;
 mod flusher;
+mod gate;
 mod graphs;
 mod leaving;
 mod library;
@@ -13,6 +14,7 @@ mod listeners;
 mod overhead;
 mod records;
 mod roles;
+mod sampling;
 mod symbols;
 
 use std::sync::{Arc, OnceLock, PoisonError, RwLock};
@@ -27,7 +29,7 @@ use crate::backend::host;
 use crate::backend::kernels::{Listener, Overhead, Payload, Receipt, StreamNumber, Tracer};
 use crate::error::{Error, Result};
 use crate::output::card::Card;
-use leaving::Patience;
+use leaving::{PATIENCE, Patience, Stays};
 use library::{Cupti, Subscriber, cupti};
 use overhead::Probe;
 
@@ -36,7 +38,7 @@ const ATTRIBUTE_PER_THREAD_BUFFERS: u32 = 9;
 const VERSION_WITH_PER_THREAD_BUFFERS: u32 = 21;
 const FLUSH_FORCED: u32 = 1;
 
-/// Written while a session starts or stops, which may wait. So no callback takes it.
+/// Written while a session starts or stops, which may wait. So no callback waits for it.
 static SESSION: RwLock<Option<(&Cupti, Subscriber)>> = RwLock::new(None);
 /// Only the first session can measure it, since a part of it stays where CUPTI does.
 static OVERHEAD: OnceLock<Option<Overhead>> = OnceLock::new();
@@ -50,6 +52,7 @@ impl Subscription {
     pub(crate) fn new(listener: Arc<dyn Listener>) -> Result<Self> {
         Cupti::require_support()?;
         let mut session = SESSION.write().unwrap_or_else(PoisonError::into_inner);
+        gate::reset();
         let probe = OVERHEAD.get().is_none().then(Probe::new).flatten();
         let (cupti, _) = match *session {
             Some(running) => running,
@@ -127,15 +130,21 @@ pub(crate) fn find() -> Result<()> {
 }
 
 pub(crate) fn number_of(stream: &CudaStream) -> Option<StreamNumber> {
-    // A scope can open as its profiler goes, and a call would bring CUPTI back or meet it leaving.
-    let session = SESSION.try_read().ok()?;
-    let (cupti, _) = (*session)?;
     let context = stream.context();
     let handles = (context.cu_ctx().cast(), stream.cu_stream().cast());
     let mut id = 0;
     // SAFETY: the stream and its context are alive, and the pointer is to a local.
-    unsafe { cupti!(cupti, cuptiGetStreamIdEx(handles.0, handles.1, 0, &mut id)) }.ok()?;
+    in_session(|cupti, _| unsafe {
+        cupti!(cupti, cuptiGetStreamIdEx(handles.0, handles.1, 0, &mut id))
+    })?
+    .ok()?;
     Some(StreamNumber { device: context.ordinal() as u32, id })
+}
+
+/// `None` outside one, where a call would bring CUPTI back or meet it leaving.
+fn in_session<T>(call: impl FnOnce(&Cupti, Subscriber) -> T) -> Option<T> {
+    let session = SESSION.try_read().ok()?;
+    session.map(|(cupti, subscriber)| call(cupti, subscriber))
 }
 
 fn start() -> Result<(&'static Cupti, Subscriber)> {
@@ -173,14 +182,20 @@ fn end_session() {
     let warn = |reason| {
         log::warn!(target: "gpu_timer", "launches remain slower, since CUPTI cannot leave the process: {reason}");
     };
-    let patience = Patience::new();
-    if let Err(reason) = leaving::leave(cupti, subscriber, &patience) {
+    let patience = Patience::new(PATIENCE);
+    match leaving::leave(cupti, subscriber, &patience) {
+        Ok(()) => {}
+        Err(Stays::UntilAReplay) => {
+            return log::info!(target: "gpu_timer", "CUPTI will leave the process later: at the next replay of a graph");
+        }
         // Turning off would wait as long as that call does, so the session lasts until another ends it.
-        if !flusher::flush(cupti, || patience.is_over()) {
+        Err(_) if !flusher::flush(cupti, || patience.is_over()) => {
             return warn("another thread is blocked in the driver");
         }
-        turn_off(cupti, subscriber, reason);
-        warn(reason);
+        Err(Stays::Because(reason)) => {
+            turn_off(cupti, subscriber, reason);
+            warn(reason);
+        }
     }
     *session = None;
     graphs::forget_all();

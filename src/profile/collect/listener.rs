@@ -41,6 +41,10 @@ impl Listener for Subscriber {
         self.kernels.called();
     }
 
+    fn sampled(&self, name: &'static str, nanos: u64, weight: u64) {
+        self.kernels.sampled(name, nanos, weight);
+    }
+
     fn launching(&self, id: LaunchId, name: &'static str, payload: &Payload) {
         let since = backend::host::nanos() as u64;
         let recorder = self.recorder();

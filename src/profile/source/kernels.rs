@@ -251,6 +251,10 @@ impl Kernels {
         self.keep_up(self.log(Logged::Called));
     }
 
+    pub(crate) fn sampled(&self, name: &'static str, nanos: u64, weight: u64) {
+        self.keep_up(self.log(Logged::Sampled { name, nanos, weight }));
+    }
+
     /// The callback began at the time `since`. With no launcher, the launch is not this profiler's.
     pub(crate) fn launching(
         &self,

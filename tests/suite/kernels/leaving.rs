@@ -1,18 +1,24 @@
 //! CUPTI leaves the process with the last profiler, wherever that is safe.
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::mpsc;
 use std::time::Instant;
 
+use cudarc::driver::result;
 use cudarc::driver::sys::{self, CUgraphInstantiate_flags, CUstreamCaptureMode};
 use gpu_timer::scope;
 
 use super::*;
+use crate::rig::graphs::Cloned;
 
 on_both!(
     it_leaves_with_the_last_profiler_and_comes_back_with_the_next,
     windows_come_and_go_beside_threads_that_launch_replay_and_capture,
     it_stays_beside_a_kernel_that_runs_on_and_then_for_good,
     it_leaves_from_a_thread_that_is_ending,
+    it_leaves_at_the_next_replay_of_a_thread_that_was_idle,
+    it_stays_where_threads_share_a_graph,
+    it_stays_if_a_thread_that_replays_never_comes_back,
     it_stays_during_a_capture,
     it_stays_beside_a_kernel_that_is_launched_while_it_waits,
     a_drop_passes_a_call_that_holds_the_driver,
@@ -24,12 +30,13 @@ on_stand_in!(
     a_callback_that_outlasts_its_window_leaves_no_capture_open,
 );
 
+const LATER: Option<&str> = Some("at the next replay of a graph");
+
 /// Since the last call, CUPTI has always left, or has once stayed for the reason given.
 #[track_caller]
 fn assert_stayed(reason: Option<&str>) {
     let lines = log::take();
-    let warnings = lines.iter().filter(|line| line.level == ::log::Level::Warn);
-    let reasons: Vec<_> = warnings.filter_map(|line| line.text.rsplit(": ").next()).collect();
+    let reasons: Vec<_> = lines.iter().filter_map(|line| line.text.rsplit(": ").next()).collect();
     assert_eq!(reasons, reason.as_slice());
     if stand_in::is_loaded() {
         assert_eq!(stand_in::control(c"cupti is attached", 0, 0) == 1, reason.is_some());
@@ -39,7 +46,7 @@ fn assert_stayed(reason: Option<&str>) {
 /// With no line for each `scope!`.
 fn listening_rig() -> Rig {
     log::listen();
-    ::log::set_max_level(::log::LevelFilter::Warn);
+    ::log::set_max_level(::log::LevelFilter::Info);
     rig()
 }
 
@@ -67,11 +74,11 @@ fn it_leaves_with_the_last_profiler_and_comes_back_with_the_next() -> AnyResult 
 
 fn windows_come_and_go_beside_threads_that_launch_replay_and_capture() -> AnyResult {
     use CUstreamCaptureMode::*;
-    let windows = if stand_in::is_loaded() { 5 } else { 170 };
+    let windows = if stand_in::is_loaded() { 10 } else { 170 };
     let rig = listening_rig();
     let streams = [(); 3].map(|()| rig.new_stream());
     let graph = capture(&streams[1], || Ok(rig.gpu.empty(&streams[1])?))?;
-    let graph = crate::rig::graphs::Cloned::new(&graph)?;
+    let graph = Cloned::new(&graph)?;
     for mode in [
         CU_STREAM_CAPTURE_MODE_GLOBAL,
         CU_STREAM_CAPTURE_MODE_THREAD_LOCAL,
@@ -151,6 +158,79 @@ fn it_leaves_from_a_thread_that_is_ending() -> AnyResult {
     Ok(())
 }
 
+/// Runs `body` beside two threads, each of which replays the graph of a number when asked.
+fn beside_replayers(rig: &Rig, body: impl FnOnce([&dyn Fn(usize); 2])) -> AnyResult {
+    let graph = capture(&rig.stream, || Ok(rig.gpu.empty(&rig.stream)?))?;
+    let graphs = &[Cloned::new(&graph)?, Cloned::new(&graph)?];
+    std::thread::scope(|threads| {
+        let [first, second] = [(); 2].map(|()| {
+            let ((ask, asked), (answer, answered)) = (mpsc::channel::<usize>(), mpsc::channel());
+            threads.spawn(move || {
+                rig.gpu.context.bind_to_thread().unwrap();
+                asked.iter().try_for_each(|number| answer.send(graphs[number].launch(&rig.stream)))
+            });
+            move |number| {
+                ask.send(number).unwrap();
+                answered.recv().unwrap().unwrap();
+            }
+        });
+        body([&first, &second]);
+    });
+    Ok(rig.stream.synchronize()?)
+}
+
+fn it_leaves_at_the_next_replay_of_a_thread_that_was_idle() -> AnyResult {
+    beside_replayers(&listening_rig(), |[replay, _]| {
+        // A window may also begin before CUPTI has left after the one before.
+        for is_idle_until_the_next in [false, true, false] {
+            let (profiler, on) = installed();
+            replay(0);
+            assert_whole(&profiler.report().unwrap(), "(no scope) 1 [empty 1]");
+            drop((profiler, on));
+            assert_stayed(LATER);
+            if !is_idle_until_the_next {
+                (0..2).for_each(|_| replay(0));
+                assert_stayed(None);
+            }
+        }
+    })
+}
+
+fn it_stays_where_threads_share_a_graph() -> AnyResult {
+    beside_replayers(&listening_rig(), |[first, second]| {
+        let profiler = installed();
+        first(0);
+        second(0);
+        drop(profiler);
+        assert_stayed(Some("several threads replay one graph"));
+        first(0);
+    })
+}
+
+fn it_stays_if_a_thread_that_replays_never_comes_back() -> AnyResult {
+    beside_replayers(&listening_rig(), |[first, second]| {
+        let profiler = installed();
+        first(0);
+        second(1);
+        drop(profiler);
+        for _ in 0..3 {
+            until_logged();
+            assert_stayed(LATER);
+            first(0);
+        }
+        until_logged();
+        assert_stayed(Some("the threads that use graphs were never in the driver at once"));
+        second(1);
+    })
+}
+
+/// The thread that tries to leave lets the others go before it says why it has failed.
+fn until_logged() {
+    while log::is_empty() {
+        std::thread::sleep(ms(1));
+    }
+}
+
 /// CUPTI's records were turned off for the replay in between, so leaving later would fault it.
 fn it_stays_beside_a_kernel_that_runs_on_and_then_for_good() -> AnyResult {
     let rig = listening_rig();
@@ -193,7 +273,7 @@ fn it_stays_beside_a_kernel_that_is_launched_while_it_waits() -> AnyResult {
     let dropping = std::thread::spawn(|| drop(profiler));
     std::thread::sleep(ms(200));
     other.held(|| {
-        let _graph = rig.stream.end_capture(CUgraphInstantiate_flags(0)).unwrap();
+        drop(rig.stream.end_capture(CUgraphInstantiate_flags(0)).unwrap());
         dropping.join().unwrap();
     });
     assert_stayed(Some("a kernel has not ended"));
@@ -203,11 +283,16 @@ fn it_stays_beside_a_kernel_that_is_launched_while_it_waits() -> AnyResult {
 /// Nothing was turned off, so CUPTI can leave with the next profiler.
 fn a_drop_passes_a_call_that_holds_the_driver() -> AnyResult {
     let rig = listening_rig();
-    let memory = rig.stream.alloc_zeros::<u8>(64)?;
+    // SAFETY: nothing reads it.
+    let memory = unsafe { result::malloc_sync(64) }?;
     let profiler = installed();
     std::thread::scope(|threads| {
         rig.held(|| {
-            threads.spawn(|| rig.stream.clone_dtoh(&memory).unwrap());
+            threads.spawn(|| {
+                rig.gpu.context.bind_to_thread().unwrap();
+                // SAFETY: it is not used again.
+                unsafe { result::free_sync(memory) }.unwrap();
+            });
             until_blocked();
             drop(profiler);
         });

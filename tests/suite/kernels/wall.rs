@@ -10,6 +10,7 @@ use std::sync::{Arc, mpsc};
 use std::time::Instant;
 
 use cudarc::driver::CudaStream;
+use cudarc::nvrtc::Ptx;
 use gpu_timer::profile::Limit;
 use gpu_timer::{Parent, Scope, Timeline, display, scope};
 use serde_json::Value;
@@ -38,6 +39,7 @@ on_stand_in!(exact:
     the_profilers_cost_is_what_it_adds_to_a_step,
     a_wait_that_is_not_seen_makes_up_for_the_profilers_cost,
     a_warm_up_leaves_no_row_after_a_reset,
+    many_calls_on_events_are_timed_by_a_sample,
 );
 
 /// A rig on the stand-in's frozen clock, where it has one.
@@ -91,12 +93,16 @@ fn cause(row: &Row, label: &str) -> Duration {
     found.map_or(Duration::ZERO, |cause| cause.time())
 }
 
-/// The time at rest, left out and unknown.
-fn outside(report: &Report) -> [Duration; 3] {
+fn saved(report: &Report) -> Value {
     let mut json = Vec::new();
     report.write_json(&mut json).unwrap();
-    let json: Value = serde_json::from_slice(&json).unwrap();
-    let nanos = |field| json["result"]["account"][field].as_u64().unwrap();
+    serde_json::from_slice::<Value>(&json).unwrap()["result"].take()
+}
+
+/// The time at rest, left out and unknown.
+fn outside(report: &Report) -> [Duration; 3] {
+    let account = &saved(report)["account"];
+    let nanos = |field| account[field].as_u64().unwrap();
     ["rest_ns", "left_out_ns", "unknown_ns"].map(nanos).map(Duration::from_nanos)
 }
 
@@ -252,23 +258,22 @@ fn requests_at_once_share_the_wall_time_and_keep_their_latency() -> AnyResult {
 }
 
 fn a_driver_call_is_a_cause_only_while_nothing_runs() -> AnyResult {
-    let (rig, (profiler, _on)) = (frozen(), installed());
+    let rig = frozen();
+    let module = rig.gpu.context.load_module(Ptx::from_src(crate::common::PTX))?;
+    let calls = || (0..1_000).try_for_each(|_| module.load_function("empty").map(drop));
+    let (profiler, _on) = installed();
     {
         let _step = open("step");
-        for _ in 0..1_000 {
-            rig.gpu.context.new_event(None)?;
-        }
+        calls()?;
         rig.spin(ms(5));
-        for _ in 0..1_000 {
-            rig.gpu.context.new_event(None)?;
-        }
+        calls()?;
         rig.sync();
     }
     let report = profiler.report()?;
     let step = &report.rows()[0];
     // The stand-in takes 0.5 µs for a call, and 0.1 µs for each of CUPTI's two callbacks. The
     // profiler's part is taken from the start of the call.
-    for (label, micros) in [("cuEventCreate", 400), ("cuEventDestroy", 400), ("profiler", 400)] {
+    for (label, micros) in [("cuModuleGetFunction", 400), ("profiler", 200)] {
         assert_near(cause(step, label), us(micros));
     }
     assert!(cause(step, "cuStreamSynchronize") < us(1), "{report}");
@@ -519,5 +524,29 @@ fn a_warm_up_leaves_no_row_after_a_reset() -> AnyResult {
         rig.spin(ms(1));
     }
     assert_whole(&profiler.report()?, "step 1 [spin 1]");
+    Ok(())
+}
+
+fn many_calls_on_events_are_timed_by_a_sample() -> AnyResult {
+    let (rig, (profiler, _on)) = (frozen(), installed());
+    // Gives the time in `cuEventCreate`, and the profiler's cost, for each launch.
+    let step = |launches: u32| -> AnyResult<_> {
+        {
+            let _step = open("step");
+            for _ in 0..launches {
+                (0..4).try_for_each(|_| rig.gpu.context.new_event(None).map(drop))?;
+                rig.spin(us(1));
+            }
+            rig.sync();
+        }
+        let report = profiler.take_report()?;
+        let nanos = saved(&report)["rows"][0]["driver_calls_ns"]["cuEventCreate"].as_u64();
+        let own = cause(&report.rows()[0], "profiler");
+        Ok([Duration::from_nanos(nanos.unwrap()), own].map(|time| time / launches))
+    };
+    let ([exact, full_cost], [estimate, cost]) = (step(512)?, step(20_000)?);
+    assert_eq!(exact, Duration::from_nanos(4 * 600));
+    assert!(estimate.abs_diff(exact) < exact / 4, "{estimate:?}");
+    assert!(cost < full_cost / 2, "{cost:?} beside {full_cost:?}");
     Ok(())
 }

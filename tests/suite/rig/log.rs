@@ -59,6 +59,11 @@ pub fn drop_lines(drops: bool) {
     DROPS_LINES.store(drops, Relaxed);
 }
 
+#[cfg(feature = "cupti")]
+pub fn is_empty() -> bool {
+    LINES.lock().unwrap().is_empty()
+}
+
 pub fn take() -> Vec<Line> {
     std::mem::take(&mut LINES.lock().unwrap())
 }

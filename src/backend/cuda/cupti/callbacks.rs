@@ -12,7 +12,7 @@ use super::graphs::{self, LAUNCH, Launch};
 use super::library::{Cupti, DRIVER_DOMAIN, INVALID_PARAMETER, RESOURCE_DOMAIN, Subscriber, cupti};
 use super::listeners::{guarded, listeners};
 use super::roles::{self, Role};
-use super::{buffers, flusher, leaving, symbols};
+use super::{buffers, flusher, gate, in_session, leaving, sampling, symbols};
 use crate::backend::cuda::driver::{call, failed};
 use crate::backend::kernels::{LaunchId, Obstacle, Payload, Receipt};
 use crate::error::{Error, Result};
@@ -56,7 +56,7 @@ pub(super) fn enable(cupti: &Cupti, subscriber: Subscriber) -> Result<()> {
     }
     // Only from here on is every end seen. The last session's callbacks can outlast it, too.
     flusher::forget_calls();
-    leaving::forget_calls();
+    sampling::reset();
     graphs::forget_all();
     Ok(())
 }
@@ -72,25 +72,33 @@ pub(super) fn next_id() -> Option<LaunchId> {
 /// # Safety
 /// `data` is what CUPTI gives for the domain and the id.
 pub(super) unsafe extern "C" fn receive(_: *mut c_void, domain: u32, id: u32, data: *const c_void) {
+    if domain != DRIVER_DOMAIN {
+        // Following a graph calls CUPTI, which must be left alone while it leaves.
+        if !leaving::is_finalizing() {
+            // SAFETY: the caller's promise.
+            guarded(|| unsafe { graphs::receive(id, data) });
+        }
+        return;
+    }
     // SAFETY: the caller's promise.
     guarded(|| unsafe {
-        if domain != DRIVER_DOMAIN {
-            // Following a graph calls CUPTI, which must be left alone while it leaves.
-            return if !leaving::is_under_way() {
-                graphs::receive(id, data)
-            };
-        }
-        let call = &*data.cast::<DriverCall>();
-        match (roles::of(id), call.is_exit != 0) {
-            (Some((_, Role::Mark)), _) => MARK.set(Some(call.correlation)),
-            (Some((name, role)), false) if leaving::enter_call() => enter(name, role, call),
-            (Some((name, role)), true) => {
-                exit(name, role, call);
-                leaving::exit_call();
+        let (call, known) = (&*data.cast::<DriverCall>(), roles::of(id));
+        let is_exit = call.is_exit != 0;
+        match known {
+            Some((_, Role::Mark)) => MARK.set(Some(call.correlation)),
+            Some((_, Role::Event)) if !is_exit => sampling::begin_call(call.correlation),
+            Some((name, Role::Event)) => {
+                if let Some((nanos, weight)) = sampling::end_call(call.correlation) {
+                    listeners().iter().for_each(|to| to.sampled(name, nanos, weight));
+                }
             }
-            (None, false) => _ = leaving::wait_outside(),
-            (None, true) => leaving::finalize_if_asked(),
-            _ => {}
+            Some((name, role)) if !is_exit => enter(name, role, call),
+            Some((name, role)) => exit(name, role, call),
+            None => {}
+        }
+        if is_exit {
+            gate::pass(matches!(known, Some((_, Role::Replay))));
+            leaving::finalize_if_asked();
         }
     });
 }
@@ -100,7 +108,7 @@ pub(super) unsafe extern "C" fn receive(_: *mut c_void, domain: u32, id: u32, da
 unsafe fn enter(name: &'static str, role: Role, call: &DriverCall) {
     // SAFETY: the roles that ask have so many handles first.
     let argument = |index| unsafe { *call.arguments.add(index) };
-    if let Role::Copy | Role::Other = role {
+    if let Role::Copy | Role::Instantiate | Role::Other = role {
         flusher::enter_call();
     }
     match role {
@@ -109,7 +117,7 @@ unsafe fn enter(name: &'static str, role: Role, call: &DriverCall) {
             // SAFETY: both are C strings that live during the call.
             let work = unsafe { CStr::from_ptr(if is_named { call.symbol } else { call.name }) };
             let payload = match role {
-                Role::Replay => graphs::payload(argument(0)),
+                Role::Replay => graphs::replay(argument(0)),
                 _ if is_named => symbols::shared(work).map_or(Payload::Other, Payload::Kernel),
                 _ => Payload::Other,
             };
@@ -122,7 +130,7 @@ unsafe fn enter(name: &'static str, role: Role, call: &DriverCall) {
         Role::BeginCapture(graph) => graphs::begin_capture(argument(0), graph.map(argument)),
         Role::Update => graphs::begin_update(argument(0), argument(1)),
         Role::Condition => graphs::add_condition(argument(1)),
-        Role::EndCapture | Role::Wait | Role::Queue(_) | Role::Mark | Role::Other => {}
+        _ => {}
     }
     listeners().iter().for_each(|to| to.calling(name));
 }
@@ -136,7 +144,7 @@ unsafe fn exit(name: &'static str, role: Role, call: &DriverCall) {
     // SAFETY: the roles that ask have a handle first: a stream, or an executable graph.
     let first = || unsafe { *call.arguments };
     let session = SESSIONS.load(Relaxed);
-    if let Role::Copy | Role::Other = role {
+    if let Role::Copy | Role::Instantiate | Role::Other = role {
         flusher::exit_call();
     }
     if let Role::Kernel | Role::Copy | Role::Replay = role {
@@ -151,6 +159,9 @@ unsafe fn exit(name: &'static str, role: Role, call: &DriverCall) {
             _ => Receipt::default(),
         };
         listeners().iter().for_each(|to| to.launched(call.correlation, receipt));
+        if sampling::count_launch() {
+            in_session(sampling::begin_stretch);
+        }
     } else {
         listeners().iter().for_each(|to| to.called());
     }
@@ -161,6 +172,10 @@ unsafe fn exit(name: &'static str, role: Role, call: &DriverCall) {
         Role::Wait => BEHIND.set(None),
         Role::BeginCapture(_) if !succeeded => graphs::end_capture(first()),
         Role::EndCapture if CAPTURE_ENDED.contains(&result) => graphs::end_capture(first()),
+        // SAFETY: its first argument points to the new handle.
+        Role::Instantiate if succeeded => {
+            graphs::instantiated(unsafe { **call.arguments.cast::<*const usize>() })
+        }
         Role::Update => graphs::end_update(first(), succeeded),
         _ => {}
     }

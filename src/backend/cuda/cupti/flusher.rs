@@ -1,5 +1,5 @@
 //! Flushing on a thread of its own, since a flush waits behind a driver call that waits for the
-//! device with the driver locked, as a copy to pageable memory and `cuMemFree` do.
+//! device with the driver locked, as `cuMemFree` does.
 
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -71,6 +71,10 @@ pub(super) fn enter_call() {
 pub(super) fn exit_call() {
     // A call that began before the session was never counted.
     let _ = CALLERS.fetch_update(Relaxed, Relaxed, |callers| callers.checked_sub(1));
+}
+
+pub(super) fn has_callers() -> bool {
+    CALLERS.load(Relaxed) > 0
 }
 
 /// For when some may have ended unseen.

@@ -14,6 +14,7 @@ use std::sync::{Arc, Mutex};
 
 use super::library::{Cupti, SUCCESS};
 use super::listeners::listeners;
+use crate::backend::host::thread_number;
 use crate::backend::kernels::{Origin, Origins, Payload};
 use crate::sync::lock;
 
@@ -50,7 +51,7 @@ struct GraphEvent {
 }
 
 struct Graphs {
-    /// The living graphs that were made during the session.
+    /// The living graphs that were made or replayed during the session.
     by_handle: BTreeMap<Handle, Graph>,
     captures_begun: u64,
     /// The stream of each capture that began during the session, and is open.
@@ -70,6 +71,16 @@ struct Graph {
     update: Option<(Handle, HashMap<u64, u64>)>,
     /// If it has conditional nodes: the ids of the nodes that were cloned into it.
     conditional: Option<Range<u64>>,
+    /// Of an executable graph.
+    user: Option<User>,
+}
+
+/// The thread that can be expected to replay a graph next.
+#[derive(Clone, Copy, PartialEq)]
+enum User {
+    Maker(u64),
+    Replayer(u64),
+    Several,
 }
 
 /// What a captured node has in common with its twin in another capture of the same work.
@@ -209,7 +220,7 @@ pub(super) fn end_update(executable: Handle, succeeded: bool) {
         let updated = graphs.get(&source).and_then(|source| graph.updated(source, &pairs));
         // With its places, a later update can still be followed.
         let updated = updated.unwrap_or(Graph { places: graph.places, ..Graph::default() });
-        graph = Graph { conditional: graph.conditional, ..updated };
+        graph = Graph { conditional: graph.conditional, user: graph.user, ..updated };
     }
     graphs.insert(executable, graph);
 }
@@ -218,12 +229,28 @@ pub(super) fn add_condition(graph: Handle) {
     lock(&GRAPHS).by_handle.entry(graph).or_default().conditional.get_or_insert_default();
 }
 
-/// For a launch of the executable graph, of which nothing may be known.
-pub(super) fn payload(executable: Handle) -> Payload {
-    match lock(&GRAPHS).by_handle.get(&executable) {
-        Some(graph) => Payload::Graph(graph.origins.clone(), graph.conditional.clone()),
-        None => Payload::Graph(Arc::default(), None),
-    }
+pub(super) fn instantiated(executable: Handle) {
+    lock(&GRAPHS).by_handle.entry(executable).or_default().user =
+        Some(User::Maker(thread_number()));
+}
+
+/// This thread is about to launch the executable graph, of which nothing may be known.
+pub(super) fn replay(executable: Handle) -> Payload {
+    let graphs = &mut lock(&GRAPHS).by_handle;
+    let graph = graphs.entry(executable).or_default();
+    let this = User::Replayer(thread_number());
+    let is_alone = graph.user.is_none_or(|user| user == this || matches!(user, User::Maker(_)));
+    graph.user = Some(if is_alone { this } else { User::Several });
+    Payload::Graph(graph.origins.clone(), graph.conditional.clone())
+}
+
+/// The threads that use the graphs which CUPTI has traced. `None` if any thread may be the next.
+pub(super) fn users() -> Option<Vec<u64>> {
+    let thread = |user| match user {
+        User::Maker(thread) | User::Replayer(thread) => Some(thread),
+        User::Several => None,
+    };
+    lock(&GRAPHS).by_handle.values().filter_map(|graph| graph.user).map(thread).collect()
 }
 
 /// `graph` is given where the capture adds to one that exists.

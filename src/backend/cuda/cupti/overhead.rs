@@ -1,10 +1,10 @@
 //! What CUPTI adds to the driver's calls: the same calls, timed before it starts and after.
 
+use std::ffi::CStr;
 use std::ptr::null_mut;
 use std::sync::Arc;
 use std::time::Instant;
 
-use cudarc::driver::sys::CUevent_flags;
 use cudarc::driver::{CudaContext, result};
 
 use super::library::Cupti;
@@ -17,6 +17,7 @@ use crate::error::Result;
 
 const PTX: &str = ".version 6.0\n.target sm_50\n.address_size 64\n\
                    .visible .entry gpu_timer_empty() { ret; }";
+const NAME: &CStr = c"gpu_timer_empty";
 /// The quickest round counts. All their launches together fit in a stream's queue.
 const ROUNDS: u32 = 8;
 const CALLS: u32 = 16;
@@ -24,7 +25,7 @@ const CALLS: u32 = 16;
 pub(super) struct Probe {
     stream: PrivateStream,
     kernel: Kernel<0>,
-    _module: Module,
+    module: Module,
     context: Context,
     /// Of an ordinary call and of a launch, in nanoseconds.
     untraced: [u64; 2],
@@ -35,9 +36,9 @@ impl Probe {
     pub(super) fn new() -> Option<Self> {
         let context = Context::new(&primary_context()?).ok()?;
         let module = Module::load(&context, PTX).ok()?;
-        let kernel = module.kernel(c"gpu_timer_empty").ok()?;
+        let kernel = module.kernel(NAME).ok()?;
         let stream = PrivateStream::new(context.clone()).ok()?;
-        let mut probe = Self { stream, kernel, _module: module, context, untraced: [0; 2] };
+        let mut probe = Self { stream, kernel, module, context, untraced: [0; 2] };
         probe.untraced = probe.costs().ok()?;
         Some(probe)
     }
@@ -52,16 +53,12 @@ impl Probe {
     }
 
     fn costs(&self) -> Result<[u64; 2]> {
-        // SAFETY: the event is the closure's own, and the kernel has run before the probe drops.
+        // SAFETY: the kernel takes no argument, and has run before the probe drops.
         self.context.relaxed(|| unsafe {
-            let two_calls = quickest(|| {
-                let mut event = null_mut();
-                call!(cuEventCreate(&mut event, CUevent_flags::CU_EVENT_DISABLE_TIMING as u32))?;
-                call!(cuEventDestroy_v2(event))
-            });
+            let call = quickest(|| self.module.kernel::<0>(NAME).map(drop));
             let launch = quickest(|| self.kernel.launch(&self.context, self.stream.raw(), []));
             self.stream.wait_asleep()?;
-            Ok([two_calls? / 2, launch?])
+            Ok([call?, launch?])
         })
     }
 }

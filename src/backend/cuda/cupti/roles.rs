@@ -18,6 +18,7 @@ pub(super) enum Role {
     /// With the place among its arguments of the graph that it adds to, if it has one.
     BeginCapture(Option<usize>),
     EndCapture,
+    Instantiate,
     Update,
     /// It comes before a conditional node is added to a graph.
     Condition,
@@ -26,12 +27,14 @@ pub(super) enum Role {
     Queue(Obstacle),
     /// It does nothing, and is made only to learn its id.
     Mark,
+    /// A call on an event, of which a sample is timed.
+    Event,
     /// It matters only for the time that it takes.
     Other,
 }
 
 /// Calls go by the start of their names, which covers `_v2`, `_ptsz` and whatever a version adds.
-const ROLES: [(&str, Option<Role>); 19] = [
+const ROLES: [(&str, Option<Role>); 24] = [
     ("cuDriverGetVersion", Some(Role::Mark)),
     ("cuLaunchHostFunc", Some(Role::Queue(Obstacle::HostFunction))),
     ("cuStreamAddCallback", Some(Role::Queue(Obstacle::HostFunction))),
@@ -46,22 +49,26 @@ const ROLES: [(&str, Option<Role>); 19] = [
     ("cuStreamBeginCapture", Some(Role::BeginCapture(None))),
     ("cuStreamEndCaptureToCig", None),
     ("cuStreamEndCapture", Some(Role::EndCapture)),
+    ("cuGraphInstantiate", Some(Role::Instantiate)),
     ("cuGraphExecUpdate", Some(Role::Update)),
     ("cuGraphConditionalHandleCreate", Some(Role::Condition)),
     ("cuCtxSynchronize", Some(Role::Wait)),
     ("cuStreamSynchronize", Some(Role::Wait)),
     ("cuEventSynchronize", Some(Role::Wait)),
+    ("cuEventCreate", Some(Role::Event)),
+    ("cuEventDestroy", Some(Role::Event)),
+    ("cuEventRecord", Some(Role::Event)),
+    ("cuStreamWaitEvent", Some(Role::Event)),
 ];
 
 /// Those of [`Role::Other`]. Getters and polls are left as host code: a callback would cost them
 /// more than they do, and a loop of them would fill the account's history.
 #[rustfmt::skip]
-const OTHERS: [&str; 27] = [
+const OTHERS: [&str; 22] = [
     "cuMemAlloc", "cuMemFree", "cuMemHostAlloc", "cuMemHostRegister", "cuMemHostUnregister",
     "cuMemCreate", "cuMemRelease", "cuMemMap", "cuMemUnmap", "cuMemSetAccess", "cuMemPoolTrimTo",
     "cuMemGetInfo", "cuModuleLoad", "cuModuleUnload", "cuModuleGetFunction", "cuLibraryLoad",
-    "cuEventCreate", "cuEventDestroy", "cuEventRecord", "cuStreamWaitEvent", "cuStreamCreate",
-    "cuStreamDestroy", "cuGraphInstantiate", "cuGraphUpload", "cuGraphExecDestroy", "cuCtxCreate",
+    "cuStreamCreate", "cuStreamDestroy", "cuGraphUpload", "cuGraphExecDestroy", "cuCtxCreate",
     "cuDevicePrimaryCtxRetain",
 ];
 

@@ -133,6 +133,9 @@ impl Attribution {
             }
             Logged::Calling(name) => _ = note(Change::Calling(name), cost),
             Logged::Called => _ = note(Change::Called, 0),
+            Logged::Sampled { name, nanos, weight } => {
+                note(Change::Sampled { name, nanos, weight }, cost);
+            }
             Logged::Launching { id, name, owner, is_in_scope, payload, track, since } => {
                 let number = note(Change::Calling(name), cost + at.saturating_sub(since));
                 track.as_ref().inspect(|track| self.samples.name_thread(thread, track));

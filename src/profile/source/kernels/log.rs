@@ -29,6 +29,11 @@ pub(super) enum Logged {
     },
     Calling(&'static str),
     Called,
+    Sampled {
+        name: &'static str,
+        nanos: u64,
+        weight: u64,
+    },
     Launching {
         id: LaunchId,
         name: &'static str,

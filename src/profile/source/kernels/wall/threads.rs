@@ -18,6 +18,12 @@ pub(in crate::profile::source::kernels) enum Change {
     Moved(Owner),
     Calling(&'static str),
     Called,
+    /// A call that has ended, and stands for `weight` of its kind. It is no cause of idle time.
+    Sampled {
+        name: &'static str,
+        nanos: u64,
+        weight: u64,
+    },
 }
 
 #[derive(Clone)]
@@ -202,17 +208,23 @@ impl Threads {
                     let drawn = Drawn { name, thread: Some(thread), time: since..at };
                     books.drawn.extend((at - since >= WAIT).then_some(drawn));
                 }
-                Some((name, since)) => {
-                    let root = state.scope.call().map(|call| call.label.root());
-                    let has_row = |label: &&Arc<Label>| books.ledger.rows.contains_key(&label.id);
-                    if let Some(root) = root.or(self.unscoped.as_ref().filter(has_row)) {
-                        books.ledger.part(root).driver_calls.add(name, at - since);
-                    }
-                }
+                Some((name, since)) => self.add_short_call(thread, name, at - since, books),
                 None => {}
             },
+            Change::Sampled { nanos: SHORT_CALL.., .. } => state.active.start = at,
+            Change::Sampled { name, nanos, weight } => {
+                self.add_short_call(thread, name, nanos * weight, books)
+            }
         }
         at
+    }
+
+    fn add_short_call(&self, thread: u64, name: &'static str, nanos: u64, books: &mut Books) {
+        let root = self.states[&thread].scope.call().map(|call| call.label.root());
+        let has_row = |label: &&Arc<Label>| books.ledger.rows.contains_key(&label.id);
+        if let Some(root) = root.or(self.unscoped.as_ref().filter(has_row)) {
+            books.ledger.part(root).driver_calls.add(name, nanos);
+        }
     }
 
     fn move_to(&mut self, thread: u64, to: Owner, books: &mut Books) {

@@ -1,0 +1,108 @@
+//! Where threads are held while CUPTI leaves: at the end of a driver call. One that is held at the
+//! start of a call crashes as it goes on.
+
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::{Condvar, Mutex, PoisonError};
+use std::thread;
+
+use super::graphs;
+use crate::backend::host::thread_number;
+use crate::sync::lock;
+
+/// Each can hold up a replay.
+const MOST_RETRIES: u32 = 3;
+
+#[derive(Clone, Copy, PartialEq)]
+enum State {
+    Open,
+    /// The next replay closes it, and starts a thread to end the session.
+    Set,
+    Closed,
+}
+
+struct Gate {
+    state: State,
+    /// The thread that is making CUPTI leave, which always passes.
+    keeper: Option<u64>,
+    held: Vec<u64>,
+    retries: u32,
+}
+
+static GATE: Mutex<Gate> =
+    Mutex::new(Gate { state: State::Open, keeper: None, held: Vec::new(), retries: 0 });
+static CHANGED: Condvar = Condvar::new();
+/// For driver calls, which otherwise take no lock.
+static IS_OPEN: AtomicBool = AtomicBool::new(true);
+
+impl Gate {
+    fn set(&mut self, state: State) {
+        self.state = state;
+        IS_OPEN.store(state == State::Open, SeqCst);
+        CHANGED.notify_all();
+    }
+}
+
+/// For a session that has a listener again.
+pub(super) fn reset() {
+    let gate = &mut lock(&GATE);
+    gate.retries = 0;
+    gate.set(State::Open);
+}
+
+/// **Waits** while the gate is closed.
+#[inline]
+pub(super) fn pass(has_replayed: bool) {
+    // A capture must be able to end.
+    if IS_OPEN.load(SeqCst) || graphs::is_capturing() {
+        return;
+    }
+    let (mut gate, thread) = (lock(&GATE), thread_number());
+    if gate.keeper == Some(thread) {
+        return;
+    }
+    let is_due = gate.state == State::Set && has_replayed;
+    if is_due && thread::Builder::new().spawn(super::end_session).is_ok() {
+        gate.set(State::Closed);
+    }
+    gate.held.push(thread);
+    let opened = CHANGED.wait_while(gate, |gate| gate.state == State::Closed);
+    opened.unwrap_or_else(PoisonError::into_inner).held.retain(|held| *held != thread);
+}
+
+/// Lets the threads go as it drops.
+pub(super) struct Keeper(State);
+
+impl Keeper {
+    pub(super) fn new() -> Self {
+        lock(&GATE).keeper = Some(thread_number());
+        Self(State::Open)
+    }
+
+    pub(super) fn close(&self) {
+        lock(&GATE).set(State::Closed);
+    }
+
+    /// Whether each of these threads is held, or is the keeper.
+    pub(super) fn holds(&self, threads: &[u64]) -> bool {
+        let gate = lock(&GATE);
+        threads.iter().all(|thread| gate.held.contains(thread) || gate.keeper == Some(*thread))
+    }
+
+    /// Sets the gate for the next replay, unless that has been tried too often.
+    pub(super) fn try_again_later(mut self) -> bool {
+        let gate = &mut lock(&GATE);
+        gate.retries += 1;
+        if gate.retries <= MOST_RETRIES {
+            self.0 = State::Set;
+        }
+        self.0 == State::Set
+    }
+}
+
+impl Drop for Keeper {
+    fn drop(&mut self) {
+        let gate = &mut lock(&GATE);
+        gate.keeper = None;
+        gate.set(self.0);
+    }
+}
