@@ -6,8 +6,8 @@ mod words;
 use std::sync::Arc;
 
 use super::layout::{
-    FIRST_SHARED_SLOT, LOSS_KINDS, Layout, MAX_REGIONS, Read, SHARED_SLOT_WORDS, SHARED_SLOTS,
-    TOTALS, WARP_WORDS,
+    CALL_BITS, FIRST_SHARED_SLOT, LOSS_KINDS, Layout, MAX_REGIONS, Read, SHARED_SLOT_WORDS,
+    SHARED_SLOTS, TOTALS, WARP_WORDS,
 };
 use super::{LeftOut, Reason, Report, Row, Spread};
 use crate::error::Result;
@@ -110,9 +110,14 @@ fn add_shared_slots(
     let mut words = vec![0; SHARED_SLOTS * SHARED_SLOT_WORDS];
     read(FIRST_SHARED_SLOT, &mut words)?;
     for slot in words.chunks(SHARED_SLOT_WORDS) {
-        add(&mut lives.running, Lives::of(slot).running);
+        // The count of exits wraps, so the threads that remain are known only modulo its range.
+        let [_, first_calls, ..] = totals(slot, MAX_REGIONS, 0);
+        let running = Lives::of(slot).running.wrapping_sub(32 * (first_calls >> CALL_BITS));
+        add(&mut lives.running, running % (32 << (u64::BITS - CALL_BITS)));
         for region in 0..MAX_REGIONS {
-            let totals @ [_, calls, ..] = totals(slot, MAX_REGIONS, region);
+            let mut totals = totals(slot, MAX_REGIONS, region);
+            let calls = totals[1] % (1 << CALL_BITS);
+            totals[1] = calls;
             if let Some(sums) = regions.get_mut(region) {
                 sums.add(totals, false);
             } else if calls > 0 {

@@ -24,7 +24,9 @@ pub(super) const SHARED_SLOTS: usize = 256;
 pub(super) const SPREAD_BLOCKS: usize = 512;
 pub(super) const FIRST_SHARED_SLOT: usize =
     (COUNTERS + LOSS_KINDS * MAX_REGIONS).next_multiple_of(RECORD_WORDS);
-pub(super) const SHARED_SLOT_WORDS: usize = WARP_WORDS + TOTALS * MAX_REGIONS;
+pub(super) const SHARED_SLOT_WORDS: usize = (WARP_WORDS + TOTALS * MAX_REGIONS).next_power_of_two();
+/// Above these bits, a shared slot's calls of region 0 count the exits of whole warps.
+pub(super) const CALL_BITS: u32 = 48;
 pub(super) const SCRATCH_SLOT: usize = FIRST_SHARED_SLOT + SHARED_SLOTS * SHARED_SLOT_WORDS;
 
 /// Fills the slice with the buffer's words from an index on.

@@ -143,8 +143,9 @@ fn the_sizes_are_the_headers() {
     }
     assert!(HEADER.contains(&format!(
         "{RELEASE}, kMaxRegions = {MAX_REGIONS}, kSharedSlots = {SHARED_SLOTS}, \
-         kSpreadBlocks = {SPREAD_BLOCKS} "
+         kSpreadBlocks = {SPREAD_BLOCKS}, kCallBits = {CALL_BITS} "
     )));
+    assert!(HEADER.contains(&format!("kSharedSlotWords = {SHARED_SLOT_WORDS},")));
 }
 
 /// Releases 0.1.0 and 0.1.1 take the second and third numbers for their grid's blocks and warps,

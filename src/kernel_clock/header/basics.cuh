@@ -34,7 +34,7 @@ struct Recorder {
     unsigned regions;
     // With these two here, a kernel from any other release only counts its warps in `words[3]`.
     unsigned zero, kind;
-    unsigned width;            // for SamplePlace, or if blocks share, `Buffer::share_mask(blocks)`
+    unsigned width;            // for SamplePlace, or if blocks share, a mask for `Buffer::shares`
     unsigned blocks, threads;  // the threads of a block, rounded up to whole warps
     unsigned intervals, slot_words;
 };
@@ -108,10 +108,7 @@ GPU_TIMER_SPECIAL_REGISTER(thread_z, "tid.z")
 #undef GPU_TIMER_SPECIAL_REGISTER
 
 // Gives the value back, as one that the optimizer knows nothing about. It costs no instruction.
-GPU_TIMER_INLINE u32 opaque(u32 value) {
-    asm volatile("" : "+r"(value));
-    return value;
-}
+GPU_TIMER_INLINE u32 opaque(u32 value) { asm volatile("" : "+r"(value)); return value; }
 
 // Atomic updates with no result, so that the warp does not wait for them at a region's end.
 #define GPU_TIMER_REDUCTION(name, operation)                                \

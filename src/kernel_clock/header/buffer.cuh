@@ -15,7 +15,7 @@ namespace detail {
 namespace layout {
 
 // The release is the crate's version, with three digits for each part.
-enum { kRelease = 2000, kMaxRegions = 32, kSharedSlots = 256, kSpreadBlocks = 512 };
+enum { kRelease = 2000, kMaxRegions = 32, kSharedSlots = 256, kSpreadBlocks = 512, kCallBits = 48 };
 
 // A recorder's `kind`. Either the blocks outside the user's sample skip the timer, or all but
 // kSpreadBlocks of a launch share slots.
@@ -35,7 +35,8 @@ enum Counter {
 // Why a call was not timed. The host's `Reason` describes each.
 enum Loss { kLeftOpen, kNotBegun, kReentered, kDiverged, kMoved, kLossKinds };
 
-// A shared slot uses only the first.
+// A shared slot uses only the first, and whole warps do not take themselves off it. They count
+// their exits in region 0's kCalls, above kCallBits, which saves them an atomic.
 enum Warp {
     kRunning,         // threads that have made a Timer and not yet destroyed it, modulo 2^32
     kExits,           // how many times the warp, or a part of it, destroyed its Timer
@@ -69,11 +70,11 @@ enum Record {
     kRecordWords
 };
 
-// Slots begin at multiples of a record's size.
+// Slots begin at multiples of a record's size. Their words are numbered from the first slot on.
 enum {
-    kFirstSharedSlot = (kCounters + u32(kLossKinds) * kMaxRegions + 3) / 4 * 4,
-    kSharedSlotWords = kWarpWords + u32(kTotals) * kMaxRegions,
-    kScratchSlot = kFirstSharedSlot + kSharedSlots * kSharedSlotWords
+    kFirstSlot = (kCounters + u32(kLossKinds) * kMaxRegions + 3) / 4 * 4,
+    kSharedSlotWords = 256,  // a power of two, so that one instruction finds a slot
+    kScratchSlot = kSharedSlots * kSharedSlotWords
 };
 
 }  // namespace layout
@@ -100,62 +101,65 @@ struct SamplePlace {
     }
 };
 
-// The recorder's buffer, as one warp sees it.
+// Some calls of one region.
+struct Totals { u32 calls, inside; u64 cycles, nested; };
+
+// The recorder's buffer, as one thread sees it.
 class Buffer {
   public:
     GPU_TIMER_INLINE explicit Buffer(const Recorder &recorder) : recorder_(recorder) {}
 
-    GPU_TIMER_INLINE u32 regions() const {
-        u32 regions;  // As volatile `asm`, it is worked out at each use and takes no register.
-        asm volatile("and.b32 %0, %1, 63;" : "=r"(regions) : "r"(recorder_.regions));
-        return regions;
-    }
+    GPU_TIMER_INLINE u32 regions() const { return opaque(recorder_.regions); }
     GPU_TIMER_INLINE u32 intervals() const { return recorder_.intervals; }
+    GPU_TIMER_INLINE bool may_share() const { return recorder_.kind == layout::kShares; }
 
-    // The common case, which needs no `find_slot`: a large launch of the recorder's own size.
-    GPU_TIMER_INLINE bool whole_block_shares() const {
-        return shares(recorder_.width) & (blocks_in_grid() == recorder_.blocks) &
-               (threads_in_block() <= recorder_.threads);
+    // The common cases, which need no `find_slot`: a large launch of the recorder's own size. With
+    // one dimension, that takes half the instructions to tell.
+    GPU_TIMER_INLINE bool shares_in_row() const {
+        u32 misfit = (gridDim.y | gridDim.z | blockDim.y | blockDim.z) ^ 1;
+        return !opaque(misfit | (gridDim.x ^ recorder_.blocks)) & shares(blockIdx.x, blockDim.x);
+    }
+    GPU_TIMER_INLINE bool shares_in_grid() const {
+        return (blocks_in_grid() == recorder_.blocks) & shares(block_in_grid(), threads_in_block());
     }
 
-    // Whether this block has anything to do, if only to count itself as left out.
-    GPU_TIMER_INLINE bool concerns_block() const {
+    // Whether this block has nothing to do, not even to count itself as left out.
+    GPU_TIMER_INLINE bool skips_block() const {
         bool is_in_sample = place().to_target <= recorder_.width - 1;
-        return (recorder_.kind != 0) & (is_in_sample | (recorder_.kind != layout::kSkips));
+        return (recorder_.kind == 0) | (!is_in_sample & (recorder_.kind == layout::kSkips));
     }
 
-    // Finds this warp's slot, or counts the warp as left out.
-    GPU_TIMER_INLINE void find_slot() {
+    // Gives whether this warp has a slot, and counts it if it is left out.
+    GPU_TIMER_INLINE bool find_slot() {
         u32 block = block_in_grid(), warp = warp_in_block(), warps = recorder_.threads / 32;
         bool is_ours = recorder_.kind / 2 == layout::kRelease;
         if (!is_ours || block >= recorder_.blocks || warp >= warps) {
-            u32 counter = is_ours ? layout::kOutside : layout::kOtherRelease;
-            if (is_leader(__activemask())) add(at(counter), 1);
-        } else if (shares(share_mask(blocks_in_grid()))) {
-            use_shared_slot();
-        } else if (recorder_.kind != layout::kSkips || !place().wraps) {
-            u32 row = recorder_.width ? place().row : block;
-            if (recorder_.kind != layout::kSkips) row = scattered() % layout::kSpreadBlocks;
-            slot_ = layout::kScratchSlot + (1 + row * warps + warp) * recorder_.slot_words;
+            u32 reason = is_ours ? layout::kOutside : layout::kOtherRelease;
+            if (is_leader(__activemask())) add(counter(reason), 1);
+            return false;
         }
+        u32 row = recorder_.width ? place().row : block;
+        u32 last_place = ~0u >> __clz((blocks_in_grid() - 1) | (layout::kSpreadBlocks - 1));
+        if (may_share()) row = scattered(block) & last_place;
+        slot_ = layout::kScratchSlot + (1 + row * warps + warp) * recorder_.slot_words;
+        if (may_share() && row >= layout::kSpreadBlocks) use_shared_slot(block);
+        return may_share() || !place().wraps;
     }
 
-    GPU_TIMER_INLINE void use_shared_slot() {
-        u32 number = block_in_grid() % layout::kSharedSlots;
-        slot_ = layout::kFirstSharedSlot + number * layout::kSharedSlotWords;
+    GPU_TIMER_INLINE void use_shared_slot(u32 block) {
+        slot_ = scattered(block) & (layout::kScratchSlot - layout::kSharedSlotWords);
     }
-
     GPU_TIMER_INLINE void use_scratch_slot() { slot_ = layout::kScratchSlot; }
-    GPU_TIMER_INLINE bool has_slot() const { return slot_ != kNoSlot; }
-    GPU_TIMER_INLINE bool has_shared_slot() const { return slot_ < layout::kScratchSlot; }
+    GPU_TIMER_INLINE bool has_shared_slot() const { return opaque(slot_) < layout::kScratchSlot; }
 
     // Words are named by 32-bit indices, which take half the registers that pointers do. Being
     // opaque keeps the optimizer from holding a pointer for each of them.
-    GPU_TIMER_INLINE u64 *at(u32 index) const { return recorder_.words + opaque(index); }
+    GPU_TIMER_INLINE u64 *counter(u32 index) const { return recorder_.words + opaque(index); }
+    GPU_TIMER_INLINE u64 *at(u32 index) const { return counter(index) + layout::kFirstSlot; }
     GPU_TIMER_INLINE u64 *at(layout::Warp word) const { return at(slot_) + word; }
     GPU_TIMER_INLINE u64 *at(layout::Total total, u32 region) const {
         u32 row = has_shared_slot() ? u32(layout::kMaxRegions) : regions();
-        return at(slot_ + region) + total * row + layout::kWarpWords;
+        return at(slot_ + total * row + region) + layout::kWarpWords;
     }
     GPU_TIMER_INLINE u32 slot_end() const { return opaque(slot_) + recorder_.slot_words; }
 
@@ -165,43 +169,45 @@ class Buffer {
                      : : "l"(__cvta_generic_to_global(at(layout::kRunning))), "r"(threads));
     }
 
-    GPU_TIMER_INLINE void add_calls(u32 region, u32 calls, u64 cycles, u64 nested,
-                                    u32 inside) const {
-        add(at(layout::kCalls, region), calls);
-        add(at(layout::kCycles, region), cycles);
-        if (!inside) return;
-        add(at(layout::kNested, region), nested);
-        set_bits(at(layout::kInside, region), inside);
+    GPU_TIMER_INLINE void add_totals(u32 region, const Totals &totals) const {
+        add(at(layout::kCalls, region), totals.calls);
+        add(at(layout::kCycles, region), totals.cycles);
+        if (totals.inside) add(at(layout::kNested, region), totals.nested);
+        if (totals.inside) set_bits(at(layout::kInside, region), totals.inside);
+    }
+
+    // For a whole warp's exit from a shared slot. The host counts a region that has no name.
+    GPU_TIMER_INLINE void add_exit(u32 region, const Totals &totals) const {
+        auto rows = (u64(*)[layout::kMaxRegions])(at(slot_ + region) + layout::kWarpWords);
+        add(rows[layout::kCalls], 1ull << layout::kCallBits | totals.calls);
+        add(rows[layout::kCycles], totals.cycles);
+        if (totals.inside) add(rows[layout::kNested], totals.nested);
+        if (totals.inside) set_bits(rows[layout::kInside], totals.inside);
     }
 
     // An unknown region is counted as that, whatever else is wrong with the call.
     GPU_TIMER_INLINE void add_losses(layout::Loss loss, u32 region, u32 calls) const {
         if (region < regions()) {
-            add(at(layout::kCounters + u32(loss) * layout::kMaxRegions + region), calls);
+            add(counter(layout::kCounters + u32(loss) * layout::kMaxRegions + region), calls);
         } else {
-            add(at(layout::kUnknownCalls), calls);
-            raise_to(at(layout::kUnknownId), region);
+            add(counter(layout::kUnknownCalls), calls);
+            raise_to(counter(layout::kUnknownId), region);
         }
     }
 
   private:
-    enum : u32 { kNoSlot = ~0u };
-
     GPU_TIMER_INLINE SamplePlace place() const { return {block_in_grid(), recorder_.width}; }
 
     // An odd factor shuffles the launch's grid, rounded up to a power of two, and the first blocks
     // in the new order have slots of their own. This costs less than SamplePlace. A search chose
     // the factor, to leave out no stretch of any grid and no phase of a short period.
-    static GPU_TIMER_INLINE u32 scattered() { return block_in_grid() * 0xada11c95u; }
-    static GPU_TIMER_INLINE u32 share_mask(u32 blocks) {
-        return ~0u >> __clz((blocks - 1) | 1) & ~(layout::kSpreadBlocks - 1u);
-    }
-    GPU_TIMER_INLINE bool shares(u32 mask) const {
-        return (recorder_.kind == layout::kShares) & ((scattered() & mask) != 0);
+    static GPU_TIMER_INLINE u32 scattered(u32 block) { return block * 0xada11c95u; }
+    GPU_TIMER_INLINE bool shares(u32 block, u32 threads) const {
+        return ((scattered(block) & recorder_.width) != 0) & (threads <= recorder_.threads);
     }
 
     const Recorder recorder_;
-    u32 slot_ = kNoSlot;  // the index of its first word
+    u32 slot_;  // the index of its first word
 };
 
 }  // namespace detail

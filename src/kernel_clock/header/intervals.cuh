@@ -3,10 +3,7 @@
 namespace gpu_timer {
 namespace detail {
 
-struct Call {
-    u32 region;
-    u64 start, length;  // in cycles
-};
+struct Call { u32 region; u64 offset, length; };  // in cycles, as in a Record
 
 // Fills a slot's two lists of records. The host keeps the earliest of them all.
 //
@@ -17,19 +14,17 @@ struct Call {
 // and those of a launch that runs while another one has the cursor.
 class IntervalWriter {
   public:
-    GPU_TIMER_INLINE void set_up(const Buffer &buffer, bool takes_cursor) {
-        cursor_ = kOtherLane;
-        if (!takes_cursor) return;
-        u32 used = atomicOr(cursor_word(buffer), kTaken);
-        cursor_ = used & kTaken ? kOtherLaunch : record(buffer, buffer.intervals() + used);
+    GPU_TIMER_INLINE bool take_cursor(const Buffer &buffer, bool tries) {
+        u32 used = tries ? atomicOr(cursor_word(buffer), kTaken) : u32(kTaken);
+        cursor_ = used & kTaken ? kNoCursor : record(buffer, buffer.intervals() + used);
+        return cursor_ != kNoCursor;
     }
 
-    // Keeps a call by all 32 lanes if there is room. Gives false in lane 0 if it needs a ticket.
-    GPU_TIMER_INLINE bool push(const Buffer &buffer, Call call, Instant origin) {
-        bool is_named = call.region < buffer.regions(), fits = cursor_ < buffer.slot_end();
-        store_call(buffer.at(cursor_), call, origin, is_named & fits);
-        if (is_named & fits) cursor_ += layout::kRecordWords;
-        return !is_named | (cursor_ != kOtherLaunch);
+    // Keeps a call by all 32 lanes, if this lane has the cursor and there is room.
+    GPU_TIMER_INLINE void push(const Buffer &buffer, Call call) {
+        bool keeps = (call.region < buffer.regions()) & (cursor_ < buffer.slot_end());
+        store_call(buffer.at(cursor_), call, keeps);
+        if (keeps) cursor_ += layout::kRecordWords;
     }
 
     // One lane calls this.
@@ -37,13 +32,13 @@ class IntervalWriter {
         u64 ticket = atomicAdd(buffer.at(layout::kTicketRecords), 1);
         if (ticket >= buffer.intervals()) return;
         u64 *own = buffer.at(record(buffer, u32(ticket)));
-        store_call(own, call, origin, true);
+        store_call(own, call, true);
         store_origin(own, origin, Instant{nanos(), cycles()}.picos_per_cycle_since(origin));
     }
 
     // Gives the cursor up, and keeps or drops what this launch has pushed.
     GPU_TIMER_INLINE void release(const Buffer &buffer, bool keep, Instant origin, float rate) {
-        if (cursor_ >= kOtherLaunch) return;
+        if (cursor_ == kNoCursor) return;
         u32 used = *(volatile u32 *)cursor_word(buffer) - kTaken;
         u32 first = record(buffer, buffer.intervals() + used);
         // After a reset that raced with this launch, the count may be another's.
@@ -54,11 +49,11 @@ class IntervalWriter {
 
     // Makes room for one record, for timing an empty region in the scratch slot.
     GPU_TIMER_INLINE void rewind(const Buffer &scratch) {
-        if (cursor_ < kOtherLaunch) cursor_ = scratch.slot_end() - layout::kRecordWords;
+        if (cursor_ != kNoCursor) cursor_ = scratch.slot_end() - layout::kRecordWords;
     }
 
   private:
-    enum : u32 { kTaken = 1u << 31, kOtherLaunch = ~1u, kOtherLane = ~0u };
+    enum : u32 { kTaken = 1u << 31, kNoCursor = ~0u };
 
     static GPU_TIMER_INLINE u32 *cursor_word(const Buffer &buffer) {
         return (u32 *)buffer.at(layout::kCursorRecords);
@@ -69,8 +64,8 @@ class IntervalWriter {
         return buffer.slot_end() - (2 * buffer.intervals() - n) * layout::kRecordWords;
     }
 
-    static GPU_TIMER_INLINE void store_call(u64 *record, Call call, Instant origin, bool does) {
-        store(record, call.start - origin.cycles, u64(call.region) << 56 | call.length, does);
+    static GPU_TIMER_INLINE void store_call(u64 *record, Call call, bool does) {
+        store(record, call.offset, u64(call.region) << 56 | call.length, does);
     }
 
     static GPU_TIMER_INLINE void store_origin(u64 *record, Instant origin, float rate) {
@@ -85,7 +80,7 @@ class IntervalWriter {
                          "r"(u32(does)));
     }
 
-    u32 cursor_;  // the index of the next record, or why this lane has none
+    u32 cursor_;  // the index of the next record
 };
 
 }  // namespace detail

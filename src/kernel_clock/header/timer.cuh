@@ -29,8 +29,8 @@ struct Region {
 // warp with a shared slot. Every instruction there shows in a kernel with short blocks.
 class Timer {
   public:
-    GPU_TIMER_INLINE explicit Timer(const Recorder &from) : buffer_(from) { recording_ = set_up(); }
-    GPU_TIMER_INLINE ~Timer() { if (recording_) hand_over(); }
+    GPU_TIMER_INLINE explicit Timer(const Recorder &from) : buffer_(from) { mode_ = set_up(); }
+    GPU_TIMER_INLINE ~Timer() { if (mode_ != kOff) hand_over(); }
     GPU_TIMER_NO_COPY(Timer);
 
     GPU_TIMER_INLINE void begin(u32 region) {
@@ -58,26 +58,36 @@ class Timer {
         u64 cycles;
     };
 
-    // Gives whether this block records.
-    GPU_TIMER_INLINE bool set_up() {
-        if (__builtin_expect(buffer_.whole_block_shares(), true)) {
-            buffer_.use_shared_slot();
+    // What the warp keeps. The middle two are ways to keep intervals too: see IntervalWriter.
+    enum Mode : u32 { kTotalsOnly, kByTicket, kByCursor, kOff };
+
+    GPU_TIMER_INLINE Mode set_up() {
+        u32 block = blockIdx.x;
+        if (!buffer_.may_share()) {
+            if (buffer_.skips_block()) return kOff;
+        } else if (buffer_.shares_in_row() || (block = block_in_grid(), buffer_.shares_in_grid())) {
+            lane_ = lane();
+            sm_ = sm();
+            buffer_.use_shared_slot(block);
             buffer_.add_running(1);
-            return true;
+            return kTotalsOnly;
         }
-        if (!buffer_.concerns_block()) return false;
 
         u32 entered = u32(cycles()), lanes = __activemask();
-        buffer_.find_slot();
-        bool leads = buffer_.has_slot() && is_leader(lanes);
+        lane_ = lane();
+        sm_ = sm();
+        // The votes show the compiler that the lanes agree, which makes branches on the mode cheap.
+        if (!__any_sync(lanes, buffer_.find_slot())) return kOff;
+        bool leads = is_leader(lanes), has_cursor = false;
         if (leads) buffer_.add_running(__popc(lanes));
         if (!buffer_.has_shared_slot()) {
-            intervals_.set_up(buffer_, leads && lane_ == 0 && buffer_.intervals());
+            has_cursor = intervals_.take_cursor(buffer_, lane_ == 0 && buffer_.intervals());
             origin_ = Instant::now();
             if (leads) add(buffer_.at(layout::kSetUpCycles), u32(origin_.cycles) - entered);
         }
         __syncwarp(lanes);  // as in `close`
-        return true;
+        if (!buffer_.intervals()) return kTotalsOnly;
+        return __any_sync(lanes, has_cursor) ? kByCursor : kByTicket;
     }
 
     GPU_TIMER_INLINE Start open(u32 region, u32 lanes) {
@@ -88,27 +98,29 @@ class Timer {
 
     // `by_hand` is true for `end`, where lanes may name other regions than they began together.
     GPU_TIMER_INLINE void close(u32 region, const Start &start, Loads loads, bool by_hand) {
-        if (!recording_) return void(leave(region, start, 0, by_hand));
+        if (mode_ == kOff) return void(leave(region, start, 0, by_hand));
         u64 end = cycles_after(loads);
         u32 inside = leave(region, start, end, by_hand);
         u32 lanes = lanes_naming(region);
         bool is_new_call = bit(region) & ~start.inside;
         u32 absent = is_new_call ? ~(start.lanes & lanes) : ~0u;
-        if (__builtin_expect((absent | buffer_.intervals()) == 0, true)) {
+        if (__builtin_expect((absent | mode_) == 0, true)) {
             return count(region, start.cycles, end, inside);
         }
 
-        Call call = {region, start.cycles, end - start.cycles};
-        if (absent == 0) {
-            count(region, start.cycles, end, inside);
-            if (__all_sync(__activemask(), intervals_.push(buffer_, call, origin_))) return;
+        Call call = {region, start.cycles - origin_.cycles, end - start.cycles};
+        if (!absent) {
+            intervals_.push(buffer_, call);
+            count(region, 0, call.length, inside);
+            if (mode_ == kByCursor) return;
         }
-        // Lanes part only between here and the `__syncwarp`. Without that and the vote above, every
-        // call would spend two instructions on bringing them together.
+        // Lanes part only between here and the `__syncwarp`. Without that, every call would spend
+        // two instructions on bringing them together.
         u32 here = __activemask();
-        bool acts = absent ? close_partial(call, start, lanes, inside) : lane_ == 0;
-        bool needs_ticket = acts && buffer_.intervals() && sm() == sm_;
-        if (needs_ticket) intervals_.push_by_ticket(buffer_, call, origin_);
+        bool apart = lanes != start.lanes;
+        bool acts = is_leader(start.lanes) && (!absent || add_partial(call, start, apart, inside));
+        bool needs_ticket = acts && mode_ != kTotalsOnly && region < buffer_.regions();
+        if (needs_ticket && sm() == sm_) intervals_.push_by_ticket(buffer_, call, origin_);
         __syncwarp(here);
     }
 
@@ -116,10 +128,10 @@ class Timer {
     GPU_TIMER_INLINE void count(u32 region, u64 start, u64 end, u32 inside) {
         if (lane_ != region) return;
         asm volatile("");  // Otherwise the compiler would add selections.
-        calls_++;
-        cycles_ = cycles_ + end - start;
-        nested_ += inside ? end - start : 0;
-        inside_ |= inside & ~bit(region);
+        totals_.calls++;
+        totals_.cycles = totals_.cycles + end - start;
+        totals_.nested += inside ? end - start : 0;
+        totals_.inside |= inside & ~bit(region);
     }
 
     // A load has to end only where its value is first used, unless a fence comes before that.
@@ -145,61 +157,52 @@ class Timer {
     }
 
     // Adds a call by fewer than 32 lanes to the buffer, or counts it as a mistake and gives false.
-    GPU_TIMER_INLINE bool close_partial(Call call, const Start &start, u32 lanes, u32 inside) {
+    GPU_TIMER_INLINE bool add_partial(Call call, const Start &start, bool apart, u32 inside) {
         u32 region = call.region;
         layout::Loss loss = start.inside & bit(region) ? layout::kReentered
-                            : lanes != start.lanes     ? layout::kDiverged
+                            : apart                    ? layout::kDiverged
                             : sm() != sm_              ? layout::kMoved
                                                        : layout::kLossKinds;
-        if (!buffer_.has_slot() || !is_leader(start.lanes)) return false;
         if (loss != layout::kLossKinds || region >= buffer_.regions()) {
             buffer_.add_losses(loss, region, 1);
             return false;
         }
-        if (lanes != all_lanes()) add(buffer_.at(layout::kPartial, region), 1);
-        buffer_.add_calls(region, 1, call.length, call.length, inside);
+        if (start.lanes != all_lanes()) add(buffer_.at(layout::kPartial, region), 1);
+        buffer_.add_totals(region, {1, inside, call.length, call.length});
         return true;
     }
 
     GPU_TIMER_INLINE void lose(layout::Loss loss, u32 region) {
-        if (!recording_ || !buffer_.has_slot()) return;
-        if (is_leader(__activemask())) buffer_.add_losses(loss, region, 1);
+        if (mode_ != kOff && is_leader(__activemask())) buffer_.add_losses(loss, region, 1);
     }
 
     // Lanes that return early run this on their own, so it can run several times in one warp.
     GPU_TIMER_INLINE void hand_over() {
         for (; begun_; begun_ &= begun_ - 1) lose(layout::kLeftOpen, __ffs(begun_) - 1);
-        u32 lanes = __activemask();
-        bool is_common = buffer_.has_shared_slot() && lanes == ~0u && !has_moved();
-        if (!__builtin_expect(is_common, true)) return hand_over_in_full(lanes);
-        if (lane_ && !calls_) return;
-        // The host counts the calls of a region that has no name.
-        buffer_.add_calls(lane_, calls_, cycles_, nested_, inside_);
-        if (lane_ == 0) buffer_.add_running(-32);
-    }
+        u32 lanes = __activemask(), doubt = (sm() ^ sm_) | u32(totals_.cycles >> 32);
+        if (!doubt & (lanes == ~0u) & buffer_.has_shared_slot()) {
+            if (totals_.calls || lane_ == 0) buffer_.add_exit(lane_, totals_);
+            return;
+        }
 
-    // A warp that was preempted can resume on another SM, whose counter is unrelated.
-    GPU_TIMER_INLINE bool has_moved() const { return sm() != sm_ || (long long)cycles_ < 0; }
-
-    GPU_TIMER_INLINE void hand_over_in_full(u32 lanes) {
-        if (!buffer_.has_slot()) return;
-        u64 began = cycles();
+        u64 age = cycles() - origin_.cycles;
         bool leads = is_leader(lanes), is_own = !buffer_.has_shared_slot();
+        // A warp that was preempted can resume on another SM, whose counter is unrelated.
+        bool moved = sm() != sm_ || totals_.cycles > (is_own ? age : ~0ull >> 1);
+        bool is_kept = totals_.calls && !moved && lane_ < buffer_.regions();
+        if (is_kept) buffer_.add_totals(lane_, totals_);
+        if (totals_.calls && !is_kept) buffer_.add_losses(layout::kMoved, lane_, totals_.calls);
         if (leads) buffer_.add_running(-__popc(lanes));
-        bool moved = has_moved() || (is_own && cycles_ > began - origin_.cycles);
-        bool is_kept = calls_ && !moved && lane_ < buffer_.regions();
-        if (is_kept) buffer_.add_calls(lane_, calls_, cycles_, nested_, inside_);
-        if (calls_ && !is_kept) buffer_.add_losses(layout::kMoved, lane_, calls_);
         if (!is_own) return;
 
         float rate = moved ? 0 : end_life(leads);
         if (is_kept) {
-            add(buffer_.at(layout::kConverted, lane_), cycles_);
-            add(buffer_.at(layout::kPicos, lane_), __float2ull_rn(cycles_ * rate));
+            add(buffer_.at(layout::kConverted, lane_), totals_.cycles);
+            add(buffer_.at(layout::kPicos, lane_), __float2ull_rn(totals_.cycles * rate));
         }
         intervals_.release(buffer_, !moved, origin_, rate);
         if (moved) return;
-        if (leads) add(buffer_.at(layout::kHandOverCycles), u32(cycles()) - u32(began));
+        if (leads) add(buffer_.at(layout::kHandOverCycles), u32(cycles() - origin_.cycles - age));
         if (block_in_grid() == 0 && lanes == all_lanes()) calibrate();
     }
 
@@ -217,7 +220,7 @@ class Timer {
     // Once for each reset of the recorder, one warp times empty regions and %globaltimer's tick.
     GPU_TIMER_INLINE void calibrate() {
         u32 lanes = __activemask();
-        bool is_first = is_leader(lanes) && atomicExch(buffer_.at(layout::kCalibrated), 1) == 0;
+        bool is_first = is_leader(lanes) && !atomicExch(buffer_.counter(layout::kCalibrated), 1);
         if (!__any_sync(lanes, is_first)) return;
         buffer_.use_scratch_slot();
         open_ = 0;
@@ -232,10 +235,10 @@ class Timer {
             two_reads = min(two_reads, start - before);
         }
         if (!is_first) return;
-        *buffer_.at(layout::kEmptyCycles) = with_region - two_reads;
-        *buffer_.at(layout::kTick) = measure_tick();
+        *buffer_.counter(layout::kEmptyCycles) = with_region - two_reads;
+        *buffer_.counter(layout::kTick) = measure_tick();
         // Unless the totals are used, the compiler drops the work that was to be timed.
-        buffer_.add_calls(0, calls_, cycles_, 0, 0);
+        buffer_.add_totals(0, {totals_.calls, 0, totals_.cycles, 0});
     }
 
     // Gives all ones if %globaltimer stands still. The reads take hundreds of its usual ticks.
@@ -248,17 +251,17 @@ class Timer {
         return ~0ull;
     }
 
-    // The active lanes that name the same region as their leader. For a constant this is one vote.
+    // The active lanes that name the same region as their leader. The others get a mask that they
+    // do not lead. For a constant this is one vote, where a ballot would be two.
     static GPU_TIMER_INLINE u32 lanes_naming(u32 region) {
         u32 lanes = __activemask();
-        return __ballot_sync(lanes, __shfl_sync(lanes, region, __ffs(lanes) - 1) == region);
+        return __shfl_sync(lanes, region, __ffs(lanes) - 1) == region ? __activemask() : 1;
     }
 
     Buffer buffer_;
-    bool recording_;  // the same in a whole block, which makes it cheap to branch on
+    u32 mode_;  // the same in all lanes
     IntervalWriter intervals_;
-
-    const u32 lane_ = lane(), sm_ = sm();
+    u32 lane_, sm_;  // Blocks that do not record never read these, or set them.
     Instant origin_;  // when set-up ended, in a warp with a slot of its own
 
     // These have a bit for each region.
@@ -268,9 +271,8 @@ class Timer {
     u64 last_overlap_ = 0;
     Start starts_[layout::kMaxRegions];  // With constant regions, only those in use take registers.
 
-    // The totals of the region that has this lane's number. Known zeros would make regions longer.
-    u32 calls_ = opaque(0u), inside_ = 0;
-    u64 cycles_ = opaque(0u), nested_ = 0;
+    // Those of the region that has this lane's number. Known zeros would make regions longer.
+    Totals totals_ = {opaque(0u), 0, opaque(0u), 0};
 };
 
 // Times a region for as long as it lives, so an early return ends it too.

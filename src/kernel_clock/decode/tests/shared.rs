@@ -35,11 +35,15 @@ fn regions_with_no_name_and_unfinished_threads_are_counted() {
     words.counter("kUnknownId", 4);
     words.shared(1, 3, &[("kCalls", 10)]);
     words.shared(2, 31, &[("kCalls", 100)]);
-    words.words[FIRST_SHARED_SLOT + index("Warp", "kRunning")] = 64;
+    // Of 2^16 + 5 warps, all but two have exited.
+    words.words[FIRST_SHARED_SLOT + index("Warp", "kRunning")] = 32 * ((1 << 16) + 5);
+    words.shared(0, 0, &[("kCalls", 3 << CALL_BITS | 7)]);
+    words.shared(0, 1, &[("kCalls", 2 << CALL_BITS | 2)]);
     let report = words.decode();
     let lost = report.left_out.iter().map(|lost| (lost.reason, lost.count));
     let expected = [(Reason::UnknownRegion { highest: 31 }, 111), (Reason::Unfinished, 64)];
     assert_eq!(Vec::from_iter(lost), expected);
+    assert_eq!([report.rows[0].calls(), report.rows[1].calls()], [9, 2]);
 }
 
 #[test]
@@ -52,7 +56,7 @@ fn the_overhead_counts_the_full_hand_over_only_for_the_warps_that_make_it() {
 
 #[test]
 fn the_spreads_sample_leaves_out_no_stretch_of_a_grid_and_no_phase() {
-    let factor = HEADER.split_once("block_in_grid() * 0x").unwrap().1;
+    let factor = HEADER.split_once("return block * 0x").unwrap().1;
     let stride = u32::from_str_radix(&factor[..8], 16).unwrap().wrapping_pow(u32::MAX);
     for power in 10..=32 {
         let last = u32::MAX >> (32 - power);

@@ -72,7 +72,10 @@ fn bad_input_is_counted_as_with_a_slot_for_each_warp() -> AnyResult {
            if (blockIdx.x % 5 == 3) timer.begin(B);"#,
     )?;
     let sized_for = grid(1100, 64);
-    for launch in [sized_for, grid(1200, 64), grid(1100, 100), grid(1100, 40), grid(1100, 12)] {
+    let rows = [sized_for, grid(1200, 64), grid(1100, 100), grid(1100, 40), grid(1100, 12)];
+    let deeper_grid = LaunchConfig { grid_dim: (1100, 1, 2), ..sized_for };
+    let taller_blocks = LaunchConfig { block_dim: (64, 2, 1), ..sized_for };
+    for launch in rows.into_iter().chain([deeper_grid, taller_blocks]) {
         let mut recorder = kernel.recorder(sized_for, 0)?;
         kernel.launch(&recorder, launch)?;
         let shared = recorder.report()?;
