@@ -117,7 +117,7 @@ class Timer {
         // Lanes part only between here and the `__syncwarp`. Without that, every call would spend
         // two instructions on bringing them together.
         u32 here = __activemask();
-        bool apart = lanes != start.lanes;
+        bool apart = lanes != start.lanes || lanes != here;
         bool acts = is_leader(start.lanes) && (!absent || add_partial(call, start, apart, inside));
         bool needs_ticket = acts && mode_ != kTotalsOnly && region < buffer_.regions();
         if (needs_ticket && sm() == sm_) intervals_.push_by_ticket(buffer_, call, origin_);
