@@ -7,6 +7,7 @@ mod differences;
 mod headline;
 mod kernel_table;
 mod names;
+mod noise;
 mod notes;
 mod row;
 mod saved;

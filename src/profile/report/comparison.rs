@@ -4,7 +4,7 @@ use std::fmt;
 
 use super::differences::{self, Figures, ON_THE_DEVICE, WITH_THE_HOST};
 use super::names::ShortNames;
-use super::{Basis, Difference, Profile, Report, Row, SavedReport, notes};
+use super::{Basis, Difference, Profile, Report, Row, SavedReport, noise, notes};
 use crate::output::change::Change;
 use crate::output::duration::display;
 use crate::output::summary::from_nanos;
@@ -23,10 +23,11 @@ const KERNEL_NAME_WIDTH: usize = 60;
 /// row's mean time for a call, before and now. By wall time, that tree leaves out rows under 1% of
 /// the run.
 ///
-/// An idle cause is a change only if its scope changed the same way, and `profiler` never is. Nor
-/// is a row whose wall time moved only because of the work beside it. A row such as `host time in
-/// cuEventCreate` is no wall time, but tells why launches come later. Work in no scope is compared
-/// for one launch. A kernel matches its baseline even if its name holds a hash of the build.
+/// An idle cause is a change only if its scope's wall time or own host time changed the same way,
+/// and `profiler` never is. Nor is a row whose wall time moved only because of the work beside it.
+/// A row such as `host time in cuEventCreate` is no wall time, but tells why launches come later.
+/// Work in no scope is compared for one launch. A kernel matches its baseline even if its name
+/// holds a hash of the build.
 ///
 /// ```no_run
 /// use gpu_timer::profile::{Profiler, SavedReport};
@@ -74,6 +75,15 @@ impl Comparison {
         }
         caveats.extend(notes::differences(&before.profile.coverage, &now.profile.coverage));
         caveats.extend(before.machine.differences(now.card.as_ref()));
+        let slowdown = noise::host_slowdown([&before.profile, &now.profile]);
+        if bases == [Basis::Wall] && (slowdown - 1.0).abs() >= 0.01 {
+            let [launch, most] = [slowdown, slowdown * slowdown].map(|it| 100.0 * (it - 1.0));
+            let speed = if slowdown > 1.0 { "slower" } else { "faster" };
+            caveats.push(format!(
+                "the host was {speed} in this run ({launch:+.0}% for a launch call), \
+                 so up to {most:+.0}% of idle time is not listed as a change"
+            ));
+        }
         let tree =
             |basis: &Basis| (*basis, differences::between(&before.profile, &now.profile, *basis));
         let trees = bases.iter().map(tree).collect();
@@ -85,7 +95,8 @@ impl Comparison {
         self.trees.iter().flat_map(|(_, rows)| rows)
     }
 
-    /// The rows that are behind a change, the largest first. There is none if the runs are alike.
+    /// All the rows that are behind a change, the largest first. Only the first five are printed.
+    /// There is none if the runs are alike, or differ only by [noise](crate::manual::wall_time#noise-in-idle-time).
     pub fn changes(&self) -> impl Iterator<Item = &Difference> {
         largest(self.rows(), |row| row.added)
     }
@@ -178,8 +189,9 @@ struct Named<'a> {
 fn list(rows: &[Named<'_>], basis: Basis) -> String {
     if rows.iter().all(|named| named.row.added == 0.0) {
         let [own, run] = if basis == Basis::Device { ON_THE_DEVICE } else { WITH_THE_HOST };
+        let noise = if basis == Basis::Wall { ", apart from noise in idle time" } else { "" };
         return format!(
-            "no row changed by more than {own}% of its own time and {run}% of the run's"
+            "no row changed by more than {own}% of its own time and {run}% of the run's{noise}"
         );
     }
     let mut list = Table::new(["largest changes", "calls", "before", "now", "change", "in all"]);

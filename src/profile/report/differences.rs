@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::names::stable;
+use super::noise::{IdleChange, beyond_speed, host_slowdown, waits_for_host, within};
 use super::{IdleCause, Profile, Row};
 use crate::output::change::{Change, Threshold, Verdict};
 use crate::output::summary::from_nanos;
@@ -218,6 +219,7 @@ pub(super) fn between(before: &Profile, now: &Profile, basis: Basis) -> Vec<Diff
     let time = |row| Part { row, cause: None, basis }.figures().time;
     let run = now.rows.iter().map(time).sum();
     let steps = Row::without_set_up(&now.rows).map(time).sum();
+    let slowdown = if basis == Basis::Wall { host_slowdown([before, now]) } else { 1.0 };
     let mut found = Vec::new();
     for mut pair in pair_up(&Part::of(&before.rows, basis), &Part::of(&now.rows, basis)) {
         let overlaps = |(part, profile): (&Option<Part<'_>>, &Profile)| {
@@ -227,7 +229,7 @@ pub(super) fn between(before: &Profile, now: &Profile, basis: Basis) -> Vec<Diff
             pair.iter_mut().flatten().for_each(|part| part.basis = Basis::Latency);
         }
         let base = if pair.iter().flatten().any(|part| part.row.repeats()) { steps } else { run };
-        add(&mut found, pair, Around { base, ..Around::default() });
+        add(&mut found, pair, Around { base, slowdown, ..Around::default() });
     }
     found
 }
@@ -243,6 +245,10 @@ struct Around<'a> {
     /// change. The two differ where a window may have cut one.
     growth: Option<[f64; 2]>,
     change: Option<f64>,
+    /// That of its own idle time, if it has calls in both runs.
+    idle: Option<IdleChange>,
+    /// See [`host_slowdown`].
+    slowdown: f64,
 }
 
 /// Adds a pair and all below it, and gives the sum of the changes among them.
@@ -264,12 +270,20 @@ fn add(found: &mut Vec<Difference>, pair: Pair<'_>, around: Around<'_>) -> f64 {
         now: now.unwrap_or_default(),
         scale: scale.or(growth).unwrap_or(1.0),
     };
+    let rows = pair[0].zip(pair[1]).filter(|_| both.is_some() && part.cause.is_none());
+    let rows = rows.filter(|_| matches!(part.basis, Basis::Wall | Basis::Latency));
+    let idle =
+        rows.map(|(then, now)| IdleChange::of([then.row, now.row], runs.scale, around.slowdown));
+    let noise = idle.map_or(0.0, |[_, all]| all.noise);
+    let change = within(runs.change() - noise, runs.change());
     let inside = Around {
         path: &[around.path, &[part.label().clone()]].concat(),
         base: around.base,
         is_small: around.is_small || runs.size() < around.base.max(1.0) / 100.0,
         growth: range.or(around.growth),
-        change: has_calls.then(|| runs.change()),
+        change: has_calls.then_some(change),
+        idle: idle.map(|[own, _]| own),
+        slowdown: around.slowdown,
     };
     let place = found.len();
     found.push(Difference {
@@ -294,7 +308,7 @@ fn add(found: &mut Vec<Difference>, pair: Pair<'_>, around: Around<'_>) -> f64 {
         found[place..].iter_mut().for_each(|inner| inner.added = 0.0);
         explained = 0.0;
     }
-    let own = runs.own_change(part, explained, around);
+    let own = runs.own_change(part, change, explained, around);
     if runs.passes(own, part.threshold(around.base)) {
         found[place].added = own;
     }
@@ -318,14 +332,30 @@ impl Runs {
         self.now.time.max(self.before.time * self.scale)
     }
 
-    /// The change less what those inside it have `explained`.
-    fn own_change(&self, part: Part<'_>, explained: f64, around: Around<'_>) -> f64 {
-        let within = |part: f64, whole: f64| part.clamp(whole.min(0.0), whole.max(0.0));
-        let change = self.change();
+    /// The `change` less what those inside it have `explained`.
+    fn own_change(&self, part: Part<'_>, change: f64, explained: f64, around: Around<'_>) -> f64 {
+        let of_scope = around.change.unwrap_or(self.now.time - self.before.time);
         match part.cause {
             Some(cause) if cause.label() == cause::PROFILER => 0.0,
             // Idle time moves between causes, and from set-up to a longer run, while nothing has changed.
-            Some(_) => within(change, around.change.unwrap_or(self.now.time - self.before.time)),
+            Some(cause) if waits_for_host(cause.label()) => {
+                let own =
+                    beyond_speed(self.before.time * self.scale, self.now.time, around.slowdown);
+                let is_new_or_gone = self.before.calls == 0 || self.now.calls == 0;
+                match around.idle.filter(|_| !part.is_driver_call()) {
+                    Some(idle) if own.abs() > idle.doubt => {
+                        let own = within(own, idle.real);
+                        // If the host's time does not agree, a shorter kernel may just hide less of it.
+                        if own * idle.host > 0.0 { own } else { within(own, of_scope) }
+                    }
+                    Some(idle) if is_new_or_gone && cause.label().starts_with("cu") => {
+                        within(own, idle.host)
+                    }
+                    Some(_) => 0.0,
+                    None => within(own, of_scope),
+                }
+            }
+            Some(_) => within(change, of_scope),
             None if part.basis == Basis::Latency => {
                 let wall = Part { basis: Basis::Wall, ..part }.figures().time;
                 within(change - explained * self.now.time / wall.max(1.0), change)

@@ -18,6 +18,9 @@ on_stand_in!(
     time_that_is_unknown_is_no_gain,
     driver_calls_that_are_gone_are_named_beside_a_long_set_up,
     idle_time_that_only_changes_its_cause_is_no_change,
+    idle_time_that_moves_around_launches_is_no_change_and_hides_none,
+    a_slower_host_is_told_and_hides_no_change,
+    a_few_slow_launches_say_nothing_of_the_host,
     a_kernel_matches_its_baseline_from_another_build,
     a_baseline_with_no_wall_time_compares_by_busy_and_host_time,
 );
@@ -224,6 +227,125 @@ fn idle_time_that_only_changes_its_cause_is_no_change() -> AnyResult {
         work(ms(5) - began.elapsed());
     });
     assert_eq!(changes(&comparison), [""; 0], "{comparison}");
+    Ok(())
+}
+
+/// Steps of two scopes that launch short kernels, and a stage on the host. `more` runs in `attn`.
+fn decode(rig: &Rig, sample: Duration, more: impl Fn()) -> Report {
+    let (profiler, _on) = warm(rig, &[]);
+    for _ in 0..4 {
+        let _step = open("step");
+        for label in ["attn", "mlp"] {
+            let _scope = open(label);
+            work(us(100));
+            for _ in 0..100 {
+                work(us(4));
+                rig.spin(us(1));
+            }
+            (label == "attn").then(&more);
+        }
+        rig.sync();
+        stage("sample", sample);
+    }
+    profiler.report().unwrap()
+}
+
+/// The report as a baseline, with each saved row edited.
+pub(super) fn edited(report: &Report, edit: impl Fn(&mut Value)) -> AnyResult<SavedReport> {
+    let mut json = Vec::new();
+    report.write_json(&mut json)?;
+    let mut json: Value = serde_json::from_slice(&json)?;
+    json["result"]["rows"].as_array_mut().unwrap().iter_mut().for_each(edit);
+    let file = tempfile::NamedTempFile::new()?;
+    serde_json::to_writer(&file, &json)?;
+    Ok(SavedReport::read(&file)?)
+}
+
+fn add(time: &mut Value, nanos: i64) {
+    *time = (time.as_i64().unwrap_or(0) + nanos).into();
+}
+
+/// Multiplies a time, or each time in an object.
+fn multiply(times: &mut Value, factor: f64) {
+    match times {
+        Value::Object(times) => times.values_mut().for_each(|time| multiply(time, factor)),
+        Value::Number(time) => *time = ((time.as_f64().unwrap() * factor) as u64).into(),
+        _ => {}
+    }
+}
+
+fn idle_time_that_moves_around_launches_is_no_change_and_hides_none() -> AnyResult {
+    let rig = frozen();
+    let same = decode(&rig, us(100), || {});
+    // As with clocks that are aligned otherwise: `attn` has more of the idle time, as `launching`.
+    let baseline = edited(&same, |row| {
+        let [launching, host_code] = match row["label"].as_str() {
+            Some("attn") => [600_000, -300_000],
+            Some("mlp") => [300_000, -600_000],
+            _ => return,
+        };
+        add(&mut row["own_idle_ns"]["launching"], launching);
+        add(&mut row["own_idle_ns"]["host code"], host_code);
+        add(&mut row["wall_ns"], launching + host_code);
+        add(&mut row["latency_ns"], launching + host_code);
+    })?;
+    let event = || drop(rig.gpu.context.new_event(None));
+    for (report, expected) in [
+        (same, None),
+        (decode(&rig, us(130), || {}), Some("step > sample > host code")),
+        (decode(&rig, us(100), || work(ms(2))), Some("step > attn > host code")),
+        (
+            decode(&rig, us(100), || (0..500).for_each(|_| event())),
+            Some("step > attn > cuEventCreate"),
+        ),
+    ] {
+        let comparison = report.compare(&baseline);
+        let found = changes(&comparison);
+        assert_eq!(found.is_empty(), expected.is_none(), "{comparison}");
+        assert!(expected.is_none_or(|it| found.contains(&it.into())), "{comparison}");
+        assert!(
+            !found.iter().any(|it| it.contains("mlp") || it.contains("launching")),
+            "{comparison}"
+        );
+    }
+    Ok(())
+}
+
+fn a_slower_host_is_told_and_hides_no_change() -> AnyResult {
+    let rig = frozen();
+    let same = decode(&rig, us(100), || {});
+    for (factor, words) in [(0.8, "slower in this run (+25%"), (1.25, "faster in this run (-20%")] {
+        let baseline = edited(&same, |row| {
+            let Some(busy) = row["host_ns"].as_i64().and(row["busy_ns"].as_i64()) else { return };
+            for (field, times) in row.as_object_mut().unwrap() {
+                match field.as_str() {
+                    "own_idle_ns" | "driver_calls_ns" | "host_ns" => multiply(times, factor),
+                    "wall_ns" | "latency_ns" => {
+                        add(times, -busy);
+                        multiply(times, factor);
+                        add(times, busy);
+                    }
+                    _ => {}
+                }
+            }
+        })?;
+        let comparison = same.compare(&baseline);
+        assert_eq!(changes(&comparison), [""; 0], "{comparison}");
+        assert_says(&comparison, words);
+        let comparison = decode(&rig, us(200), || {}).compare(&baseline);
+        assert_eq!(changes(&comparison), ["step > sample > host code"], "{comparison}");
+    }
+    Ok(())
+}
+
+fn a_few_slow_launches_say_nothing_of_the_host() -> AnyResult {
+    let rig = frozen();
+    let baseline = edited(&decode(&rig, ms(50), || {}), |row| {
+        row.get_mut("driver_calls_ns").into_iter().for_each(|calls| multiply(calls, 0.8));
+    })?;
+    let comparison = decode(&rig, ms(55), || {}).compare(&baseline);
+    assert_eq!(changes(&comparison), ["step > sample > host code"], "{comparison}");
+    assert_eq!(comparison.caveats(), [""; 0]);
     Ok(())
 }
 
