@@ -81,7 +81,7 @@ impl Profile {
 /// It prints as a table, followed by a line for each thing that the table lacks. In kernel mode a
 /// few lines come first that say what holds the main scope up and, if that is called only once, the
 /// largest outermost one that repeats. Unless the GPU is the limit, they list the driver calls of
-/// under 15 µs that took the most host time. Up to four operations and causes are named under a
+/// under 15 µs that add up to 1% of the scope. Up to four operations and causes are named under a
 /// scope, if each is at least 1% of the run. Inside a scope that repeats, that 1% leaves out the
 /// scopes that are called once, so that a long set-up hides nothing.
 ///

@@ -99,7 +99,7 @@ fn limit(main: &Row, profile: &Profile) -> Vec<String> {
         false => vec![format!("The {}", words(own))],
     };
     // A gap is mostly the last call before its launch, but every call before that made it late.
-    let calls = list(main, &main.driver_calls, |_| String::new());
+    let calls = list(main, &main.driver_calls, usize::MAX, |_| String::new());
     if own >= GPU_BOUND && !calls.is_empty() {
         lines.push(format!(
             "The host's time in short driver calls, beside the GPU's work or not: {calls}."
@@ -121,15 +121,20 @@ fn parts(main: &Row) -> String {
         let inner = main.children().iter().find_map(|child| holder(child, cause));
         inner.map(|row| format!(" (mostly in {})", name(row))).unwrap_or_default()
     };
-    match list(main, main.idle_causes(), place).as_str() {
+    match list(main, main.idle_causes(), MOST_NAMED, place).as_str() {
         "" => format!("{line}."),
         causes => format!("{line}. Idle: {causes}."),
     }
 }
 
-/// The first few that are at least 1% of the wall time, for each call.
-fn list(main: &Row, causes: &[IdleCause], tail: impl Fn(&IdleCause) -> String) -> String {
-    let large = causes.iter().take(MOST_NAMED).filter(|cause| cause.time() >= wall(main) / 100);
+/// The first `most` that are at least 1% of the wall time, for each call.
+fn list(
+    main: &Row,
+    causes: &[IdleCause],
+    most: usize,
+    tail: impl Fn(&IdleCause) -> String,
+) -> String {
+    let large = causes.iter().take(most).filter(|cause| cause.time() >= wall(main) / 100);
     let words = |cause: &IdleCause| {
         format!("{} {}{}", cause.label(), display(main.wall_per_call(cause.time())), tail(cause))
     };

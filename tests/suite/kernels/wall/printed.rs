@@ -12,6 +12,7 @@ on_stand_in!(exact:
     a_gpu_that_only_keeps_up_is_not_the_limit,
     the_devices_own_gaps_do_not_hide_that_it_only_keeps_up,
     the_host_is_not_the_limit_where_only_the_profiler_makes_it_late,
+    every_short_driver_call_over_a_hundredth_of_the_step_is_named,
     a_gpu_that_does_nothing_is_never_the_limit,
     a_host_that_comes_late_to_its_wait_is_the_limit,
     a_wait_for_something_unseen_gets_no_verdict,
@@ -40,6 +41,19 @@ fn short_kernels_are_bound_by_the_host_and_long_ones_by_the_gpu() -> AnyResult {
         assert_says(&report, verdict);
         assert_eq!(report.contains("short driver calls"), length == us(1), "{report}");
     }
+    Ok(())
+}
+
+fn every_short_driver_call_over_a_hundredth_of_the_step_is_named() -> AnyResult {
+    let (_rig, (profiler, _on)) = (frozen(), installed());
+    stage("step", ms(10));
+    let report = super::comparisons::edited(&profiler.report()?, |row| {
+        for (at, micros) in [2_700, 900, 700, 650, 450, 400, 20].into_iter().enumerate() {
+            row["driver_calls_ns"][format!("cuCall{at}")] = (micros * 1_000).into();
+        }
+    })?;
+    assert_says(&report, "cuCall5");
+    assert!(!report.to_string().contains("cuCall6"), "{report}");
     Ok(())
 }
 
