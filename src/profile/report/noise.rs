@@ -54,7 +54,7 @@ pub(super) struct IdleChange {
     /// The change in the scope's host time, beyond the host's speed.
     pub host: f64,
     /// How much may have gone to another cause or scope. `launching` depends on how the two clocks
-    /// were aligned and `profiler` on a calibration, and both come out differently in each process.
+    /// were aligned and `profiler` on a calibration, and both differ from one process to the next.
     pub doubt: f64,
 }
 

@@ -16,6 +16,7 @@ mod log;
 mod names;
 mod replay;
 mod samples;
+mod skew;
 mod wall;
 
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};

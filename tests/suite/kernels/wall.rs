@@ -40,6 +40,7 @@ on_stand_in!(exact:
     a_wait_that_is_not_seen_makes_up_for_the_profilers_cost,
     a_warm_up_leaves_no_row_after_a_reset,
     many_calls_on_events_are_timed_by_a_sample,
+    an_error_in_the_devices_clock_moves_no_idle_time_to_another_cause,
 );
 
 /// A rig on the stand-in's frozen clock, where it has one.
@@ -548,5 +549,26 @@ fn many_calls_on_events_are_timed_by_a_sample() -> AnyResult {
     assert_eq!(exact, Duration::from_nanos(4 * 600));
     assert!(estimate.abs_diff(exact) < exact / 4, "{estimate:?}");
     assert!(cost < full_cost / 2, "{cost:?} beside {full_cost:?}");
+    Ok(())
+}
+
+fn an_error_in_the_devices_clock_moves_no_idle_time_to_another_cause() -> AnyResult {
+    let (rig, (profiler, _on)) = (frozen(), installed());
+    for nanos_early in [-10_000, 8_000] {
+        stand_in::control(c"record early", nanos_early, 0);
+        {
+            let _step = open("step");
+            for _ in 0..1_000 {
+                work(us(20));
+                rig.spin(us(2));
+            }
+            rig.sync();
+        }
+        let report = profiler.take_report()?;
+        let launching =
+            cause(&report.rows()[0], "launching") + cause(&report.rows()[0], "profiler");
+        assert!((us(2_000)..us(3_200)).contains(&launching), "{report}");
+        assert_busy(&report.rows()[0], ms(3));
+    }
     Ok(())
 }

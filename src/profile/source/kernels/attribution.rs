@@ -6,11 +6,12 @@ use std::time::Duration;
 
 use super::bodies::Bodies;
 use super::calls::{Call, Calls, Ending, Owner};
-use super::launch::{Launch, without_skew};
+use super::launch::Launch;
 use super::launchers::Launchers;
 use super::log::{Entry, Log, Logged};
 use super::replay::{GraphLaunch, GraphLaunches, Replay};
 use super::samples::Samples;
+use super::skew::Skew;
 use super::wall::{Account, Change, Event, Launched, Run};
 use crate::backend::kernels::{LaunchId, Operation, Overhead, Payload, Receipt, Work};
 use crate::profile::model::{
@@ -36,6 +37,7 @@ pub(crate) struct Attribution {
     recent_replays: VecDeque<LaunchId>,
     graph_launches: GraphLaunches,
     bodies: Bodies,
+    skew: Skew,
     calls: Calls,
     /// Calls that have closed and are not finished.
     pending_calls: usize,
@@ -85,6 +87,7 @@ impl Attribution {
             recent_replays: VecDeque::new(),
             graph_launches: GraphLaunches::default(),
             bodies: Bodies::default(),
+            skew: Skew::default(),
             calls: Calls::default(),
             pending_calls: 0,
             since_reset: SinceReset::default(),
@@ -216,7 +219,7 @@ impl Attribution {
 
     pub(super) fn receive(&mut self, records: &[Operation<'_>], dropped: u64) {
         self.count_losses(records, dropped);
-        let records = without_skew(records, |id| Some(self.launches.get(&id)?.began));
+        let records = self.skew.remove(records, &self.launches);
         self.samples.begin_batch(&records);
         for mut operation in records {
             let body_of = self.bodies.receive(&operation, self.logged_until);

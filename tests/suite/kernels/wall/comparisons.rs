@@ -289,14 +289,15 @@ fn idle_time_that_moves_around_launches_is_no_change_and_hides_none() -> AnyResu
         add(&mut row["wall_ns"], launching + host_code);
         add(&mut row["latency_ns"], launching + host_code);
     })?;
-    let event = || drop(rig.gpu.context.new_event(None));
+    let module = rig.gpu.context.load_module(Ptx::from_src(crate::common::PTX))?;
+    let call = |_| drop(module.load_function("empty"));
     for (report, expected) in [
         (same, None),
         (decode(&rig, us(130), || {}), Some("step > sample > host code")),
         (decode(&rig, us(100), || work(ms(2))), Some("step > attn > host code")),
         (
-            decode(&rig, us(100), || (0..500).for_each(|_| event())),
-            Some("step > attn > cuEventCreate"),
+            decode(&rig, us(100), || (0..1_000).for_each(call)),
+            Some("step > attn > cuModuleGetFunction"),
         ),
     ] {
         let comparison = report.compare(&baseline);
