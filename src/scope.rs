@@ -216,7 +216,7 @@ enum Who<'a> {
 
 impl Site {
     /// This is all that a scope costs when nobody listens.
-    #[inline]
+    #[inline(always)]
     pub fn listener(&self, level: Level) -> Option<Listener<'_>> {
         #[cfg(feature = "profile")]
         if let Some(recorder) = current_recorder() {

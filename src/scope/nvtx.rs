@@ -17,14 +17,14 @@ pub(super) fn is_attached() -> bool {
     const UNREAD: u8 = 2;
     // Not a `LazyLock`, which a forked child could inherit locked.
     static ATTACHED: AtomicU8 = AtomicU8::new(UNREAD);
-    match ATTACHED.load(Relaxed) {
-        UNREAD => {
-            let is_attached = std::env::var_os("NVTX_INJECTION64_PATH").is_some();
-            ATTACHED.store(is_attached.into(), Relaxed);
-            is_attached
-        }
-        known => known == 1,
+    #[cold]
+    fn read() -> bool {
+        let is_attached = std::env::var_os("NVTX_INJECTION64_PATH").is_some();
+        ATTACHED.store(is_attached.into(), Relaxed);
+        is_attached
     }
+    let known = ATTACHED.load(Relaxed);
+    known != 0 && (known != UNREAD || read())
 }
 
 /// What a failing `Display` wrote will do, where `to_string` would panic.

@@ -54,7 +54,7 @@ pub(crate) fn current_recorder() -> Option<Arc<Recorder>> {
     if generation.is_multiple_of(ONE_CHANGE) || is_muted() { None } else { recorder_in(generation) }
 }
 
-#[inline]
+#[inline(never)]
 fn recorder_in(generation: u64) -> Option<Arc<Recorder>> {
     let cached = LOCAL.try_with(|local| {
         let local = local.borrow();
