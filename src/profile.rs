@@ -54,7 +54,7 @@
 // | `Collector::recorders`  | The list of recorders          | A recorder, `Registry::known`        |
 // | `Recorder::state`       | One thread's frames and batch  | The labels, the inbox, the log       |
 // | `Registry::known`       | Contexts and streams           | A queue                              |
-// | `Queue::state`          | One stream's closed scopes     | Its pool, its clock, the inbox       |
+// | `Queue::state`          | A stream's queue and spares    | Its pool, its clock, the inbox       |
 // | `Stamps::sites`         | One context's captured scopes  | The inbox                            |
 // | `Kernels::attribution`  | Launches and calls in progress | The log, labels, totals and inbox    |
 // | `Collector::totals`     | All that a report shows        | The inbox                            |

@@ -95,6 +95,17 @@ impl Clock {
         unread.or(chain.read.as_ref().filter(is_fit)).cloned()
     }
 
+    /// [`anchor`](Self::anchor), with no lock while `cache` holds the latest. The caller empties
+    /// that whenever the clock [is due](Self::is_due).
+    #[inline]
+    pub(super) fn cached_anchor(&self, cache: &mut Option<Arc<Anchor>>) -> Option<Arc<Anchor>> {
+        // A later one came at least a period after it, and put the next off by another.
+        if cache.as_ref().is_none_or(|anchor| anchor.made + 2 * PERIOD <= self.due.load(Relaxed)) {
+            *cache = self.anchor();
+        }
+        cache.clone()
+    }
+
     /// Makes a sync point, if one is due and an anchor is free. It never waits.
     pub(super) fn renew(&self) {
         self.shared.check(self.try_renew());

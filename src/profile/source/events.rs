@@ -5,13 +5,14 @@ mod overlap;
 mod pool;
 
 use std::collections::VecDeque;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Instant;
 
 use hashbrown::HashMap;
 pub(super) use pool::Pool;
 
+use super::clock::Anchor;
 use super::{Closed, DRAIN_BATCHES, Drain, ScopeId, Source};
 use crate::backend::nap;
 use crate::error::Error;
@@ -54,7 +55,8 @@ pub(crate) struct Queue {
     pub number: u64,
     track: Arc<DeviceTrack>,
     state: Mutex<State>,
-    has_backlog: AtomicBool,
+    /// [`State::needs`], for a look without the lock.
+    needs: AtomicUsize,
     pool: Arc<Pool>,
     shared: Arc<Shared>,
 }
@@ -69,6 +71,18 @@ struct State {
     /// Both are empty between polls, and kept for their memory.
     batch: Batch,
     used: Vec<Pair>,
+    /// What its next scopes use, so that threads seldom meet at the context's locks. A drain gives
+    /// both back.
+    spare: Vec<Pair>,
+    anchor: Option<Arc<Anchor>>,
+}
+
+impl State {
+    /// How many pairs the pool must hold for a scope to open here.
+    #[inline]
+    fn needs(&self) -> usize {
+        if self.pending.len() >= RESERVE { RESERVE + 1 } else { self.spare.is_empty().into() }
+    }
 }
 
 impl Source for Queue {
@@ -79,10 +93,16 @@ impl Source for Queue {
         let timeline = Timeline::new(on);
         let renamed = timeline.name().map(|name| self.renamed(name));
         let stream = timeline.as_ref().stream;
-        let mut pair = self.pool.take(stream)?;
-        if self.shared.is_tracing() {
+        let is_tracing = self.shared.is_tracing();
+        let mut state = lock(&self.state);
+        let spare = state.spare.pop();
+        let anchor = is_tracing.then(|| self.pool.clock.cached_anchor(&mut state.anchor));
+        self.needs.store(state.needs(), Relaxed);
+        drop(state);
+        let mut pair = spare.map_or_else(|| self.pool.take(stream), Ok)?;
+        if let Some(anchor) = anchor {
             pair.track = renamed.or_else(|| Some(self.track.clone()));
-            pair.anchors[0] = self.pool.clock.anchor();
+            pair.anchors[0] = anchor;
         }
         if let Err(error) = stream.record_uncaptured(&mut pair.ends[0]) {
             self.pool.give_back(&mut vec![pair]);
@@ -111,7 +131,7 @@ impl Source for Queue {
         let state = &mut *lock(&self.state);
         self.shared.add_pending();
         state.pending.push_back(Pending { pair, thread, id, label, host, inside, has_children });
-        self.has_backlog.store(state.pending.len() >= RESERVE, Relaxed);
+        self.needs.store(state.needs(), Relaxed);
         state.since_poll += 1;
         if state.since_poll >= POLL_EVERY {
             self.poll(state, Drain::Quick);
@@ -122,15 +142,14 @@ impl Source for Queue {
     fn wait(&self, until: i64) {
         let began = Instant::now();
         while self.oldest(|scope| scope.host[1] <= until) == Some(true) {
-            let finished = self.poll(&mut lock(&self.state), Drain::Thorough);
-            if finished == 0 {
+            if self.poll_and_share(lock(&self.state), Drain::Thorough) == 0 {
                 nap(began.elapsed());
             }
         }
     }
 
     fn drain(&self, how: Drain) -> bool {
-        let is_full = |mut state: MutexGuard<'_, State>| self.poll(&mut state, how) == Batch::SIZE;
+        let is_full = |state| self.poll_and_share(state, how) == Batch::SIZE;
         match how {
             Drain::Quick => try_lock(&self.state).is_some_and(is_full),
             Drain::Thorough => (0..DRAIN_BATCHES).all(|_| is_full(lock(&self.state))),
@@ -138,11 +157,17 @@ impl Source for Queue {
     }
 }
 
+impl Drop for Queue {
+    fn drop(&mut self) {
+        self.pool.give_back(&mut lock(&self.state).spare);
+    }
+}
+
 impl Queue {
     pub(super) fn new(number: u64, name: String, pool: Arc<Pool>, shared: Arc<Shared>) -> Self {
-        lock(&pool.window).streams += 1;
+        lock(&pool.window).add_stream();
         let track = DeviceTrack::new(Track::new(name), Some(pool.clock.map.clone()));
-        Self { number, track, state: Mutex::default(), has_backlog: false.into(), pool, shared }
+        Self { number, track, state: Mutex::default(), needs: 1.into(), pool, shared }
     }
 
     /// Whether a scope can open with no set-up.
@@ -153,21 +178,27 @@ impl Queue {
 
     #[inline]
     fn has_marks(&self) -> bool {
-        let reserve = if self.has_backlog.load(Relaxed) { RESERVE } else { 0 };
-        self.shared.has_room() && self.pool.has_more_than(reserve)
+        self.shared.has_room() && self.pool.holds(self.needs.load(Relaxed))
     }
 
-    /// `drain_all` collects from every stream, which may free enough.
+    /// `drain_all` collects from every stream, which may free enough. That holds up their threads,
+    /// so this stream's own scopes come first.
     #[cold]
     pub(super) fn make_ready(&self, drain_all: impl FnOnce()) -> Result<(), Miss> {
+        let mut state = lock(&self.state);
+        state.anchor = None;
+        if !self.has_marks() {
+            self.poll(&mut state, Drain::Quick);
+        }
+        drop(state);
         if !self.has_marks() {
             drain_all();
             if !self.shared.has_room() {
                 return Err(Limit::Pending.into());
             }
             // Well clear of the reserve, or nearly every scope would come this slow way.
-            let wanted = if self.has_backlog.load(Relaxed) { pool::STEP - RESERVE } else { 0 };
-            if !self.pool.has_more_than(wanted) {
+            let needs = self.needs.load(Relaxed);
+            if !self.pool.holds(if needs > RESERVE { pool::STEP - RESERVE + 1 } else { needs }) {
                 self.pool.grow()?;
             }
         }
@@ -227,6 +258,15 @@ impl Queue {
         state.batch.losses.name_in_flight(self.number, name, label, closed);
     }
 
+    /// [`poll`](Self::poll), and then lets other streams have all that this one does not use.
+    fn poll_and_share(&self, mut state: MutexGuard<'_, State>, how: Drain) -> usize {
+        let finished = self.poll(&mut state, how);
+        state.anchor = None;
+        self.pool.give_back(&mut state.spare);
+        self.needs.store(state.needs(), Relaxed);
+        finished
+    }
+
     /// Posts up to a batch of finished scopes, and gives their number.
     fn poll(&self, state: &mut State, how: Drain) -> usize {
         state.since_poll = 0;
@@ -246,8 +286,9 @@ impl Queue {
         let finished = state.used.len();
         if finished > 0 {
             state.batch.losses.overlap = self.pool.compare(self.number, &mut state.used);
-            self.pool.give_back(&mut state.used);
-            self.has_backlog.store(state.pending.len() >= RESERVE, Relaxed);
+            self.pool.recycle(&mut state.used);
+            state.spare.append(&mut state.used);
+            self.needs.store(state.needs(), Relaxed);
             self.shared.post_finished(&mut state.batch, finished);
         }
         finished

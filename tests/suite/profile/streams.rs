@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use cudarc::driver::CudaStream;
 use gpu_timer::profile::Kind;
-use gpu_timer::{Timeline, scope};
+use gpu_timer::{Scope, Timeline, scope};
 
 use super::*;
 
@@ -25,7 +25,11 @@ on_both!(
     the_queues_are_as_many_as_the_environment_says,
 );
 on_stand_in!(queues: streams_that_wait_for_a_queue_count_as_busy);
-on_stand_in!(counted: events_are_pooled_and_collected_in_passing);
+on_stand_in!(counted:
+    events_are_pooled_and_collected_in_passing,
+    a_scope_makes_few_driver_calls_on_any_number_of_streams,
+    steady_overlap_is_noted_however_late_it_begins,
+);
 
 fn nested_scopes_never_wait_and_read_true() -> AnyResult {
     let (rig, (profiler, _on)) = (Rig::new(), installed());
@@ -151,7 +155,7 @@ fn contexts_and_parked_errors_are_left_as_found() -> AnyResult {
     rig.gpu.context.record_err(parked);
     on_new_thread(|| {
         profiler.prepare(&rig.stream).unwrap();
-        (0..40).for_each(|_| _ = gpu_timer::Scope::enter(&rig.stream, "idle"));
+        (0..40).for_each(|_| _ = Scope::enter(&rig.stream, "idle"));
         assert_report(&profiler.report().unwrap(), "idle 40", &[]);
         assert_eq!(current_context(), None);
     });
@@ -176,6 +180,51 @@ fn events_are_pooled_and_collected_in_passing() -> AnyResult {
     assert!(stand_in::live(c"events") < 200);
     drop((profiler, on));
     assert_eq!([stand_in::live(c"events"), stand_in::live(c"streams")], [0, 1]);
+    Ok(())
+}
+
+fn a_scope_makes_few_driver_calls_on_any_number_of_streams() -> AnyResult {
+    const SCOPES: usize = 8 * 4096;
+    let rig = Rig::new();
+    stand_in::freeze(0);
+    for (count, has_trace) in [(1, false), (1, true), (8, false), (8, true)] {
+        let streams = streams(&rig, count);
+        let _on = installed_with(Limit::TraceEvents, if has_trace { usize::MAX } else { 0 });
+        let run = |scopes| {
+            streams.iter().cycle().take(scopes).for_each(|on| drop(Scope::enter(on, "tick")));
+        };
+        run(SCOPES);
+        let calls: Vec<_> = (0..SCOPES / 64).flat_map(|_| stand_in::calls(|| run(64))).collect();
+        let each = |name| {
+            calls.iter().filter(|call| call.starts_with(name)).count() as f64 / SCOPES as f64
+        };
+        // One for its length, one for its place in a trace, and a share of the search for overlap.
+        let readings = 1.0 + f64::from(has_trace) + if count > 1 { 0.125 } else { 0.0 };
+        for (call, least) in [("cuEventRecord", 2.0), ("cuEventElapsedTime", readings)] {
+            let made = each(call);
+            assert!((made - least).abs() < 0.05, "{made} of {call} on {count} streams");
+        }
+        assert_eq!(each("cuEventCreate"), 0.0);
+    }
+    Ok(())
+}
+
+fn steady_overlap_is_noted_however_late_it_begins() -> AnyResult {
+    let (rig, (profiler, _on)) = (Rig::new(), installed_with(Limit::TraceEvents, 0));
+    stand_in::freeze(0);
+    let streams = streams(&rig, 2);
+    streams.iter().cycle().take(40_000).for_each(|on| drop(Scope::enter(on, "tick")));
+    assert_notes(profiler.report()?, &[]);
+    let overlap = || {
+        scope!(&streams[0], "left");
+        scope!(&streams[1], "right");
+        stand_in::skip(us(50));
+    };
+    (0..16_384).for_each(|_| overlap());
+    assert_notes(profiler.take_report()?, &[OVERLAPPED]);
+    // A reset ends the sampling.
+    overlap();
+    assert_notes(profiler.report()?, &[OVERLAPPED]);
     Ok(())
 }
 
@@ -261,7 +310,7 @@ fn overlapping_streams_are_noted_until_a_reset() -> AnyResult {
 fn an_overlap_is_remembered_through_a_long_run() -> AnyResult {
     let (rig, (profiler, _on)) = (Rig::new(), installed_with(Limit::TraceEvents, 0));
     let streams = streams(&rig, 2);
-    let ticks = || (0..5_000).for_each(|_| _ = gpu_timer::Scope::enter(&streams[0], "tick"));
+    let ticks = || (0..5_000).for_each(|_| _ = Scope::enter(&streams[0], "tick"));
     lanes(&rig, &streams, 1);
     ticks();
     assert_notes(profiler.report()?, &[]);

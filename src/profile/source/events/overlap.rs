@@ -5,6 +5,9 @@ use crate::profile::model::Overlap;
 
 /// So many scopes are compared with each other at a time.
 const WINDOW: usize = 4096;
+/// After this many windows with no new stream and no reset, only one in as many is compared, since
+/// each scope in it costs a driver call.
+const SAMPLE: usize = 8;
 /// In nanoseconds. A scope's last mark may come this long after the event that another stream awaits.
 const HANDOVER: i64 = 5_000;
 
@@ -23,7 +26,9 @@ struct Span {
 #[derive(Default)]
 pub(in crate::profile::source) struct Window {
     /// How many the context has had.
-    pub(super) streams: usize,
+    streams: usize,
+    /// The scopes that could have shown something new, since the last new stream or reset.
+    scopes: usize,
     /// The card's hardware queues, where streams share them.
     queues: Option<usize>,
     found: Overlap,
@@ -39,6 +44,11 @@ impl Window {
         Self { queues, ..Self::default() }
     }
 
+    pub(super) fn add_stream(&mut self) {
+        self.streams += 1;
+        self.scopes = 0;
+    }
+
     /// Whether more scopes could show anything new. With one stream they never do.
     fn is_looking(&self) -> bool {
         match self.found {
@@ -50,11 +60,14 @@ impl Window {
 
     /// Takes in a stream's finished scopes. If they `are_pooled`, it may swap one for its base.
     pub(super) fn add(&mut self, stream: u64, pairs: &mut Vec<Pair>, are_pooled: bool) -> Overlap {
-        if self.spans.len() + pairs.len() > WINDOW {
+        let number = self.scopes / WINDOW;
+        let is_skipped = number >= SAMPLE && !number.is_multiple_of(SAMPLE);
+        if self.spans.len() + pairs.len() > WINDOW || is_skipped && !self.spans.is_empty() {
             self.judge();
             self.spans.clear();
         }
-        if !self.is_looking() {
+        self.scopes += if self.is_looking() { pairs.len() } else { 0 };
+        if is_skipped || !self.is_looking() {
             return self.found;
         }
         let is_new = self.spans.is_empty();
@@ -96,6 +109,7 @@ impl Window {
 
     pub(super) fn reset(&mut self) {
         self.found = Overlap::None;
+        self.scopes = 0;
         self.spans.clear();
     }
 

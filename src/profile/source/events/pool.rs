@@ -60,10 +60,10 @@ impl Pool {
         }
     }
 
-    /// Whether a pair can be taken, and leave `reserve` for others.
+    /// Whether so many pairs can be taken with no event made.
     #[inline]
-    pub(super) fn has_more_than(&self, reserve: usize) -> bool {
-        self.available.load(Relaxed) > reserve || !self.shares_marks
+    pub(super) fn holds(&self, pairs: usize) -> bool {
+        self.available.load(Relaxed) >= pairs || !self.shares_marks
     }
 
     #[inline]
@@ -97,15 +97,20 @@ impl Pool {
         found
     }
 
-    /// Empties the list.
-    pub(super) fn give_back(&self, pairs: &mut Vec<Pair>) {
-        if !self.shares_marks {
-            return pairs.clear();
-        }
-        // Outside the lock, since other threads' scopes share the anchors' counts.
-        for pair in pairs.iter_mut() {
+    /// Leaves in the list what other scopes can use.
+    pub(super) fn recycle(&self, pairs: &mut Vec<Pair>) {
+        pairs.retain_mut(|pair| {
             pair.track = None;
             pair.anchors = [None, None];
+            self.shares_marks
+        });
+    }
+
+    /// Empties the list.
+    pub(super) fn give_back(&self, pairs: &mut Vec<Pair>) {
+        self.recycle(pairs);
+        if pairs.is_empty() {
+            return;
         }
         let mut free = lock(&self.free);
         // Room for all, so that a warm scope allocates nothing.
