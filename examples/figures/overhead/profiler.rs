@@ -9,7 +9,7 @@ use cudarc::driver::{CudaEvent, CudaGraph, CudaStream};
 use gpu_timer::profile::{Limit, Profiler};
 use gpu_timer::{GpuTimer, display, scope};
 
-use crate::common::{AnyResult, Gpu, capture, interleave, nanos_each, resident_mib, us};
+use crate::common::{AnyResult, Gpu, capture, interleave, median, nanos_each, resident_mib, us};
 
 /// The calls in a burst, which fits in the driver's queue.
 const BURST: u32 = 400;
@@ -33,28 +33,17 @@ pub fn record(event: &CudaEvent, stream: &CudaStream) -> AnyResult {
 pub fn host(gpu: &Gpu) -> AnyResult {
     for threads in [1, 8] {
         let lanes = (0..threads).map(|_| lane(gpu)).collect::<AnyResult<Vec<_>>>()?;
-        let profiler = |slices| Profiler::builder().limit(Limit::TraceEvents, slices).build();
-        let tracing = profiler(usize::MAX)?;
-        let counting = profiler(0)?;
-        let scopes = |profiler: &Profiler| {
+        for (way, slices) in [("with a trace", usize::MAX), ("with none", 0)] {
+            let profiler = Profiler::builder().limit(Limit::TraceEvents, slices).build()?;
             let _on = profiler.install();
-            in_bursts(&lanes, |stream, _| {
-                scope!(stream, "ntt");
-                Ok(())
-            })
-        };
-        let records =
-            |stream: &Arc<_>, pair: &[_; 2]| pair.iter().try_for_each(|e| record(e, stream));
-        let [bare, traced, counted] = interleave(
-            21,
-            [&mut || in_bursts(&lanes, records), &mut || scopes(&tracing), &mut || {
-                scopes(&counting)
-            }],
-        )?;
-        for (way, time) in [("with a trace", traced), ("with none", counted)] {
-            let ratio = time / bare;
-            let time = time / 1e3;
-            let bare = bare / 1e3;
+            // The host's speed changes within milliseconds, so a burst of scopes is compared only
+            // with the bursts of records on each side of it.
+            let times = in_bursts(&lanes, if threads == 1 { 401 } else { 141 });
+            let rounds = || times.windows(3).step_by(2);
+            let time = median(rounds().map(|round| round[1]).collect()) / 1e3;
+            let bare = median(rounds().map(|round| round[0]).collect()) / 1e3;
+            let ratios = rounds().map(|round| round[1] / round[0].midpoint(round[2]));
+            let ratio = median(ratios.collect());
             println!(
                 "  {threads} x a scope {way:12} {time:5.2} µs   two records {bare:5.2} µs   {ratio:.3}x"
             );
@@ -63,33 +52,38 @@ pub fn host(gpu: &Gpu) -> AnyResult {
     Ok(())
 }
 
-/// The mean time of a call to `work` while a thread for each lane is calling it.
+/// Has a thread for each lane make a burst of records, then one of scopes, and so on in turn. Gives
+/// the mean time of a call in each burst.
 ///
 /// A run longer than a burst would measure the device's pace, and not the host's.
-fn in_bursts(
-    lanes: &[Lane],
-    work: impl Fn(&Arc<CudaStream>, &[CudaEvent; 2]) -> AnyResult + Sync,
-) -> AnyResult<f64> {
-    const BURSTS: usize = 10;
+fn in_bursts(lanes: &[Lane], bursts: usize) -> Vec<f64> {
     let arrived = AtomicUsize::new(0);
-    let run = |lane: &Lane| {
-        let burst = |number| {
+    let run = |(stream, pairs): &Lane| {
+        let burst = |number: usize| {
             // A `Barrier` wakes its threads too far apart for so short a burst.
             arrived.fetch_add(1, SeqCst);
-            while arrived.load(SeqCst) < number * lanes.len() {}
-            let mut pairs = lane.1.iter();
-            let call = || work(&lane.0, pairs.next().ok_or("no pair left")?);
-            let time = nanos_each(BURST, call).expect("the burst failed");
-            lane.0.synchronize().expect("the burst failed");
-            time
+            while arrived.load(SeqCst) < (number + 1) * lanes.len() {}
+            let mut events = pairs.iter().flatten();
+            let time = match number % 2 {
+                0 => nanos_each(BURST, || {
+                    events.by_ref().take(2).try_for_each(|event| record(event, stream))
+                }),
+                _ => nanos_each(BURST, || {
+                    scope!(stream, "ntt");
+                    Ok(())
+                }),
+            };
+            stream.synchronize().expect("the burst failed");
+            time.expect("the burst failed")
         };
-        (1..=BURSTS).map(burst).sum::<f64>()
+        (0..bursts).map(burst).collect::<Vec<_>>()
     };
-    let total: f64 = std::thread::scope(|threads| {
+    let times: Vec<_> = std::thread::scope(|threads| {
         let running: Vec<_> = lanes.iter().map(|lane| threads.spawn(|| run(lane))).collect();
-        running.into_iter().map(|thread| thread.join().expect("a thread panicked")).sum()
+        running.into_iter().map(|thread| thread.join().expect("a thread panicked")).collect()
     });
-    Ok(total / (BURSTS * lanes.len()) as f64)
+    let total = |burst: usize| times.iter().map(|lane| lane[burst]).sum::<f64>();
+    (0..bursts).map(|burst| total(burst) / lanes.len() as f64).collect()
 }
 
 /// What scopes add to a loop of kernels.
