@@ -203,11 +203,6 @@ cupti_entry_points! {
         DEPARTURES.fetch_add(1, Relaxed);
         activity::finalize()
     }
-    fn cuptiEnableDomain(enable: u32, handle: Handle, domain: u32) {
-        assert_eq!((enable, domain), (1, DRIVER_DOMAIN), "only that is modelled");
-        let mut subscriber = SUBSCRIBER.lock().unwrap();
-        subscriber.as_mut().ok_or(INVALID_PARAMETER)?.enabled.extend(CALLS.map(|(id, _)| (domain, id)))
-    }
     fn cuptiEnableCallback(enable: u32, handle: Handle, domain: u32, id: u32) {
         let is_too_new = (domain, id) == (RESOURCE_DOMAIN, NODE_UPDATED) && VERSION.load(Relaxed) < 130_000;
         let mut subscriber = SUBSCRIBER.lock().unwrap();

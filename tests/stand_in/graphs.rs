@@ -33,7 +33,7 @@ pub struct Graph {
     pub is_body: bool,
     /// It was launched while CUPTI's records were turned off, and faults once CUPTI has left.
     needs_cupti: bool,
-    /// It was launched since CUPTI last came, and faults if it is launched while CUPTI leaves.
+    /// Its latest launch was under CUPTI. It faults if it is launched while CUPTI leaves.
     is_traced: bool,
     owns: Vec<UserObject>,
     /// The end of the latest launch. The next one waits for it, on any stream.

@@ -54,10 +54,11 @@ impl Subscription {
         let mut session = SESSION.write().unwrap_or_else(PoisonError::into_inner);
         gate::reset();
         let probe = OVERHEAD.get().is_none().then(Probe::new).flatten();
-        let (cupti, _) = match *session {
+        let (cupti, subscriber) = match *session {
             Some(running) => running,
             None => *session.insert(start()?),
         };
+        sampling::start_over(cupti, subscriber);
         listeners::add(&listener);
         // Threads reach their callbacks out of order. After this id, the listener has missed none.
         if let Some(id) = callbacks::next_id() {
@@ -95,6 +96,7 @@ impl Tracer for Subscription {
     }
 
     fn flush(&self) {
+        in_session(sampling::start_over);
         if let Err(error) = self.cupti.flush() {
             self.listener.faulted(error);
         }

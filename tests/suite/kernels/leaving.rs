@@ -17,6 +17,7 @@ on_both!(
     it_stays_beside_a_kernel_that_runs_on_and_then_for_good,
     it_leaves_from_a_thread_that_is_ending,
     it_leaves_at_the_next_replay_of_a_thread_that_was_idle,
+    a_replay_is_not_held_for_work_that_its_own_thread_must_end,
     it_stays_where_threads_share_a_graph,
     it_stays_if_a_thread_that_replays_never_comes_back,
     it_stays_during_a_capture,
@@ -193,6 +194,22 @@ fn it_leaves_at_the_next_replay_of_a_thread_that_was_idle() -> AnyResult {
                 assert_stayed(None);
             }
         }
+    })
+}
+
+fn a_replay_is_not_held_for_work_that_its_own_thread_must_end() -> AnyResult {
+    let rig = listening_rig();
+    beside_replayers(&rig, |[replay, _]| {
+        let profiler = installed();
+        replay(0);
+        drop(profiler);
+        assert_stayed(LATER);
+        rig.held(|| replay(0));
+        // It had not yet given up, and the thread is idle again.
+        until_logged();
+        assert_stayed(LATER);
+        replay(0);
+        assert_stayed(None);
     })
 }
 

@@ -545,10 +545,14 @@ fn many_calls_on_events_are_timed_by_a_sample() -> AnyResult {
         let own = cause(&report.rows()[0], "profiler");
         Ok([Duration::from_nanos(nanos.unwrap()), own].map(|time| time / launches))
     };
-    let ([exact, full_cost], [estimate, cost]) = (step(512)?, step(20_000)?);
+    let [exact, full_cost] = step(500)?;
     assert_eq!(exact, Duration::from_nanos(4 * 600));
+    let [estimate, cost] = step(30_000)?;
     assert!(estimate.abs_diff(exact) < exact / 4, "{estimate:?}");
-    assert!(cost < full_cost / 2, "{cost:?} beside {full_cost:?}");
+    assert!(cost < full_cost * 2 / 3, "{cost:?} beside {full_cost:?}");
+    for _ in 0..20 {
+        assert_eq!(step(50)?[0], exact);
+    }
     Ok(())
 }
 

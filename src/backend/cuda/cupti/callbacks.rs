@@ -56,7 +56,6 @@ pub(super) fn enable(cupti: &Cupti, subscriber: Subscriber) -> Result<()> {
     }
     // Only from here on is every end seen. The last session's callbacks can outlast it, too.
     flusher::forget_calls();
-    sampling::reset();
     graphs::forget_all();
     Ok(())
 }
@@ -160,7 +159,7 @@ unsafe fn exit(name: &'static str, role: Role, call: &DriverCall) {
         };
         listeners().iter().for_each(|to| to.launched(call.correlation, receipt));
         if sampling::count_launch() {
-            in_session(sampling::begin_stretch);
+            in_session(sampling::next_stretch);
         }
     } else {
         listeners().iter().for_each(|to| to.called());

@@ -78,8 +78,13 @@ impl Keeper {
         Self(State::Open)
     }
 
-    pub(super) fn close(&self) {
-        lock(&GATE).set(State::Closed);
+    /// It is at first, where a replay has closed it.
+    pub(super) fn is_closed(&self) -> bool {
+        lock(&GATE).state == State::Closed
+    }
+
+    pub(super) fn set_closed(&self, is_closed: bool) {
+        lock(&GATE).set(if is_closed { State::Closed } else { State::Open });
     }
 
     /// Whether each of these threads is held, or is the keeper.

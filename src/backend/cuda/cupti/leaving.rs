@@ -22,6 +22,10 @@ const OLDEST_VERSION: u32 = 26;
 pub(super) const PATIENCE: Duration = Duration::from_secs(5);
 /// For threads to reach the gate, while others may be held there.
 const GATHERING: Duration = Duration::from_millis(100);
+/// For the work that the held threads have queued.
+const HOLD: Duration = Duration::from_secs(1);
+/// The callback id of `cuCtxGetCurrent`.
+const GET_CURRENT: u32 = 304;
 
 /// Why CUPTI can never leave this process.
 static MUST_STAY: OnceLock<&str> = OnceLock::new();
@@ -82,39 +86,46 @@ pub(super) fn leave(
     }
     let users = || graphs::users().ok_or(Stays::Because("several threads replay one graph"));
     users()?;
+    let are_held = || users().is_ok_and(|users| keeper.holds(&users));
+    let is_quiet = || are_held() && !graphs::is_capturing() && !flusher::has_callers();
     // `cuptiFinalize` would wait for the device with no limit.
-    let drain = || {
-        let lent = buffers::ever_lent();
-        let flush = || flusher::flush(cupti, || patience.is_over());
-        let has_run = patience.wait_for(|| flush() && buffers::delivered() >= lent);
-        has_run.then_some(()).ok_or(Stays::Because("a kernel has not ended"))
-    };
-    // With the gate open, so that it holds threads only for the work that they queue meanwhile.
-    drain()?;
-    if !patience.wait_for(|| !graphs::is_capturing()) {
-        return Err(Stays::Because("a graph is being captured"));
+    let flush = |patience: &Patience| flusher::flush(cupti, || patience.is_over());
+    loop {
+        // First with the gate open, so that threads are held only for the work that they queue meanwhile.
+        if !keeper.is_closed() {
+            let lent = buffers::ever_lent();
+            if !patience.wait_for(|| flush(patience) && buffers::delivered() >= lent) {
+                return Err(Stays::Because("a kernel has not ended"));
+            }
+            if !patience.wait_for(|| !graphs::is_capturing()) {
+                return Err(Stays::Because("a graph is being captured"));
+            }
+        }
+        keeper.set_closed(true);
+        let hold = Patience::new(HOLD);
+        let is_idle = || flush(&hold) && is_quiet() && buffers::delivered() == buffers::ever_lent();
+        if Patience::new(GATHERING).wait_for(is_quiet) && hold.wait_for(is_idle) {
+            break;
+        }
+        if !are_held() {
+            return Err(match keeper.try_again_later() {
+                true => Stays::UntilAReplay,
+                false => {
+                    Stays::Because("the threads that use graphs were never in the driver at once")
+                }
+            });
+        }
+        if patience.is_over() {
+            return Err(Stays::Because("other threads have kept the device busy"));
+        }
+        keeper.set_closed(false);
     }
 
     // SAFETY: the subscriber is live.
-    let _ = unsafe { cupti!(cupti, cuptiEnableDomain(1, subscriber, DRIVER_DOMAIN)) };
-    keeper.close();
-    let is_quiet = || {
-        let are_held = users().is_ok_and(|users| keeper.holds(&users));
-        are_held && !graphs::is_capturing() && !flusher::has_callers()
-    };
-    let has_gathered = Patience::new(GATHERING).wait_for(is_quiet);
-    if has_gathered {
-        drain()?;
-    }
-    if !has_gathered || !Patience::new(GATHERING).wait_for(is_quiet) {
-        return Err(match keeper.try_again_later() {
-            true => Stays::UntilAReplay,
-            false => Stays::Because("the threads that use graphs were never in the driver at once"),
-        });
-    }
-
+    let _ =
+        unsafe { cupti!(cupti, cuptiEnableCallback(1, subscriber, DRIVER_DOMAIN, GET_CURRENT)) };
     IS_ASKED.set(true);
-    // SAFETY: the pointer is to a temporary. Any call would do.
+    // SAFETY: the pointer is to a temporary.
     let _ = unsafe { call!(cuCtxGetCurrent(&mut null_mut())) };
     if IS_ASKED.replace(false) {
         return Err(Stays::Because("`cuptiFinalize` failed"));

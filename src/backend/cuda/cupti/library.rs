@@ -63,7 +63,6 @@ functions! {
     cuptiSubscribe(*mut Subscriber, Callback, *mut c_void);
     cuptiUnsubscribe(Subscriber);
     cuptiFinalize();
-    cuptiEnableDomain(u32, Subscriber, u32);
     cuptiGetCallbackName(u32, u32, *mut *const c_char);
     cuptiEnableCallback(u32, Subscriber, u32, u32);
     cuptiGetStreamIdEx(*mut c_void, *mut c_void, u8, *mut u32);

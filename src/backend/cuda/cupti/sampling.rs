@@ -1,7 +1,7 @@
 //! Timing a sample of the calls on events.
 //!
-//! cudarc makes four for each buffer, and a callback costs more than such a call does. So once there
-//! have been many, their callbacks are on for only one stretch of launches in [`ONE_IN`].
+//! cudarc makes four for each buffer, and a callback costs more than such a call does. So in a long
+//! run, their callbacks are on for only one stretch of launches in [`ONE_IN`].
 
 use std::cell::Cell;
 use std::sync::Mutex;
@@ -10,31 +10,23 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use super::library::{Cupti, DRIVER_DOMAIN, Subscriber, cupti};
 use super::roles::{self, Role};
 use crate::backend::host;
-use crate::sync::{lock, try_lock};
+use crate::sync::lock;
 
-/// So many calls of a session are all timed.
-const EXACT: u64 = 4_096;
+/// The mean number of launches in a stretch. Each has its own, so as to keep step with no loop.
+const STRETCH: u32 = 64;
 const ONE_IN: u64 = 8;
-/// The launches in a stretch, at random so that it keeps step with no loop.
-const STRETCH: std::ops::Range<u32> = 32..96;
+/// In so many stretches all calls are timed. A report is then long before any of it is an estimate.
+const EXACT: u64 = 64;
 
-static TIMED: AtomicU64 = AtomicU64::new(0);
 /// How many calls each one that is timed stands for, or 0 between the samples.
 static WEIGHT: AtomicU64 = AtomicU64::new(1);
-/// How many there have been. CUPTI lets one thread at a time switch callbacks.
-static STRETCHES: Mutex<u64> = Mutex::new(0);
+/// The number of this stretch. CUPTI lets one thread at a time switch callbacks.
+static NUMBER: Mutex<u64> = Mutex::new(0);
 
 thread_local! {
     /// The correlation id of the call that the thread began last, and when that was.
     static BEGAN: Cell<Option<(u32, i64)>> = const { Cell::new(None) };
-    static LAUNCHES_LEFT: Cell<u32> = const { Cell::new(STRETCH.start) };
-}
-
-/// For when all the callbacks have been turned on.
-pub(super) fn reset() {
-    *lock(&STRETCHES) = 0;
-    TIMED.store(0, Relaxed);
-    WEIGHT.store(1, Relaxed);
+    static LAUNCHES_LEFT: Cell<u32> = const { Cell::new(STRETCH) };
 }
 
 pub(super) fn begin_call(id: u32) {
@@ -44,28 +36,36 @@ pub(super) fn begin_call(id: u32) {
 /// Its nanoseconds and its weight, if it is in the sample.
 pub(super) fn end_call(id: u32) -> Option<(u64, u64)> {
     let (_, began) = BEGAN.take().filter(|(begun, _)| *begun == id)?;
-    let nanos = (host::nanos() - began) as u64;
-    TIMED.fetch_add(1, Relaxed);
-    Some((nanos, WEIGHT.load(Relaxed))).filter(|(_, weight)| *weight > 0)
+    Some(((host::nanos() - began) as u64, WEIGHT.load(Relaxed))).filter(|(_, weight)| *weight > 0)
 }
 
 /// Gives whether this thread's launch has ended a stretch.
 #[inline]
 pub(super) fn count_launch() -> bool {
-    let left = LAUNCHES_LEFT.get();
-    LAUNCHES_LEFT.set(
-        left.checked_sub(1)
-            .unwrap_or_else(|| STRETCH.start + host::nanos() as u32 % STRETCH.len() as u32),
-    );
-    left == 0 && TIMED.load(Relaxed) >= EXACT
+    let left = LAUNCHES_LEFT.get().checked_sub(1);
+    LAUNCHES_LEFT.set(left.unwrap_or_else(|| STRETCH / 2 + host::nanos() as u32 % STRETCH));
+    left.is_none()
 }
 
-pub(super) fn begin_stretch(cupti: &Cupti, subscriber: Subscriber) {
-    let Some(mut stretches) = try_lock(&STRETCHES) else { return };
-    *stretches += 1;
-    let is_on = stretches.is_multiple_of(ONE_IN);
-    let was_on = WEIGHT.swap(if is_on { ONE_IN } else { 0 }, Relaxed) > 0;
-    if is_on != was_on {
+pub(super) fn next_stretch(cupti: &Cupti, subscriber: Subscriber) {
+    begin_stretch(cupti, subscriber, |number| number + 1);
+}
+
+/// For where a report may begin.
+pub(super) fn start_over(cupti: &Cupti, subscriber: Subscriber) {
+    begin_stretch(cupti, subscriber, |_| 0);
+}
+
+fn begin_stretch(cupti: &Cupti, subscriber: Subscriber, after: fn(u64) -> u64) {
+    let mut number = lock(&NUMBER);
+    *number = after(*number);
+    let weight = match *number {
+        ..EXACT => 1,
+        number if number % ONE_IN == ONE_IN / 2 => ONE_IN,
+        _ => 0,
+    };
+    let is_on = weight > 0;
+    if is_on != (WEIGHT.swap(weight, Relaxed) > 0) {
         for id in roles::ids(cupti).filter(|id| matches!(roles::of(*id), Some((_, Role::Event)))) {
             // SAFETY: the subscriber is live.
             let _ = unsafe {

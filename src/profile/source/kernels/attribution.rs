@@ -146,7 +146,9 @@ impl Attribution {
                 let (symbol, replay) = match payload {
                     Payload::Kernel(symbol) => (Some(symbol), None),
                     Payload::Graph(origins, own_nodes) => {
-                        own_nodes.into_iter().for_each(|nodes| self.bodies.hold(id, nodes, at));
+                        if let Some(nodes) = own_nodes.filter(|_| self.has_room()) {
+                            self.bodies.hold(id, nodes, at);
+                        }
                         (None, Some(Box::new(Replay::new(origins))))
                     }
                     Payload::Other => (None, None),
@@ -186,13 +188,17 @@ impl Attribution {
         }
     }
 
+    fn has_room(&self) -> bool {
+        self.launches.len() < self.shared.settings.limit(Limit::Pending)
+    }
+
     fn begin(&mut self, id: LaunchId, launch: Launch) {
         self.last_unfollowed.get_or_insert(id.saturating_sub(1));
         if launch.replay.is_some() {
             self.graph_launches.push(GraphLaunch { began: launch.began, is_ours: true });
         }
         let call = launch.owner.call();
-        if self.launches.len() < self.shared.settings.limit(Limit::Pending) {
+        if self.has_room() {
             call.inspect(|call| self.calls.begin_launch(call, launch.place));
             self.launches.insert(id, launch);
             return;
@@ -329,8 +335,8 @@ impl Attribution {
     pub(super) fn end_bodies(&mut self, quiet_for: Duration) {
         let is_delivered =
             |launch: &Launch| launch.receipt.is_some_and(|r| r.batches <= self.batches);
-        let since = (self.logged_until + 1).saturating_sub(quiet_for.as_nanos() as u64);
-        self.bodies.release(since, |id| self.launches.get(&id).is_none_or(is_delivered));
+        let times = [self.logged_until, quiet_for.as_nanos() as u64];
+        self.bodies.release(times, |id| self.launches.get(&id).is_none_or(is_delivered));
     }
 
     /// Ends the launches whose batches have all come, and posts what is finished.

@@ -26,8 +26,8 @@ struct Held {
     id: LaunchId,
     /// Its body cannot have started before this.
     earliest: u64,
-    /// When it was launched, or its latest own record came.
-    heard: u64,
+    /// Since when all its own records have come.
+    delivered: Option<u64>,
 }
 
 impl Graph {
@@ -40,7 +40,7 @@ impl Bodies {
     pub(super) fn hold(&mut self, id: LaunchId, own_nodes: Range<u64>, began: u64) {
         let graph = self.0.entry(graph_of(own_nodes.start)).or_default();
         graph.own_nodes = own_nodes;
-        graph.replays.push_back(Held { id, earliest: began, heard: began });
+        graph.replays.push_back(Held { id, earliest: began, delivered: None });
     }
 
     pub(super) fn holds(&self, id: LaunchId) -> bool {
@@ -61,7 +61,6 @@ impl Bodies {
             return Some(graph.latest.0);
         }
         let index = graph.index_of(launch)?;
-        graph.replays[index].heard = now;
         // Any other node may follow the body.
         if node == graph.own_nodes.start {
             graph.replays[index].earliest = time.start;
@@ -72,10 +71,17 @@ impl Bodies {
     }
 
     /// Lets go of the replays that a later one's body has followed, and of those that have all their
-    /// own records and have had none of either kind `since` then.
-    pub(super) fn release(&mut self, since: u64, has_own_records: impl Fn(LaunchId) -> bool) {
+    /// own records and have had none of either kind for the time `quiet`.
+    pub(super) fn release(
+        &mut self,
+        [now, quiet]: [u64; 2],
+        has_own_records: impl Fn(LaunchId) -> bool,
+    ) {
         self.0.retain(|_, Graph { replays, latest: (latest, heard), .. }| {
-            let is_quiet = |held: &Held| held.heard.max(*heard) < since && has_own_records(held.id);
+            let delivered = replays.iter_mut().take_while(|held| has_own_records(held.id));
+            delivered.for_each(|held| _ = held.delivered.get_or_insert(now));
+            let is_quiet =
+                |held: &Held| held.delivered.is_some_and(|at| at.max(*heard) + quiet <= now);
             let over = replays.iter().take_while(|held| held.id < *latest || is_quiet(held));
             replays.drain(..over.count());
             !replays.is_empty()
@@ -126,13 +132,14 @@ mod tests {
     fn a_replay_is_held_until_no_more_of_its_body_can_be_expected() {
         let mut bodies = queued();
         assert_eq!(bodies.receive(&record(2, BODY, 210), 500), Some(2));
-        let mut held_after = |since, with_own_records| {
-            bodies.release(since, |id| id <= with_own_records);
+        let mut held_after = |now, with_own_records| {
+            bodies.release([now, 100], |id| id <= with_own_records);
             [1, 2, 3].map(|id| bodies.holds(id))
         };
-        assert_eq!(held_after(500, 3), [false, true, true]);
-        assert_eq!(held_after(501, 2), [false, false, true]);
-        assert_eq!(held_after(501, 3), [false; 3]);
+        assert_eq!(held_after(400, 2), [false, true, true]);
+        assert_eq!(held_after(599, 2), [false, true, true]);
+        assert_eq!(held_after(600, 3), [false, false, true]);
+        assert_eq!(held_after(700, 3), [false; 3]);
         assert!(bodies.0.is_empty());
     }
 }

@@ -201,29 +201,36 @@ impl Threads {
         match change {
             Change::Moved(to) => self.move_to(thread, to, books),
             Change::Calling(name) => state.calling = Some((name, at)),
-            Change::Called => match state.calling.take() {
-                Some((name, since)) if at - since >= SHORT_CALL => {
-                    state.active.start = at;
-                    self.waited_until = at;
-                    let drawn = Drawn { name, thread: Some(thread), time: since..at };
-                    books.drawn.extend((at - since >= WAIT).then_some(drawn));
+            Change::Called => {
+                if let Some((name, since)) = state.calling.take() {
+                    self.end_call(thread, (name, since..at), 1, books);
                 }
-                Some((name, since)) => self.add_short_call(thread, name, at - since, books),
-                None => {}
-            },
-            Change::Sampled { nanos: SHORT_CALL.., .. } => state.active.start = at,
+            }
             Change::Sampled { name, nanos, weight } => {
-                self.add_short_call(thread, name, nanos * weight, books)
+                self.end_call(thread, (name, at - nanos..at), weight, books);
             }
         }
         at
     }
 
-    fn add_short_call(&self, thread: u64, name: &'static str, nanos: u64, books: &mut Books) {
-        let root = self.states[&thread].scope.call().map(|call| call.label.root());
+    fn end_call(
+        &mut self,
+        thread: u64,
+        (name, time): (&'static str, Range<u64>),
+        weight: u64,
+        books: &mut Books,
+    ) {
+        let (state, nanos) = (self.states.entry(thread).or_default(), time.end - time.start);
+        if nanos >= SHORT_CALL {
+            state.active.start = time.end;
+            self.waited_until = time.end;
+            let drawn = Drawn { name, thread: Some(thread), time };
+            return books.drawn.extend((nanos >= WAIT).then_some(drawn));
+        }
+        let root = state.scope.call().map(|call| call.label.root());
         let has_row = |label: &&Arc<Label>| books.ledger.rows.contains_key(&label.id);
         if let Some(root) = root.or(self.unscoped.as_ref().filter(has_row)) {
-            books.ledger.part(root).driver_calls.add(name, nanos);
+            books.ledger.part(root).driver_calls.add(name, nanos * weight);
         }
     }
 
