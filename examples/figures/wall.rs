@@ -49,8 +49,9 @@ pub fn run(parts: &[String]) -> AnyResult {
 
     let timed = at_once(&mut provers)?;
     let requests = profiler.take_report()?;
-    let latency = find(requests.rows(), "prove").and_then(Row::latency).ok_or("no latency")?;
     let calls = PROOFS * REQUESTS as u32;
+    let whole = find(requests.rows(), "prove").filter(|row| row.calls() == calls.into());
+    let latency = whole.and_then(Row::latency).ok_or(format!("calls are missing:\n{requests}"))?;
     beside(&format!("the latency of {REQUESTS} requests at once"), latency / calls, timed / calls);
 
     shares(&report, savings)

@@ -24,8 +24,7 @@ pub const NODE_CLONED: u32 = 20;
 pub const NODE_UPDATED: u32 = 22;
 
 /// The calls that can be subscribed to, with their real ids.
-const CALLS: [(u32, &CStr); 26] = [
-    (2, c"cuDriverGetVersion"),
+const CALLS: [(u32, &CStr); 25] = [
     (17, c"cuCtxSynchronize"),
     (23, c"cuModuleGetFunction"),
     (118, c"cuEventCreate"),

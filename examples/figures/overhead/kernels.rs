@@ -35,14 +35,18 @@ pub fn costs(gpu: &Gpu) -> AnyResult {
     let stream = gpu.context.new_stream()?;
     let measure = |when: &str| -> AnyResult {
         let graph = graph(gpu, &stream, 5)?;
-        // Each round is short, or it would measure the device's pace and not the host's.
-        let host = |calls, work: &dyn Fn() -> AnyResult| {
-            median_of(41, || {
+        // Each round is short, or it would measure the device's pace and not the host's. A shared
+        // host is often slow for a while, so the figure is the quickest twentieth's.
+        let host = |calls, work: &dyn Fn() -> AnyResult| -> AnyResult<f64> {
+            let round = |_| {
                 stream.synchronize()?;
                 nanos_each(calls, work)
-            })
+            };
+            let mut times = (0..1_000).map(round).collect::<AnyResult<Vec<_>>>()?;
+            times.sort_by(f64::total_cmp);
+            Ok(times[times.len() / 20])
         };
-        let launch = host(500, &|| {
+        let launch = host(200, &|| {
             scope!(&stream, "launch");
             Ok(gpu.empty(&stream)?)
         })?;
@@ -56,7 +60,7 @@ pub fn costs(gpu: &Gpu) -> AnyResult {
         let [launch, replay, node] =
             [launch, replay, replays / f64::from(20 * NODES)].map(|nanos| nanos / 1e3);
         println!(
-            "  {when:6}  a launch in a scope {launch:4.2} µs   launching {NODES} nodes {replay:5.1} µs   \
+            "  {when:6}  a launch in a scope {launch:4.2} µs   launching {NODES} nodes {replay:6.2} µs   \
              a 5 µs node, start to start {node:4.2} µs"
         );
         Ok(())

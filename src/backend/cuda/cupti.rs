@@ -26,7 +26,7 @@ use cudarc::driver::{CudaContext, CudaStream, DriverError};
 use super::card;
 use super::driver::call;
 use crate::backend::host;
-use crate::backend::kernels::{Listener, Overhead, Payload, Receipt, StreamNumber, Tracer};
+use crate::backend::kernels::{Listener, Overhead, StreamNumber, Tracer};
 use crate::error::{Error, Result};
 use crate::output::card::Card;
 use leaving::{PATIENCE, Patience, Stays};
@@ -60,11 +60,6 @@ impl Subscription {
         };
         sampling::start_over(cupti, subscriber);
         listeners::add(&listener);
-        // Threads reach their callbacks out of order. After this id, the listener has missed none.
-        if let Some(id) = callbacks::next_id() {
-            listener.launching(id, "cuDriverGetVersion", &Payload::Other);
-            listener.launched(id, Receipt::default());
-        }
         OVERHEAD.get_or_init(|| probe?.overhead(cupti));
         drop(session);
         graphs::announce_captures();

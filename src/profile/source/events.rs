@@ -81,7 +81,8 @@ impl State {
     /// How many pairs the pool must hold for a scope to open here.
     #[inline]
     fn needs(&self) -> usize {
-        if self.pending.len() >= RESERVE { RESERVE + 1 } else { self.spare.is_empty().into() }
+        let reserve = if self.pending.len() >= RESERVE { RESERVE } else { 0 };
+        if self.spare.is_empty() { reserve + 1 } else { 0 }
     }
 }
 

@@ -80,6 +80,7 @@ fn windows_come_and_go_beside_threads_that_launch_replay_and_capture() -> AnyRes
     let streams = [(); 3].map(|()| rig.new_stream());
     let graph = capture(&streams[1], || Ok(rig.gpu.empty(&streams[1])?))?;
     let graph = Cloned::new(&graph)?;
+    let mut reports = Vec::new();
     for mode in [
         CU_STREAM_CAPTURE_MODE_GLOBAL,
         CU_STREAM_CAPTURE_MODE_THREAD_LOCAL,
@@ -110,15 +111,15 @@ fn windows_come_and_go_beside_threads_that_launch_replay_and_capture() -> AnyRes
                     }
                 });
             }
-            let reports: Vec<_> = (0..windows).map(|_| window(["launch", "replay"])).collect();
+            reports.extend((0..windows).map(|_| window(["launch", "replay"])));
             is_done.store(true, Relaxed);
-            for report in reports {
-                assert_eq!((report.left_out(), report.fault()), (&[][..], None), "{report}");
-            }
         });
         assert_stayed(None);
     }
     streams.iter().try_for_each(|stream| stream.synchronize())?;
+    for report in reports {
+        assert_eq!((report.left_out(), report.fault()), (&[][..], None), "{report}");
+    }
     Ok(())
 }
 

@@ -13,8 +13,8 @@ use super::library::{Cupti, DRIVER_DOMAIN, INVALID_PARAMETER, RESOURCE_DOMAIN, S
 use super::listeners::{guarded, listeners};
 use super::roles::{self, Role};
 use super::{buffers, flusher, gate, in_session, leaving, sampling, symbols};
-use crate::backend::cuda::driver::{call, failed};
-use crate::backend::kernels::{LaunchId, Obstacle, Payload, Receipt};
+use crate::backend::cuda::driver::failed;
+use crate::backend::kernels::{Obstacle, Payload, Receipt};
 use crate::error::{Error, Result};
 
 thread_local! {
@@ -22,7 +22,6 @@ thread_local! {
     static BEHIND: Cell<Option<(u64, Obstacle)>> = const { Cell::new(None) };
     /// As its launch began.
     static REFUSALS: Cell<u64> = const { Cell::new(0) };
-    static MARK: Cell<Option<LaunchId>> = const { Cell::new(None) };
 }
 
 static SESSIONS: AtomicU64 = AtomicU64::new(0);
@@ -60,14 +59,6 @@ pub(super) fn enable(cupti: &Cupti, subscriber: Subscriber) -> Result<()> {
     Ok(())
 }
 
-/// An id that is later than that of every launch so far, and is no launch's.
-pub(super) fn next_id() -> Option<LaunchId> {
-    MARK.set(None);
-    // SAFETY: the pointer is to a temporary.
-    let _ = unsafe { call!(cuDriverGetVersion(&mut 0)) };
-    MARK.get()
-}
-
 /// # Safety
 /// `data` is what CUPTI gives for the domain and the id.
 pub(super) unsafe extern "C" fn receive(_: *mut c_void, domain: u32, id: u32, data: *const c_void) {
@@ -84,7 +75,6 @@ pub(super) unsafe extern "C" fn receive(_: *mut c_void, domain: u32, id: u32, da
         let (call, known) = (&*data.cast::<DriverCall>(), roles::of(id));
         let is_exit = call.is_exit != 0;
         match known {
-            Some((_, Role::Mark)) => MARK.set(Some(call.correlation)),
             Some((_, Role::Event)) if !is_exit => sampling::begin_call(call.correlation),
             Some((name, Role::Event)) => {
                 if let Some((nanos, weight)) = sampling::end_call(call.correlation) {

@@ -25,8 +25,6 @@ pub(super) enum Role {
     /// A wait, which is where most programs learn of a fault.
     Wait,
     Queue(Obstacle),
-    /// It does nothing, and is made only to learn its id.
-    Mark,
     /// A call on an event, of which a sample is timed.
     Event,
     /// It matters only for the time that it takes.
@@ -34,8 +32,7 @@ pub(super) enum Role {
 }
 
 /// Calls go by the start of their names, which covers `_v2`, `_ptsz` and whatever a version adds.
-const ROLES: [(&str, Option<Role>); 24] = [
-    ("cuDriverGetVersion", Some(Role::Mark)),
+const ROLES: [(&str, Option<Role>); 23] = [
     ("cuLaunchHostFunc", Some(Role::Queue(Obstacle::HostFunction))),
     ("cuStreamAddCallback", Some(Role::Queue(Obstacle::HostFunction))),
     ("cuMemPrefetch", Some(Role::Queue(Obstacle::Prefetch))),

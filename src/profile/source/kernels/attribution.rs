@@ -20,6 +20,9 @@ use crate::profile::model::{
 
 /// How many finished replays are remembered, in case the device adds records to them later.
 const RECENT_REPLAYS: usize = 1_024;
+/// A launch that was under way as the profiler began is never heard of. Its id can be later than that
+/// of the first one that is, but not by this much.
+const UNHEARD_IDS: LaunchId = 256;
 
 pub(crate) struct Attribution {
     /// The first so many batches have been received.
@@ -174,7 +177,7 @@ impl Attribution {
             }
             Logged::Foreign { id, name, is_graph } => {
                 note(Change::Calling(name), cost);
-                self.last_unfollowed = self.last_unfollowed.max(Some(id));
+                self.hear_of(id, false);
                 if is_graph {
                     self.graph_launches.push(GraphLaunch { began: at, is_ours: false });
                 }
@@ -188,12 +191,19 @@ impl Attribution {
         }
     }
 
+    fn hear_of(&mut self, id: LaunchId, is_followed: bool) {
+        let last = self.last_unfollowed.get_or_insert(id.saturating_add(UNHEARD_IDS));
+        if !is_followed {
+            *last = id.max(*last);
+        }
+    }
+
     fn has_room(&self) -> bool {
         self.launches.len() < self.shared.settings.limit(Limit::Pending)
     }
 
     fn begin(&mut self, id: LaunchId, launch: Launch) {
-        self.last_unfollowed.get_or_insert(id.saturating_sub(1));
+        self.hear_of(id, self.has_room());
         if launch.replay.is_some() {
             self.graph_launches.push(GraphLaunch { began: launch.began, is_ours: true });
         }
@@ -203,7 +213,6 @@ impl Attribution {
             self.launches.insert(id, launch);
             return;
         }
-        self.last_unfollowed = self.last_unfollowed.max(Some(id));
         self.account.lose(launch.began..launch.began);
         call.inspect(|call| self.calls.lose(call, launch.place));
         if launch.owner != Owner::LeftOut {
