@@ -50,7 +50,7 @@ pub fn run(parts: &[String]) -> AnyResult {
     let timed = at_once(&mut provers)?;
     let requests = profiler.take_report()?;
     let calls = PROOFS * REQUESTS as u32;
-    let whole = find(requests.rows(), "prove").filter(|row| row.calls() == calls.into());
+    let whole = find(requests.rows(), "prove").filter(|row| row.calls() == u64::from(calls));
     let latency = whole.and_then(Row::latency).ok_or(format!("calls are missing:\n{requests}"))?;
     beside(&format!("the latency of {REQUESTS} requests at once"), latency / calls, timed / calls);
 

@@ -58,9 +58,9 @@ impl Subscription {
             Some(running) => running,
             None => *session.insert(start()?),
         };
-        sampling::start_over(cupti, subscriber);
         listeners::add(&listener);
         OVERHEAD.get_or_init(|| probe?.overhead(cupti));
+        sampling::reset(cupti, subscriber);
         drop(session);
         graphs::announce_captures();
         listener.delivered(buffers::delivered());

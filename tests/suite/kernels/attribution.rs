@@ -20,6 +20,7 @@ on_both!(
     a_scope_that_closes_out_of_order_keeps_its_own_launches,
     launches_of_a_call_that_is_not_sampled_go_to_no_row,
     threads_that_launch_at_once_each_keep_their_own,
+    calls_on_events_cost_no_thread_its_launches,
 );
 on_stand_in!(stand_in_only: a_scope_makes_no_driver_call, each_device_is_busy_by_itself, a_copy_whose_end_is_wrong_is_cut_and_counted);
 
@@ -335,5 +336,24 @@ fn a_thread_in_a_scope_from_before_the_profiler_is_not_said_to_have_none() -> An
     let text = profiler.report()?.to_string();
     assert_says(&text, "outside this profile: (no scope)");
     assert!(!text.contains("`Parent::current()`"), "{text}");
+    Ok(())
+}
+
+/// The run is long enough for those calls to be sampled, if one thread makes them all.
+fn calls_on_events_cost_no_thread_its_launches() -> AnyResult {
+    let rig = rig();
+    for threads in [1, 4] {
+        let streams: Vec<_> = (0..threads).map(|_| rig.new_stream()).collect();
+        let (profiler, _on) = installed();
+        let work = |stream| {
+            for _ in 0..12_000 / threads {
+                scope!(Timeline::host(), "step");
+                (0..4).for_each(|_| drop(rig.gpu.context.new_event(None).unwrap()));
+                rig.gpu.empty(stream).unwrap();
+            }
+        };
+        std::thread::scope(|all| streams.iter().for_each(|stream| _ = all.spawn(|| work(stream))));
+        assert_whole(&profiler.report()?, "step 12000 [empty 12000]");
+    }
     Ok(())
 }

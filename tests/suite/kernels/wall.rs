@@ -553,6 +553,8 @@ fn many_calls_on_events_are_timed_by_a_sample() -> AnyResult {
     for _ in 0..20 {
         assert_eq!(step(50)?[0], exact);
     }
+    std::thread::scope(|threads| _ = threads.spawn(|| drop(rig.gpu.context.new_event(None))));
+    assert_eq!(step(10_000)?[0], exact);
     Ok(())
 }
 

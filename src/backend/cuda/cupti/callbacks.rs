@@ -161,8 +161,8 @@ unsafe fn exit(name: &'static str, role: Role, call: &DriverCall) {
         Role::Wait => BEHIND.set(None),
         Role::BeginCapture(_) if !succeeded => graphs::end_capture(first()),
         Role::EndCapture if CAPTURE_ENDED.contains(&result) => graphs::end_capture(first()),
-        // SAFETY: its first argument points to the new handle.
         Role::Instantiate if succeeded => {
+            // SAFETY: its first argument points to the new handle.
             graphs::instantiated(unsafe { **call.arguments.cast::<*const usize>() })
         }
         Role::Update => graphs::end_update(first(), succeeded),

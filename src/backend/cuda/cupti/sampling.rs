@@ -2,6 +2,9 @@
 //!
 //! cudarc makes four for each buffer, and a callback costs more than such a call does. So in a long
 //! run, their callbacks are on for only one stretch of launches in [`ONE_IN`].
+//!
+//! That is only where one thread makes such calls. If a callback is turned off while another thread is
+//! in its call, CUPTI gives that thread's later launches wrong ids.
 
 use std::cell::Cell;
 use std::sync::Mutex;
@@ -22,6 +25,9 @@ const EXACT: u64 = 64;
 static WEIGHT: AtomicU64 = AtomicU64::new(1);
 /// The number of this stretch. CUPTI lets one thread at a time switch callbacks.
 static NUMBER: Mutex<u64> = Mutex::new(0);
+/// The thread that makes the calls, or 0 before any has, or [`SEVERAL`].
+static CALLER: AtomicU64 = AtomicU64::new(0);
+const SEVERAL: u64 = u64::MAX;
 
 thread_local! {
     /// The correlation id of the call that the thread began last, and when that was.
@@ -30,6 +36,11 @@ thread_local! {
 }
 
 pub(super) fn begin_call(id: u32) {
+    let this = host::thread_number();
+    let add = |caller| {
+        (caller != this && caller != SEVERAL).then_some(if caller == 0 { this } else { SEVERAL })
+    };
+    let _ = CALLER.fetch_update(Relaxed, Relaxed, add);
     BEGAN.set(Some((id, host::nanos())));
 }
 
@@ -48,7 +59,16 @@ pub(super) fn count_launch() -> bool {
 }
 
 pub(super) fn next_stretch(cupti: &Cupti, subscriber: Subscriber) {
-    begin_stretch(cupti, subscriber, |number| number + 1);
+    match CALLER.load(Relaxed) == host::thread_number() {
+        true => begin_stretch(cupti, subscriber, |number| number + 1),
+        false => start_over(cupti, subscriber),
+    }
+}
+
+/// For a new listener, once its set-up has made its own calls.
+pub(super) fn reset(cupti: &Cupti, subscriber: Subscriber) {
+    CALLER.store(0, Relaxed);
+    start_over(cupti, subscriber);
 }
 
 /// For where a report may begin.
