@@ -19,7 +19,7 @@ pub enum Reason {
     },
     /// `begin` had no `end`.
     LeftOpen,
-    /// `end` had no `begin`.
+    /// `end` had no `begin`, or its lane had named another region there than the first lane did.
     NotBegun,
     /// The region was entered from inside itself. The outer call covers the time.
     Reentered,

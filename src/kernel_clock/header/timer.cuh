@@ -35,10 +35,11 @@ class Timer {
 
     GPU_TIMER_INLINE void begin(u32 region) {
         if (!bit(region) || (begun_ & bit(region))) lose(layout::kLeftOpen, region);
-        if (!bit(region)) return;
+        // One region begins at a time. The `end` of a lane that names another counts the mistake.
+        if (!bit(region) || !agrees_on(region)) return;
         open_ &= ~(begun_ & bit(region));
         begun_ |= bit(region);
-        starts_[region] = open(region, lanes_naming(region));
+        starts_[region] = open(region, __activemask());
     }
 
     GPU_TIMER_INLINE void end(u32 region, Loads loads = wait_for_loads) {
@@ -101,7 +102,7 @@ class Timer {
         if (mode_ == kOff) return void(leave(region, start, 0, by_hand));
         u64 end = cycles_after(loads);
         u32 inside = leave(region, start, end, by_hand);
-        u32 lanes = lanes_naming(region);
+        u32 lanes = agrees_on(region) ? __activemask() : 1;  // one vote, where a ballot would be two
         bool is_new_call = bit(region) & ~start.inside;
         u32 absent = is_new_call ? ~(start.lanes & lanes) : ~0u;
         if (__builtin_expect((absent | mode_) == 0, true)) {
@@ -251,11 +252,10 @@ class Timer {
         return ~0ull;
     }
 
-    // The active lanes that name the same region as their leader. The others get a mask that they
-    // do not lead. For a constant this is one vote, where a ballot would be two.
-    static GPU_TIMER_INLINE u32 lanes_naming(u32 region) {
+    // Whether the leader of the active lanes names this region too. For a constant this is free.
+    static GPU_TIMER_INLINE bool agrees_on(u32 region) {
         u32 lanes = __activemask();
-        return __shfl_sync(lanes, region, __ffs(lanes) - 1) == region ? __activemask() : 1;
+        return __shfl_sync(lanes, region, __ffs(lanes) - 1) == region;
     }
 
     Buffer buffer_;

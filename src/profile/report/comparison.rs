@@ -80,7 +80,7 @@ impl Comparison {
             let [launch, most] = [slowdown, slowdown * slowdown].map(|it| 100.0 * (it - 1.0));
             let speed = if slowdown > 1.0 { "slower" } else { "faster" };
             caveats.push(format!(
-                "the host was {speed} in this run ({launch:+.0}% for a launch call), \
+                "the host was {speed} in this run ({launch:+.0}% for launch calls and most scopes), \
                  so up to {most:+.0}% of idle time is not listed as a change"
             ));
         }

@@ -1,5 +1,7 @@
 //! What moves idle time between two runs of the same program.
 
+use std::collections::HashMap;
+
 use super::{IdleCause, Profile, Row};
 use crate::output::summary::from_nanos;
 use crate::profile::model::{Kind, cause};
@@ -10,6 +12,7 @@ const LEAST_SHARE: f64 = 0.1;
 const MOST_SLOWDOWN: f64 = 1.5;
 
 /// How many times as long a kernel's launch call takes as in the baseline, or 1 if that tells nothing.
+/// A program can make its launches dearer too, so it counts only as far as most scopes agree.
 pub(super) fn host_slowdown(runs: [&Profile; 2]) -> f64 {
     fn kernels(row: &Row) -> f64 {
         let own = if row.kind() == Kind::Kernel { row.calls() as f64 } else { 0.0 };
@@ -27,7 +30,22 @@ pub(super) fn host_slowdown(runs: [&Profile; 2]) -> f64 {
     });
     let both = before.zip(now).filter(|(before, now)| before.1.max(now.1) >= LEAST_SHARE);
     let slowdown = both.map(|(before, now)| now.0 / before.0);
-    slowdown.filter(|it| (1.0 / MOST_SLOWDOWN..MOST_SLOWDOWN).contains(it)).unwrap_or(1.0)
+    let slowdown = slowdown.filter(|it| (1.0 / MOST_SLOWDOWN..MOST_SLOWDOWN).contains(it));
+    let mut ratios = Vec::new();
+    add_host_ratios(runs.map(|run| &run.rows[..]), &mut ratios);
+    ratios.sort_by(f64::total_cmp);
+    let both = slowdown.zip(ratios.get(ratios.len() / 2));
+    both.map_or(1.0, |(launches, scopes)| 1.0 + within(launches - 1.0, scopes - 1.0))
+}
+
+/// For each scope in both runs: the host time of a call, now over before.
+fn add_host_ratios([before, now]: [&[Row]; 2], ratios: &mut Vec<f64>) {
+    let per_call = |row: &Row| row.host_time.as_secs_f64() / row.calls() as f64;
+    let before: HashMap<_, _> = before.iter().map(|row| (row.label(), row)).collect();
+    for (then, row) in now.iter().filter_map(|row| Some((*before.get(row.label())?, row))) {
+        ratios.extend(Some(per_call(row) / per_call(then)).filter(|ratio| ratio.is_normal()));
+        add_host_ratios([then.children(), row.children()], ratios);
+    }
 }
 
 /// The part of a change in the host's time that its speed cannot explain. A sleep does not follow

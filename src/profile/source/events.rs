@@ -82,7 +82,7 @@ impl State {
     #[inline]
     fn needs(&self) -> usize {
         let reserve = if self.pending.len() >= RESERVE { RESERVE } else { 0 };
-        if self.spare.is_empty() { reserve + 1 } else { 0 }
+        reserve + usize::from(self.spare.is_empty())
     }
 }
 
@@ -199,7 +199,7 @@ impl Queue {
             }
             // Well clear of the reserve, or nearly every scope would come this slow way.
             let needs = self.needs.load(Relaxed);
-            if !self.pool.holds(if needs > RESERVE { pool::STEP - RESERVE + 1 } else { needs }) {
+            if !self.pool.holds(if needs >= RESERVE { pool::STEP - RESERVE + 1 } else { needs }) {
                 self.pool.grow()?;
             }
         }

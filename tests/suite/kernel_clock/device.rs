@@ -260,9 +260,13 @@ fn divergent_lanes_are_timed_or_counted() -> AnyResult {
     assert_says(&report, "a: 4 of 4 calls were by part of a warp");
     assert!(losses(&report).contains(&(Reason::Diverged, "c", 8)));
 
-    let by_hand = Kernel::new("timer.begin(C - lane % 2); timer.end(C - lane % 2);")?;
-    let report = by_hand.run(grid(2, 64))?;
-    assert_eq!((calls(&report), losses(&report)), ([0; 3], vec![(Reason::Diverged, "c", 4)]));
+    for end in ["timer.end(C - lane % 2);", "if (lane % 2) timer.end(B); else timer.end(C);"] {
+        let report = Kernel::new(&format!("timer.begin(C - lane % 2); {end}"))?.run(grid(2, 64))?;
+        assert_eq!(
+            (calls(&report), losses(&report)),
+            ([0, 0, 4], vec![(Reason::NotBegun, "b", 4)])
+        );
+    }
     Ok(())
 }
 

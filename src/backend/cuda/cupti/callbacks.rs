@@ -55,6 +55,7 @@ pub(super) fn enable(cupti: &Cupti, subscriber: Subscriber) -> Result<()> {
     }
     // Only from here on is every end seen. The last session's callbacks can outlast it, too.
     flusher::forget_calls();
+    gate::forget_calls();
     graphs::forget_all();
     Ok(())
 }
@@ -72,22 +73,18 @@ pub(super) unsafe extern "C" fn receive(_: *mut c_void, domain: u32, id: u32, da
     }
     // SAFETY: the caller's promise.
     guarded(|| unsafe {
-        let (call, known) = (&*data.cast::<DriverCall>(), roles::of(id));
-        let is_exit = call.is_exit != 0;
-        match known {
-            Some((_, Role::Event)) if !is_exit => sampling::begin_call(call.correlation),
-            Some((name, Role::Event)) => {
-                if let Some((nanos, weight)) = sampling::end_call(call.correlation) {
-                    listeners().iter().for_each(|to| to.sampled(name, nanos, weight));
-                }
+        let call = &*data.cast::<DriverCall>();
+        match (roles::of(id), call.is_exit != 0) {
+            (Some((name, role)), false) => {
+                gate::begin_call();
+                enter(name, role, call);
             }
-            Some((name, role)) if !is_exit => enter(name, role, call),
-            Some((name, role)) => exit(name, role, call),
-            None => {}
-        }
-        if is_exit {
-            gate::pass(matches!(known, Some((_, Role::Replay))));
-            leaving::finalize_if_asked();
+            (Some((name, role)), true) => {
+                exit(name, role, call);
+                gate::end_call(matches!(role, Role::Replay));
+            }
+            (None, true) => leaving::finalize_if_asked(),
+            (None, false) => {}
         }
     });
 }
@@ -116,6 +113,7 @@ unsafe fn enter(name: &'static str, role: Role, call: &DriverCall) {
                 .iter()
                 .for_each(|to| to.launching(call.correlation, name, &payload));
         }
+        Role::Event => return sampling::begin_call(call.correlation),
         Role::BeginCapture(graph) => graphs::begin_capture(argument(0), graph.map(argument)),
         Role::Update => graphs::begin_update(argument(0), argument(1)),
         Role::Condition => graphs::add_condition(argument(1)),
@@ -127,6 +125,10 @@ unsafe fn enter(name: &'static str, role: Role, call: &DriverCall) {
 /// # Safety
 /// `call` is CUPTI's, for a call of this role that has returned.
 unsafe fn exit(name: &'static str, role: Role, call: &DriverCall) {
+    if let Role::Event = role {
+        let Some((nanos, weight)) = sampling::end_call(call.correlation) else { return };
+        return listeners().iter().for_each(|to| to.sampled(name, nanos, weight));
+    }
     // SAFETY: every driver call returns a `CUresult`.
     let result = unsafe { *call.result };
     let succeeded = result == CUDA_SUCCESS;

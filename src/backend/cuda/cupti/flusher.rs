@@ -73,10 +73,6 @@ pub(super) fn exit_call() {
     let _ = CALLERS.fetch_update(Relaxed, Relaxed, |callers| callers.checked_sub(1));
 }
 
-pub(super) fn has_callers() -> bool {
-    CALLERS.load(Relaxed) > 0
-}
-
 /// For when some may have ended unseen.
 pub(super) fn forget_calls() {
     CALLERS.store(0, Relaxed);

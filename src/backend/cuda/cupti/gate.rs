@@ -1,7 +1,7 @@
-//! Where threads are held while CUPTI leaves: at the end of a driver call. One that is held at the
-//! start of a call crashes as it goes on.
+//! Where threads are held while CUPTI leaves: at the end of a driver call. One that is at the start of
+//! a call for that long crashes as it goes on.
 
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::sync::{Condvar, Mutex, PoisonError};
 use std::thread;
 
@@ -22,7 +22,7 @@ enum State {
 
 struct Gate {
     state: State,
-    /// The thread that is making CUPTI leave, which always passes.
+    /// The thread that is making CUPTI leave. CUPTI's own calls on it always pass.
     keeper: Option<u64>,
     held: Vec<u64>,
     retries: u32,
@@ -33,6 +33,8 @@ static GATE: Mutex<Gate> =
 static CHANGED: Condvar = Condvar::new();
 /// For driver calls, which otherwise take no lock.
 static IS_OPEN: AtomicBool = AtomicBool::new(true);
+/// The threads that have begun a call, and have not reached the gate.
+static ON_THEIR_WAY: AtomicU64 = AtomicU64::new(0);
 
 impl Gate {
     fn set(&mut self, state: State) {
@@ -49,9 +51,21 @@ pub(super) fn reset() {
     gate.set(State::Open);
 }
 
+/// For when some may have ended unseen.
+pub(super) fn forget_calls() {
+    ON_THEIR_WAY.store(0, SeqCst);
+}
+
+#[inline]
+pub(super) fn begin_call() {
+    ON_THEIR_WAY.fetch_add(1, SeqCst);
+}
+
 /// **Waits** while the gate is closed.
 #[inline]
-pub(super) fn pass(has_replayed: bool) {
+pub(super) fn end_call(has_replayed: bool) {
+    // A call that began before the session was never counted.
+    let _ = ON_THEIR_WAY.fetch_update(SeqCst, SeqCst, |threads| threads.checked_sub(1));
     // A capture must be able to end.
     if IS_OPEN.load(SeqCst) || graphs::is_capturing() {
         return;
@@ -91,6 +105,10 @@ impl Keeper {
     pub(super) fn holds(&self, threads: &[u64]) -> bool {
         let gate = lock(&GATE);
         threads.iter().all(|thread| gate.held.contains(thread) || gate.keeper == Some(*thread))
+    }
+
+    pub(super) fn awaits_a_call(&self) -> bool {
+        ON_THEIR_WAY.load(SeqCst) > 0
     }
 
     /// Sets the gate for the next replay, unless that has been tried too often.

@@ -20,7 +20,7 @@ use crate::backend::nap;
 const OLDEST_VERSION: u32 = 26;
 /// For the work that is queued, and the captures that are open.
 pub(super) const PATIENCE: Duration = Duration::from_secs(5);
-/// For threads to reach the gate, while others may be held there.
+/// For the threads that use graphs to reach the gate, while others may be held there.
 const GATHERING: Duration = Duration::from_millis(100);
 /// For the work that the held threads have queued.
 const HOLD: Duration = Duration::from_secs(1);
@@ -87,7 +87,7 @@ pub(super) fn leave(
     let users = || graphs::users().ok_or(Stays::Because("several threads replay one graph"));
     users()?;
     let are_held = || users().is_ok_and(|users| keeper.holds(&users));
-    let is_quiet = || are_held() && !graphs::is_capturing() && !flusher::has_callers();
+    let is_quiet = || are_held() && !graphs::is_capturing() && !keeper.awaits_a_call();
     // `cuptiFinalize` would wait for the device with no limit.
     let flush = |patience: &Patience| flusher::flush(cupti, || patience.is_over());
     loop {
@@ -104,7 +104,7 @@ pub(super) fn leave(
         keeper.set_closed(true);
         let hold = Patience::new(HOLD);
         let is_idle = || flush(&hold) && is_quiet() && buffers::delivered() == buffers::ever_lent();
-        if Patience::new(GATHERING).wait_for(is_quiet) && hold.wait_for(is_idle) {
+        if Patience::new(GATHERING).wait_for(are_held) && hold.wait_for(is_idle) {
             break;
         }
         if !are_held() {
@@ -116,9 +116,11 @@ pub(super) fn leave(
             });
         }
         if patience.is_over() {
-            return Err(Stays::Because("other threads have kept the device busy"));
+            return Err(Stays::Because("other threads have kept the driver or the device busy"));
         }
         keeper.set_closed(false);
+        // The program gets at least half of the time.
+        std::thread::sleep(hold.0.elapsed());
     }
 
     // SAFETY: the subscriber is live.

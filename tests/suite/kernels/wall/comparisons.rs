@@ -21,6 +21,7 @@ on_stand_in!(
     idle_time_that_moves_around_launches_is_no_change_and_hides_none,
     a_slower_host_is_told_and_hides_no_change,
     a_few_slow_launches_say_nothing_of_the_host,
+    dearer_launches_alone_say_nothing_of_the_host,
     a_kernel_matches_its_baseline_from_another_build,
     a_baseline_with_no_wall_time_compares_by_busy_and_host_time,
 );
@@ -336,6 +337,16 @@ fn a_slower_host_is_told_and_hides_no_change() -> AnyResult {
         let comparison = decode(&rig, us(200), || {}).compare(&baseline);
         assert_eq!(changes(&comparison), ["step > sample > host code"], "{comparison}");
     }
+    Ok(())
+}
+
+fn dearer_launches_alone_say_nothing_of_the_host() -> AnyResult {
+    let rig = frozen();
+    let baseline = edited(&decode(&rig, us(500), || {}), |row| {
+        row.get_mut("driver_calls_ns").into_iter().for_each(|calls| multiply(calls, 0.8));
+    })?;
+    let comparison = decode(&rig, us(750), || {}).compare(&baseline);
+    assert!(changes(&comparison).contains(&"step > sample > host code".into()), "{comparison}");
     Ok(())
 }
 
