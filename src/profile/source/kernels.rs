@@ -31,7 +31,7 @@ use crate::error::Error;
 use crate::output::card::Card;
 use crate::output::stderr;
 use crate::output::trace::Track;
-use crate::profile::model::{Limit, Miss, Shared, cause};
+use crate::profile::model::{Miss, Shared, cause};
 use crate::sync::{lock, try_lock};
 use crate::timeline::AsTimeline;
 use attribution::Attribution;
@@ -58,7 +58,7 @@ pub(crate) struct Kernels {
     attribution: Mutex<Attribution>,
     /// While a capture is open in the process: how many have ever begun. Else 0.
     latest_capture: AtomicU64,
-    /// Half as many launches are pending as may be.
+    /// See [`Attribution::is_behind`].
     is_behind: AtomicBool,
     /// Since the last read that waited.
     has_faulted: AtomicBool,
@@ -227,7 +227,7 @@ impl Kernels {
                 attribution.take_in(&self.log);
                 attribution.settle();
             }),
-            // Where records are read more slowly than they are made, as in a debug build, this holds
+            // Where records are read more slowly than they are made, as in a flood of replays, this holds
             // the thread back while a batch is read. That is better than losing its launches.
             None if is_behind => self.as_own_cost(|| drop(lock(&self.attribution))),
             _ => {}
@@ -291,8 +291,7 @@ impl Kernels {
         attribution.batches = attribution.batches.max(batches);
         attribution.end_bodies(QUIET);
         attribution.settle();
-        let most = self.shared.settings.limit(Limit::Pending);
-        self.is_behind.store(attribution.pending_launches() > most / 2, Relaxed);
+        self.is_behind.store(attribution.is_behind(), Relaxed);
     }
 
     pub(crate) fn faulted(&self, error: Error) {

@@ -20,6 +20,7 @@ use crate::profile::model::{
 
 /// How many finished replays are remembered, in case the device adds records to them later.
 const RECENT_REPLAYS: usize = 1_024;
+const MANY_BATCHES: u64 = 8;
 /// A launch that was under way as the profiler began is never heard of. Its id can be later than that
 /// of the first one that is, but not by this much.
 const UNHEARD_IDS: LaunchId = 256;
@@ -110,8 +111,11 @@ impl Attribution {
         self.logged
     }
 
-    pub(super) fn pending_launches(&self) -> usize {
-        self.launches.len()
+    /// Whether half as many launches are pending as may be, or a few graphs' many records are.
+    pub(super) fn is_behind(&self) -> bool {
+        let latest = self.launches.values().rev().find_map(|launch| launch.receipt);
+        self.launches.len() > self.shared.settings.limit(Limit::Pending) / 2
+            || latest.is_some_and(|receipt| receipt.batches > self.batches + MANY_BATCHES)
     }
 
     /// How many launches among the first so many `logged` have been made, and may still get records.
