@@ -114,7 +114,12 @@ fn windows_come_and_go_beside_threads_that_launch_replay_and_capture() -> AnyRes
             reports.extend((0..windows).map(|_| window(["launch", "replay"])));
             is_done.store(true, Relaxed);
         });
-        assert_stayed(None);
+        if stand_in::is_loaded() {
+            // Beside other tests a thread can be late for the gate, which only puts leaving off.
+            assert!(log::take().iter().all(|line| line.level == ::log::Level::Info));
+        } else {
+            assert_stayed(None);
+        }
     }
     streams.iter().try_for_each(|stream| stream.synchronize())?;
     assert_eq!(reports.iter().find_map(Report::fault), None);

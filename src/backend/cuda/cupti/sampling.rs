@@ -3,8 +3,8 @@
 //! cudarc makes four for each buffer, and a callback costs more than such a call does. So in a long
 //! run, their callbacks are on for only one stretch of launches in [`ONE_IN`].
 //!
-//! That is only where one thread makes such calls. If a callback is turned off while another thread is
-//! in its call, CUPTI gives that thread's later launches wrong ids.
+//! That is only where one thread makes such calls. With callbacks switched while other threads were in
+//! those calls, most of their scopes' calls went missing from the report.
 
 use std::cell::Cell;
 use std::sync::Mutex;
