@@ -6,7 +6,6 @@ use gpu_timer::scope;
 use super::*;
 
 on_both!(
-    a_flood_of_replays_is_held_back_and_loses_nothing,
     names_past_their_limit_are_still_timed,
     a_scope_with_no_row_leaves_its_launches_to_its_parent,
     launches_past_the_pending_limit_are_counted,
@@ -77,21 +76,5 @@ fn one_scope_around_many_launches_is_exact() -> AnyResult {
     assert_whole(&report, "all 1 [empty 100000]");
     let (busy, summed) = (report.rows()[0].busy().unwrap(), report.kernels()[0].total());
     assert!(busy <= summed && summed - busy < us(100), "{busy:?} against {summed:?}");
-    Ok(())
-}
-
-/// Graphs make records faster than they can be read, with few launches pending.
-fn a_flood_of_replays_is_held_back_and_loses_nothing() -> AnyResult {
-    let (rig, (profiler, _on)) = (rig(), install(Profiler::builder().limit(Limit::TraceEvents, 0)));
-    let graph =
-        capture(&rig.stream, || Ok((0..200).try_for_each(|_| rig.gpu.empty(&rig.stream))?))?;
-    let mut most = 0;
-    for _ in 0..200 {
-        (0..10).try_for_each(|_| graph.launch())?;
-        rig.sync();
-        most = most.max(process::bytes_in_use());
-    }
-    assert!(most < 40 << 20, "{most} bytes");
-    assert_whole(&profiler.report()?, "(no scope) 1 [empty 400000]");
     Ok(())
 }

@@ -441,3 +441,34 @@ impl Attribution {
         self.account.books = Default::default();
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::profile::model::Settings;
+
+    #[test]
+    fn one_launch_with_many_batches_to_come_is_enough_to_be_behind() {
+        let mut attribution = Attribution::new(Arc::new(Shared::new(Settings::default())));
+        let (log, payload) = (Log::default(), Payload::Graph(Arc::default(), None));
+        let (id, name, owner) = (1, "cuGraphLaunch", Owner::NoScope);
+        let launching = Logged::Launching {
+            id,
+            name,
+            owner,
+            is_in_scope: false,
+            payload,
+            track: None,
+            since: 0,
+        };
+        log.push(1, launching);
+        log.push(
+            1,
+            Logged::Launched { id, receipt: Receipt { batches: 20, ..Receipt::default() } },
+        );
+        attribution.take_in(&log);
+        assert!(attribution.is_behind());
+        attribution.batches = 19;
+        assert!(!attribution.is_behind());
+    }
+}
