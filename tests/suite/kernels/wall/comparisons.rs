@@ -340,11 +340,16 @@ fn a_slower_host_is_told_and_hides_no_change() -> AnyResult {
     Ok(())
 }
 
+/// The report as a baseline whose driver calls took a fifth less.
+fn with_cheaper_calls(report: &Report) -> AnyResult<SavedReport> {
+    edited(report, |row| {
+        row.get_mut("driver_calls_ns").into_iter().for_each(|calls| multiply(calls, 0.8));
+    })
+}
+
 fn dearer_launches_alone_say_nothing_of_the_host() -> AnyResult {
     let rig = frozen();
-    let baseline = edited(&decode(&rig, us(500), || {}), |row| {
-        row.get_mut("driver_calls_ns").into_iter().for_each(|calls| multiply(calls, 0.8));
-    })?;
+    let baseline = with_cheaper_calls(&decode(&rig, us(500), || {}))?;
     let comparison = decode(&rig, us(750), || {}).compare(&baseline);
     assert!(changes(&comparison).contains(&"step > sample > host code".into()), "{comparison}");
     Ok(())
@@ -352,9 +357,7 @@ fn dearer_launches_alone_say_nothing_of_the_host() -> AnyResult {
 
 fn a_few_slow_launches_say_nothing_of_the_host() -> AnyResult {
     let rig = frozen();
-    let baseline = edited(&decode(&rig, ms(50), || {}), |row| {
-        row.get_mut("driver_calls_ns").into_iter().for_each(|calls| multiply(calls, 0.8));
-    })?;
+    let baseline = with_cheaper_calls(&decode(&rig, ms(50), || {}))?;
     let comparison = decode(&rig, ms(55), || {}).compare(&baseline);
     assert_eq!(changes(&comparison), ["step > sample > host code"], "{comparison}");
     assert_eq!(comparison.caveats(), [""; 0]);
