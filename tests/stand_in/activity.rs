@@ -51,6 +51,8 @@ pub struct Activity {
     pub is_attached: bool,
     /// During `cuptiFinalize`.
     pub is_leaving: bool,
+    /// How often that has ended.
+    pub departures: u32,
 }
 
 struct Buffer {
@@ -83,9 +85,8 @@ unsafe fn get<T>(record: usize, offset: usize) -> T {
 }
 
 impl Activity {
-    /// A graph that is launched now will fault after `cuptiFinalize`.
-    pub fn is_turned_off(&self) -> bool {
-        self.is_attached && self.kinds.is_empty()
+    pub fn is_on(&self) -> bool {
+        !self.kinds.is_empty()
     }
 
     /// The address of a new record, all zero but for its kind.
@@ -188,7 +189,8 @@ pub fn finalize() {
     std::thread::sleep(Duration::from_millis(3));
     let _turn = TURN.lock().unwrap();
     let mut d = driver();
-    d.activity = Activity { names: std::mem::take(&mut d.activity.names), ..Activity::default() };
+    let (names, departures) = (std::mem::take(&mut d.activity.names), d.activity.departures + 1);
+    d.activity = Activity { names, departures, ..Activity::default() };
 }
 
 /// Returns buffers to the subscriber, leaving the newest `kept`.

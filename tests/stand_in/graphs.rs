@@ -31,10 +31,10 @@ pub struct Graph {
     pub nodes: Vec<Node>,
     /// It is a conditional node's body.
     pub is_body: bool,
-    /// It was launched while CUPTI's records were turned off, and faults once CUPTI has left.
+    /// How often CUPTI had left when it last recorded a launch of this graph.
+    traced_after: Option<u32>,
+    /// It was launched again once the records were off, and faults after CUPTI has left.
     needs_cupti: bool,
-    /// Its latest launch was under CUPTI. It faults if it is launched while CUPTI leaves.
-    is_traced: bool,
     owns: Vec<UserObject>,
     /// The end of the latest launch. The next one waits for it, on any stream.
     last_launch: Option<Reached>,
@@ -188,15 +188,15 @@ fn launch(mut d: Locked, executable: Handle, stream: Handle) -> Answer {
     let stream = d.stream(stream)?;
     d.forbid_on_capturing(stream)?;
     let (context, now, ended) = (d.streams[&stream].context, d.clock.host(), Reached::default());
-    let is_turned_off = d.activity.is_turned_off();
-    d.graph(executable).needs_cupti |= is_turned_off;
+    let (is_on, visit) = (d.activity.is_on(), Some(d.activity.departures));
+    let is_traced = d.graph(executable).traced_after == visit;
+    d.graph(executable).needs_cupti |= is_traced && !is_on;
     if d.graph(executable).needs_cupti && !d.activity.is_attached {
         d.faults.insert(context, LAUNCH_FAILED);
-    }
-    if !d.activity.is_leaving {
-        d.graph(executable).is_traced = d.activity.is_attached;
-    } else if d.graph(executable).is_traced {
+    } else if d.activity.is_leaving && (is_on || is_traced) {
         d.faults.insert(context, ILLEGAL_ADDRESS);
+    } else if is_on {
+        d.graph(executable).traced_after = visit;
     }
     let Driver { graphs, events, .. } = &mut *d;
     let (own, others) = graphs[&executable].for_launch(events).branches();

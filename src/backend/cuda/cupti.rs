@@ -16,6 +16,7 @@ mod records;
 mod roles;
 mod sampling;
 mod symbols;
+mod under_way;
 
 use std::sync::{Arc, OnceLock, PoisonError, RwLock};
 use std::thread;
@@ -170,6 +171,13 @@ fn enable_records(cupti: &Cupti) -> Result<()> {
     }
 }
 
+fn disable_records(cupti: &Cupti) {
+    for kind in records::KINDS {
+        // SAFETY: the call takes no pointer.
+        let _ = unsafe { cupti!(cupti, cuptiActivityDisable(kind)) };
+    }
+}
+
 /// Unless it has a listener. **Waits**, as [`leaving::leave`] does.
 fn end_session() {
     let mut session = SESSION.write().unwrap_or_else(PoisonError::into_inner);
@@ -201,9 +209,9 @@ fn end_session() {
 /// Leaves a part of CUPTI's cost for good.
 fn turn_off(cupti: &Cupti, subscriber: Subscriber, reason: &'static str) {
     leaving::forbid(reason);
+    disable_records(cupti);
     // SAFETY: the subscriber is live, and is not used again.
     unsafe {
-        records::KINDS.into_iter().for_each(|kind| _ = cupti!(cupti, cuptiActivityDisable(kind)));
         let _ = cupti!(cupti, cuptiActivityFlushAll(FLUSH_FORCED));
         let _ = cupti!(cupti, cuptiUnsubscribe(subscriber));
     }

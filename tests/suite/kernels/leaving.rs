@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::mpsc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use cudarc::driver::result;
 use cudarc::driver::sys::{self, CUgraphInstantiate_flags, CUstreamCaptureMode};
@@ -17,6 +17,9 @@ on_both!(
     it_stays_beside_a_kernel_that_runs_on_and_then_for_good,
     it_leaves_from_a_thread_that_is_ending,
     it_leaves_at_the_next_replay_of_a_thread_that_was_idle,
+    it_leaves_once_the_graph_that_it_waited_for_is_gone,
+    a_graph_is_safe_to_replay_for_the_first_time_while_it_leaves,
+    a_graph_is_safe_to_hand_on_as_the_profiler_drops,
     a_replay_is_not_held_for_work_that_its_own_thread_must_end,
     it_stays_where_threads_share_a_graph,
     it_stays_if_a_thread_that_replays_never_comes_back,
@@ -66,8 +69,11 @@ fn it_leaves_with_the_last_profiler_and_comes_back_with_the_next() -> AnyResult 
         assert_whole(&profiler.report()?, "step 1 [spin 1, empty 1]");
         rig.spin(ms(20));
         drop((profiler, on));
-        assert_stayed(None);
-        graph.launch()?;
+        assert_stayed(LATER);
+        for _ in 0..2 {
+            graph.launch()?;
+            assert_stayed(None);
+        }
         rig.sync();
     }
     Ok(())
@@ -207,6 +213,73 @@ fn it_leaves_at_the_next_replay_of_a_thread_that_was_idle() -> AnyResult {
     })
 }
 
+fn it_leaves_once_the_graph_that_it_waited_for_is_gone() -> AnyResult {
+    let rig = listening_rig();
+    let graph = capture(&rig.stream, || Ok(rig.gpu.empty(&rig.stream)?))?;
+    let profiler = installed();
+    graph.launch()?;
+    drop(profiler);
+    rig.spin(us(1));
+    assert_stayed(LATER);
+    drop(graph);
+    rig.spin(us(1));
+    assert_stayed(None);
+    Ok(())
+}
+
+/// Runs `meanwhile` beside a thread that begins, after a delay, to replay a graph again and again.
+fn beside_late_replays(rig: &Rig, graph: &Cloned, delay: Duration, meanwhile: impl FnOnce()) {
+    let is_done = AtomicBool::new(false);
+    std::thread::scope(|threads| {
+        threads.spawn(|| {
+            rig.gpu.context.bind_to_thread().unwrap();
+            std::thread::sleep(delay);
+            let mut last_ones = 0..2;
+            while !is_done.load(Relaxed) || last_ones.next().is_some() {
+                graph.launch(&rig.stream).unwrap();
+                std::thread::sleep(us(50));
+            }
+        });
+        meanwhile();
+        is_done.store(true, Relaxed);
+    });
+    rig.sync();
+}
+
+/// The thread is unknown until then. Its graph is new, made under CUPTI, or replayed in the window before.
+fn a_graph_is_safe_to_replay_for_the_first_time_while_it_leaves() -> AnyResult {
+    let rig = listening_rig();
+    let source = capture(&rig.stream, || Ok(rig.gpu.empty(&rig.stream)?))?;
+    let mut graph = Cloned::new(&source)?;
+    for window in 0..if stand_in::is_loaded() { 24 } else { 90 } {
+        let new = Cloned::new(&source)?;
+        let profiler = installed();
+        match window % 3 {
+            0 => graph = new,
+            1 => graph = Cloned::new(&source)?,
+            _ => {}
+        }
+        beside_late_replays(&rig, &graph, us(200) * window, || drop(profiler));
+        // A thread that is late for the gate only puts leaving off.
+        assert!(log::take().iter().all(|line| line.level == ::log::Level::Info));
+        assert_stayed(None);
+    }
+    Ok(())
+}
+
+fn a_graph_is_safe_to_hand_on_as_the_profiler_drops() -> AnyResult {
+    let rig = listening_rig();
+    let graph = Cloned::new(&capture(&rig.stream, || Ok(rig.gpu.empty(&rig.stream)?))?)?;
+    let profiler = installed();
+    graph.launch(&rig.stream)?;
+    beside_late_replays(&rig, &graph, ms(2), || drop(profiler));
+    let shares = |line: &log::Line| line.text.ends_with("several threads replay one graph");
+    while !log::take().iter().any(shares) {
+        until_logged();
+    }
+    Ok(graph.launch(&rig.stream).and_then(|()| rig.stream.synchronize())?)
+}
+
 fn a_replay_is_not_held_for_work_that_its_own_thread_must_end() -> AnyResult {
     let rig = listening_rig();
     beside_replayers(&rig, |[replay, _]| {
@@ -246,7 +319,7 @@ fn it_stays_if_a_thread_that_replays_never_comes_back() -> AnyResult {
             first(0);
         }
         until_logged();
-        assert_stayed(Some("the threads that use graphs were never in the driver at once"));
+        assert_stayed(Some("threads that replay graphs never did so at once"));
         second(1);
     })
 }

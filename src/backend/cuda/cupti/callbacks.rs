@@ -12,7 +12,8 @@ use super::graphs::{self, LAUNCH, Launch};
 use super::library::{Cupti, DRIVER_DOMAIN, INVALID_PARAMETER, RESOURCE_DOMAIN, Subscriber, cupti};
 use super::listeners::{guarded, listeners};
 use super::roles::{self, Role};
-use super::{buffers, flusher, gate, in_session, leaving, sampling, symbols};
+use super::under_way::{self, CALLS, LOCKING_CALLS};
+use super::{buffers, gate, in_session, leaving, sampling, symbols};
 use crate::backend::cuda::driver::failed;
 use crate::backend::kernels::{Obstacle, Payload, Receipt};
 use crate::error::{Error, Result};
@@ -54,8 +55,7 @@ pub(super) fn enable(cupti: &Cupti, subscriber: Subscriber) -> Result<()> {
         }
     }
     // Only from here on is every end seen. The last session's callbacks can outlast it, too.
-    flusher::forget_calls();
-    gate::forget_calls();
+    under_way::forget_all();
     graphs::forget_all();
     Ok(())
 }
@@ -76,12 +76,13 @@ pub(super) unsafe extern "C" fn receive(_: *mut c_void, domain: u32, id: u32, da
         let call = &*data.cast::<DriverCall>();
         match (roles::of(id), call.is_exit != 0) {
             (Some((name, role)), false) => {
-                gate::begin_call();
+                CALLS.begin();
                 enter(name, role, call);
             }
             (Some((name, role)), true) => {
                 exit(name, role, call);
-                gate::end_call(matches!(role, Role::Replay));
+                CALLS.end();
+                gate::pass(matches!(role, Role::Replay));
             }
             (None, true) => leaving::finalize_if_asked(),
             (None, false) => {}
@@ -94,8 +95,8 @@ pub(super) unsafe extern "C" fn receive(_: *mut c_void, domain: u32, id: u32, da
 unsafe fn enter(name: &'static str, role: Role, call: &DriverCall) {
     // SAFETY: the roles that ask have so many handles first.
     let argument = |index| unsafe { *call.arguments.add(index) };
-    if let Role::Copy | Role::Instantiate | Role::Other = role {
-        flusher::enter_call();
+    if let Role::Copy | Role::Other = role {
+        LOCKING_CALLS.begin();
     }
     match role {
         Role::Kernel | Role::Copy | Role::Replay => {
@@ -135,8 +136,8 @@ unsafe fn exit(name: &'static str, role: Role, call: &DriverCall) {
     // SAFETY: the roles that ask have a handle first: a stream, or an executable graph.
     let first = || unsafe { *call.arguments };
     let session = SESSIONS.load(Relaxed);
-    if let Role::Copy | Role::Instantiate | Role::Other = role {
-        flusher::exit_call();
+    if let Role::Copy | Role::Other = role {
+        LOCKING_CALLS.end();
     }
     if let Role::Kernel | Role::Copy | Role::Replay = role {
         let receipt = match LAUNCH.replace(Launch::None) {
@@ -163,10 +164,6 @@ unsafe fn exit(name: &'static str, role: Role, call: &DriverCall) {
         Role::Wait => BEHIND.set(None),
         Role::BeginCapture(_) if !succeeded => graphs::end_capture(first()),
         Role::EndCapture if CAPTURE_ENDED.contains(&result) => graphs::end_capture(first()),
-        Role::Instantiate if succeeded => {
-            // SAFETY: its first argument points to the new handle.
-            graphs::instantiated(unsafe { **call.arguments.cast::<*const usize>() })
-        }
         Role::Update => graphs::end_update(first(), succeeded),
         _ => {}
     }

@@ -2,11 +2,11 @@
 //! device with the driver locked, as `cuMemFree` does.
 
 use std::sync::Mutex;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use super::library::Cupti;
+use super::under_way::LOCKING_CALLS;
 use crate::sync::lock;
 
 const POLL: Duration = Duration::from_micros(50);
@@ -17,8 +17,6 @@ const MOST_POLLS: u32 = 2_000;
 
 /// One for the process, so that none is left running as CUPTI leaves.
 static LATEST: Mutex<Option<Flush>> = Mutex::new(None);
-/// The threads that are in a call which may be of that kind.
-static CALLERS: AtomicU64 = AtomicU64::new(0);
 
 struct Flush {
     thread: JoinHandle<()>,
@@ -31,9 +29,9 @@ struct Flush {
 impl Flush {
     fn is_blocked(&mut self) -> bool {
         self.polls = self.polls.saturating_add(1);
-        self.polls_behind_a_call = match CALLERS.load(Relaxed) {
-            0 => 0,
-            _ => self.polls_behind_a_call.saturating_add(1),
+        self.polls_behind_a_call = match LOCKING_CALLS.any() {
+            false => 0,
+            true => self.polls_behind_a_call.saturating_add(1),
         };
         self.polls_behind_a_call > POLLS_BEHIND_A_CALL || self.polls > MOST_POLLS
     }
@@ -61,19 +59,4 @@ pub(super) fn flush(cupti: &'static Cupti, may_give_up: impl Fn() -> bool) -> bo
         }
         thread::sleep(POLL);
     }
-}
-
-/// This thread is about to make a call that may block a flush.
-pub(super) fn enter_call() {
-    CALLERS.fetch_add(1, Relaxed);
-}
-
-pub(super) fn exit_call() {
-    // A call that began before the session was never counted.
-    let _ = CALLERS.fetch_update(Relaxed, Relaxed, |callers| callers.checked_sub(1));
-}
-
-/// For when some may have ended unseen.
-pub(super) fn forget_calls() {
-    CALLERS.store(0, Relaxed);
 }

@@ -1,7 +1,7 @@
 //! Where threads are held while CUPTI leaves: at the end of a driver call. One that is at the start of
 //! a call for that long crashes as it goes on.
 
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Condvar, Mutex, PoisonError};
 use std::thread;
 
@@ -15,7 +15,8 @@ const MOST_RETRIES: u32 = 3;
 #[derive(Clone, Copy, PartialEq)]
 enum State {
     Open,
-    /// The next replay closes it, and starts a thread to end the session.
+    /// The next replay closes it, and starts a thread to end the session. So does any call, once no
+    /// graph is left to wait for.
     Set,
     Closed,
 }
@@ -33,8 +34,6 @@ static GATE: Mutex<Gate> =
 static CHANGED: Condvar = Condvar::new();
 /// For driver calls, which otherwise take no lock.
 static IS_OPEN: AtomicBool = AtomicBool::new(true);
-/// The threads that have begun a call, and have not reached the gate.
-static ON_THEIR_WAY: AtomicU64 = AtomicU64::new(0);
 
 impl Gate {
     fn set(&mut self, state: State) {
@@ -51,30 +50,27 @@ pub(super) fn reset() {
     gate.set(State::Open);
 }
 
-/// For when some may have ended unseen.
-pub(super) fn forget_calls() {
-    ON_THEIR_WAY.store(0, SeqCst);
+/// For the end of a driver call. **Waits** while the gate is closed.
+#[inline]
+pub(super) fn pass(is_replay: bool) {
+    if !IS_OPEN.load(SeqCst) {
+        wait(is_replay);
+    }
 }
 
-#[inline]
-pub(super) fn begin_call() {
-    ON_THEIR_WAY.fetch_add(1, SeqCst);
-}
-
-/// **Waits** while the gate is closed.
-#[inline]
-pub(super) fn end_call(has_replayed: bool) {
-    // A call that began before the session was never counted.
-    let _ = ON_THEIR_WAY.fetch_update(SeqCst, SeqCst, |threads| threads.checked_sub(1));
-    // A capture must be able to end.
-    if IS_OPEN.load(SeqCst) || graphs::is_capturing() {
+#[cold]
+fn wait(is_replay: bool) {
+    let (thread, replayers) = (thread_number(), graphs::replayers());
+    let is_capturing = graphs::is_capturing();
+    // A capture must be able to end, and a thread that replays must get to its next replay.
+    if !is_replay && (is_capturing || replayers.contains(&thread)) {
         return;
     }
-    let (mut gate, thread) = (lock(&GATE), thread_number());
+    let mut gate = lock(&GATE);
     if gate.keeper == Some(thread) {
         return;
     }
-    let is_due = gate.state == State::Set && has_replayed;
+    let is_due = gate.state == State::Set && !is_capturing && (is_replay || replayers.is_empty());
     if is_due && thread::Builder::new().spawn(super::end_session).is_ok() {
         gate.set(State::Closed);
     }
@@ -92,7 +88,7 @@ impl Keeper {
         Self(State::Open)
     }
 
-    /// It is at first, where a replay has closed it.
+    /// It is at first, where a driver call has closed it.
     pub(super) fn is_closed(&self) -> bool {
         lock(&GATE).state == State::Closed
     }
@@ -101,14 +97,9 @@ impl Keeper {
         lock(&GATE).set(if is_closed { State::Closed } else { State::Open });
     }
 
-    /// Whether each of these threads is held, or is the keeper.
     pub(super) fn holds(&self, threads: &[u64]) -> bool {
         let gate = lock(&GATE);
-        threads.iter().all(|thread| gate.held.contains(thread) || gate.keeper == Some(*thread))
-    }
-
-    pub(super) fn awaits_a_call(&self) -> bool {
-        ON_THEIR_WAY.load(SeqCst) > 0
+        threads.iter().all(|thread| gate.held.contains(thread))
     }
 
     /// Sets the gate for the next replay, unless that has been tried too often.

@@ -12,6 +12,7 @@ use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
+use super::leaving;
 use super::library::{Cupti, SUCCESS};
 use super::listeners::listeners;
 use crate::backend::host::thread_number;
@@ -71,16 +72,8 @@ struct Graph {
     update: Option<(Handle, HashMap<u64, u64>)>,
     /// If it has conditional nodes: the ids of the nodes that were cloned into it.
     conditional: Option<Range<u64>>,
-    /// Of an executable graph.
-    user: Option<User>,
-}
-
-/// The thread that can be expected to replay a graph next.
-#[derive(Clone, Copy, PartialEq)]
-enum User {
-    Maker(u64),
-    Replayer(u64),
-    Several,
+    /// The thread that has replayed it during the session.
+    replayer: Option<u64>,
 }
 
 /// What a captured node has in common with its twin in another capture of the same work.
@@ -220,7 +213,7 @@ pub(super) fn end_update(executable: Handle, succeeded: bool) {
         let updated = graphs.get(&source).and_then(|source| graph.updated(source, &pairs));
         // With its places, a later update can still be followed.
         let updated = updated.unwrap_or(Graph { places: graph.places, ..Graph::default() });
-        graph = Graph { conditional: graph.conditional, user: graph.user, ..updated };
+        graph = Graph { conditional: graph.conditional, replayer: graph.replayer, ..updated };
     }
     graphs.insert(executable, graph);
 }
@@ -229,28 +222,20 @@ pub(super) fn add_condition(graph: Handle) {
     lock(&GRAPHS).by_handle.entry(graph).or_default().conditional.get_or_insert_default();
 }
 
-pub(super) fn instantiated(executable: Handle) {
-    lock(&GRAPHS).by_handle.entry(executable).or_default().user =
-        Some(User::Maker(thread_number()));
-}
-
 /// This thread is about to launch the executable graph, of which nothing may be known.
 pub(super) fn replay(executable: Handle) -> Payload {
     let graphs = &mut lock(&GRAPHS).by_handle;
-    let graph = graphs.entry(executable).or_default();
-    let this = User::Replayer(thread_number());
-    let is_alone = graph.user.is_none_or(|user| user == this || matches!(user, User::Maker(_)));
-    graph.user = Some(if is_alone { this } else { User::Several });
+    let (graph, this) = (graphs.entry(executable).or_default(), thread_number());
+    if graph.replayer.replace(this).is_some_and(|earlier| earlier != this) {
+        // Any thread may be the next.
+        leaving::forbid("several threads replay one graph");
+    }
     Payload::Graph(graph.origins.clone(), graph.conditional.clone())
 }
 
-/// The threads that use the graphs which CUPTI has traced. `None` if any thread may be the next.
-pub(super) fn users() -> Option<Vec<u64>> {
-    let thread = |user| match user {
-        User::Maker(thread) | User::Replayer(thread) => Some(thread),
-        User::Several => None,
-    };
-    lock(&GRAPHS).by_handle.values().filter_map(|graph| graph.user).map(thread).collect()
+/// The threads that have replayed a living graph during the session.
+pub(super) fn replayers() -> Vec<u64> {
+    lock(&GRAPHS).by_handle.values().filter_map(|graph| graph.replayer).collect()
 }
 
 /// `graph` is given where the capture adds to one that exists.

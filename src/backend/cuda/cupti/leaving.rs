@@ -1,9 +1,10 @@
 //! Taking CUPTI out of the process, so that launches cost what they did before.
 //!
-//! Only `cuptiFinalize` does that, and a graph faults the context if it is replayed
-//! - after the records were turned off, and again once CUPTI has left. So they stay on.
-//! - while `cuptiFinalize` runs, which is for a few ms and with no more callbacks. So each thread
-//!   that uses graphs must first be held at the [`gate`].
+//! Only `cuptiFinalize` does that. It runs for a few ms, in which callbacks have stopped, and a
+//! graph that is replayed meanwhile faults the context:
+//! - any graph, if the records are still on. So they are turned off first.
+//! - one that was replayed while they were on, from the moment that they are turned off. So the
+//!   [gate](super::gate) must first hold its thread inside a replay, where it cannot have handed the graph on.
 
 use std::cell::Cell;
 use std::ptr::null_mut;
@@ -11,21 +12,25 @@ use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::{Duration, Instant};
 
+use super::gate::Keeper;
 use super::library::{Cupti, DRIVER_DOMAIN, Subscriber, cupti};
-use super::{buffers, flusher, gate, graphs};
+use super::under_way::CALLS;
+use super::{buffers, disable_records, flusher, graphs};
 use crate::backend::cuda::driver::call;
+use crate::backend::host::thread_number;
 use crate::backend::nap;
 
 /// CUDA 12.8. Older ones have crashed as they left a process that has graphs.
 const OLDEST_VERSION: u32 = 26;
 /// For the work that is queued, and the captures that are open.
 pub(super) const PATIENCE: Duration = Duration::from_secs(5);
-/// For the threads that use graphs to reach the gate, while others may be held there.
+/// For the threads that replay graphs to reach the gate, while others may be held there.
 const GATHERING: Duration = Duration::from_millis(100);
 /// For the work that the held threads have queued.
 const HOLD: Duration = Duration::from_secs(1);
 /// The callback id of `cuCtxGetCurrent`.
 const GET_CURRENT: u32 = 304;
+const BUSY: &str = "other threads have kept the driver or the device busy";
 
 /// Why CUPTI can never leave this process.
 static MUST_STAY: OnceLock<&str> = OnceLock::new();
@@ -77,22 +82,40 @@ pub(super) fn leave(
     subscriber: Subscriber,
     patience: &Patience,
 ) -> Result<(), Stays> {
-    let keeper = gate::Keeper::new();
-    if let Some(reason) = MUST_STAY.get() {
-        return Err(Stays::Because(reason));
-    }
+    let keeper = Keeper::new();
+    let may_leave = || MUST_STAY.get().map_or(Ok(()), |reason| Err(Stays::Because(reason)));
+    may_leave()?;
     if cupti.version < OLDEST_VERSION {
         return Err(Stays::Because("it is older than CUDA 12.8"));
     }
-    let users = || graphs::users().ok_or(Stays::Because("several threads replay one graph"));
-    users()?;
-    let are_held = || users().is_ok_and(|users| keeper.holds(&users));
-    let is_quiet = || are_held() && !graphs::is_capturing() && !keeper.awaits_a_call();
-    // `cuptiFinalize` would wait for the device with no limit.
+    let keeper = hold_threads(cupti, keeper, patience)?;
+    disable_records(cupti);
+    // Another thread may have begun a call meanwhile.
+    if !Patience::new(HOLD).wait_for(|| is_quiet(&keeper)) {
+        return Err(Stays::Because(BUSY));
+    }
+    may_leave()?;
+    finalize(cupti, subscriber)
+}
+
+fn is_quiet(keeper: &Keeper) -> bool {
+    keeper.holds(&graphs::replayers()) && !graphs::is_capturing() && !CALLS.any()
+}
+
+/// Closes the gate, and waits until the device is idle and no thread is in the driver.
+/// `cuptiFinalize` would wait for the device with no limit.
+fn hold_threads(
+    cupti: &'static Cupti,
+    keeper: Keeper,
+    patience: &Patience,
+) -> Result<Keeper, Stays> {
     let flush = |patience: &Patience| flusher::flush(cupti, || patience.is_over());
-    loop {
+    let are_held = || keeper.holds(&graphs::replayers());
+    // Then nothing waits for this thread, so it must not go on once it has let the others go.
+    let is_retry = keeper.is_closed();
+    while !graphs::replayers().contains(&thread_number()) {
         // First with the gate open, so that threads are held only for the work that they queue meanwhile.
-        if !keeper.is_closed() {
+        if !is_retry {
             let lent = buffers::ever_lent();
             if !patience.wait_for(|| flush(patience) && buffers::delivered() >= lent) {
                 return Err(Stays::Because("a kernel has not ended"));
@@ -103,26 +126,26 @@ pub(super) fn leave(
         }
         keeper.set_closed(true);
         let hold = Patience::new(HOLD);
-        let is_idle = || flush(&hold) && is_quiet() && buffers::delivered() == buffers::ever_lent();
+        let is_idle =
+            || flush(&hold) && is_quiet(&keeper) && buffers::delivered() == buffers::ever_lent();
         if Patience::new(GATHERING).wait_for(are_held) && hold.wait_for(is_idle) {
+            return Ok(keeper);
+        }
+        if is_retry || !are_held() {
             break;
         }
-        if !are_held() {
-            return Err(match keeper.try_again_later() {
-                true => Stays::UntilAReplay,
-                false => {
-                    Stays::Because("the threads that use graphs were never in the driver at once")
-                }
-            });
-        }
         if patience.is_over() {
-            return Err(Stays::Because("other threads have kept the driver or the device busy"));
+            return Err(Stays::Because(BUSY));
         }
         keeper.set_closed(false);
         // The program gets at least half of the time.
         std::thread::sleep(hold.0.elapsed());
     }
+    let reason = if are_held() { BUSY } else { "threads that replay graphs never did so at once" };
+    Err(if keeper.try_again_later() { Stays::UntilAReplay } else { Stays::Because(reason) })
+}
 
+fn finalize(cupti: &Cupti, subscriber: Subscriber) -> Result<(), Stays> {
     // SAFETY: the subscriber is live.
     let _ =
         unsafe { cupti!(cupti, cuptiEnableCallback(1, subscriber, DRIVER_DOMAIN, GET_CURRENT)) };

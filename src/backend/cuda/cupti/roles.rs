@@ -18,7 +18,6 @@ pub(super) enum Role {
     /// With the place among its arguments of the graph that it adds to, if it has one.
     BeginCapture(Option<usize>),
     EndCapture,
-    Instantiate,
     Update,
     /// It comes before a conditional node is added to a graph.
     Condition,
@@ -32,7 +31,7 @@ pub(super) enum Role {
 }
 
 /// Calls go by the start of their names, which covers `_v2`, `_ptsz` and whatever a version adds.
-const ROLES: [(&str, Option<Role>); 23] = [
+const ROLES: [(&str, Option<Role>); 22] = [
     ("cuLaunchHostFunc", Some(Role::Queue(Obstacle::HostFunction))),
     ("cuStreamAddCallback", Some(Role::Queue(Obstacle::HostFunction))),
     ("cuMemPrefetch", Some(Role::Queue(Obstacle::Prefetch))),
@@ -46,7 +45,6 @@ const ROLES: [(&str, Option<Role>); 23] = [
     ("cuStreamBeginCapture", Some(Role::BeginCapture(None))),
     ("cuStreamEndCaptureToCig", None),
     ("cuStreamEndCapture", Some(Role::EndCapture)),
-    ("cuGraphInstantiate", Some(Role::Instantiate)),
     ("cuGraphExecUpdate", Some(Role::Update)),
     ("cuGraphConditionalHandleCreate", Some(Role::Condition)),
     ("cuCtxSynchronize", Some(Role::Wait)),
@@ -61,12 +59,12 @@ const ROLES: [(&str, Option<Role>); 23] = [
 /// Those of [`Role::Other`]. Getters and polls are left as host code: a callback would cost them
 /// more than they do, and a loop of them would fill the account's history.
 #[rustfmt::skip]
-const OTHERS: [&str; 22] = [
+const OTHERS: [&str; 23] = [
     "cuMemAlloc", "cuMemFree", "cuMemHostAlloc", "cuMemHostRegister", "cuMemHostUnregister",
     "cuMemCreate", "cuMemRelease", "cuMemMap", "cuMemUnmap", "cuMemSetAccess", "cuMemPoolTrimTo",
     "cuMemGetInfo", "cuModuleLoad", "cuModuleUnload", "cuModuleGetFunction", "cuLibraryLoad",
-    "cuStreamCreate", "cuStreamDestroy", "cuGraphUpload", "cuGraphExecDestroy", "cuCtxCreate",
-    "cuDevicePrimaryCtxRetain",
+    "cuStreamCreate", "cuStreamDestroy", "cuGraphInstantiate", "cuGraphUpload",
+    "cuGraphExecDestroy", "cuCtxCreate", "cuDevicePrimaryCtxRetain",
 ];
 
 /// By callback id, with their names.
