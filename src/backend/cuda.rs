@@ -14,6 +14,7 @@ pub(crate) mod event;
 mod fence;
 mod memory;
 mod module;
+mod owned;
 pub(crate) mod stream;
 mod versioned;
 

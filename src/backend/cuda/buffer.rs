@@ -26,11 +26,11 @@ impl Buffer {
         refuse_capture(stream)?;
         let new = Self {
             fence: Fence::new(context.clone(), Retained::new(stream.clone()))?,
-            memory: Memory::new(context, words * 8)?,
+            memory: Memory::new(context.clone(), words * 8)?,
         };
         new.clear()?;
         // SAFETY: the stream is alive.
-        new.memory.context.relaxed(|| unsafe { call!(cuStreamSynchronize(stream.cu_stream())) })?;
+        context.relaxed(|| unsafe { call!(cuStreamSynchronize(stream.cu_stream())) })?;
         Ok(new)
     }
 
@@ -49,15 +49,12 @@ impl Buffer {
     pub(crate) fn read(&self, first: usize, words: &mut [u64]) -> Result<()> {
         assert!(first + words.len() <= self.memory.bytes / 8);
         refuse_capture(self.fence.stream())?;
-        let (from, stream) = (self.address() + first as u64 * 8, self.fence.stream().cu_stream());
+        let from = self.address() + first as u64 * 8;
+        let bytes = size_of_val(words);
+        let stream = self.fence.stream().cu_stream();
         // SAFETY: both ends are this long, and a copy to pageable memory is over when it returns.
-        self.memory.context.relaxed(|| unsafe {
-            call!(cuMemcpyDtoHAsync_v2(
-                words.as_mut_ptr().cast(),
-                from,
-                size_of_val(words),
-                stream
-            ))?;
+        self.memory.owned.context.relaxed(|| unsafe {
+            call!(cuMemcpyDtoHAsync_v2(words.as_mut_ptr().cast(), from, bytes, stream))?;
             call!(cuStreamSynchronize(stream))
         })
     }

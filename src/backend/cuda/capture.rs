@@ -12,6 +12,7 @@ use cudarc::driver::sys::{self, CUgraph, CUgraphNode, CUresult, CUstreamCaptureS
 use super::context::Context;
 use super::driver::{call, failed};
 use super::event::Event;
+use super::owned::Owned;
 use super::versioned;
 use crate::error::{Error, Result};
 
@@ -101,7 +102,7 @@ impl<'a> Capture<'a> {
     pub(super) fn is_conditional_body(&self, empty: &EmptyGraph) -> Result<bool> {
         let update = versioned::calls()?.update_graph;
         // SAFETY: both graphs are alive, and the pointers are to temporaries.
-        let update = || Ok(unsafe { update(empty.raw, self.graph, &mut null_mut(), &mut 0) });
+        let update = || Ok(unsafe { update(empty.0.raw, self.graph, &mut null_mut(), &mut 0) });
         match self.context.relaxed(update)? {
             CUresult::CUDA_ERROR_INVALID_VALUE => Ok(true),
             CUresult::CUDA_ERROR_GRAPH_EXEC_UPDATE_FAILURE => Ok(false),
@@ -132,33 +133,18 @@ impl<'a> Capture<'a> {
 }
 
 /// An executable graph with no nodes, which is never launched.
-pub(super) struct EmptyGraph {
-    raw: sys::CUgraphExec,
-    context: Context,
-}
-
-// SAFETY: the driver lets any thread use a graph.
-unsafe impl Send for EmptyGraph {}
+pub(super) struct EmptyGraph(Owned<sys::CUgraphExec>);
 
 impl EmptyGraph {
     pub(super) fn new(context: &Context) -> Result<Self> {
-        let mut new = Self { raw: null_mut(), context: context.clone() };
         // SAFETY: the pointers are to locals, and an executable graph does not need its source.
-        context.relaxed(|| unsafe {
+        let make = |raw: &mut _| unsafe {
             let mut graph = null_mut();
             call!(cuGraphCreate(&mut graph, 0))?;
-            let instantiated = call!(cuGraphInstantiateWithFlags(&mut new.raw, graph, 0));
+            let instantiated = call!(cuGraphInstantiateWithFlags(raw, graph, 0));
             instantiated.and(call!(cuGraphDestroy(graph)))
-        })?;
-        Ok(new)
-    }
-}
-
-impl Drop for EmptyGraph {
-    fn drop(&mut self) {
-        if !self.raw.is_null() {
-            // SAFETY: the graph is ours.
-            let _ = self.context.relaxed(|| unsafe { call!(cuGraphExecDestroy(self.raw)) });
-        }
+        };
+        // SAFETY: the graph is ours.
+        Owned::new(context.clone(), make, |raw| unsafe { call!(cuGraphExecDestroy(raw)) }).map(Self)
     }
 }

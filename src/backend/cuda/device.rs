@@ -10,7 +10,7 @@ use super::event::Event;
 use super::handles::SharedContext;
 use super::stamp::Ring;
 use super::stream::capture_status;
-use super::sync_point::{PrivateStream, event_of};
+use super::sync_point::PrivateStream;
 use crate::backend::profile::{self, Capture, ClockId, StampRing, SyncPoint, SyncSource};
 use crate::backend::{Mark, ProfiledBackend, StreamRef};
 use crate::error::Result;
@@ -99,6 +99,6 @@ impl SyncSource for Device {
 
     fn sync_point(&self, mark: &mut Mark) -> Result<SyncPoint> {
         let private = self.private.get_or_init(|| PrivateStream::new(self.shared.context.clone()));
-        private.as_ref().map_err(Clone::clone)?.sync_point(event_of(mark)?, || Ok(()))
+        private.as_ref().map_err(Clone::clone)?.sync_point(mark, || Ok(()))
     }
 }

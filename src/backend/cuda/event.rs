@@ -1,4 +1,4 @@
-//! Timed events, and how to wait for them.
+//! Events, and how to wait for them.
 
 use std::ptr::null_mut;
 use std::sync::Arc;
@@ -33,7 +33,12 @@ impl Event {
         Self::with_flags(context, CUevent_flags::CU_EVENT_DEFAULT)
     }
 
-    pub(super) fn with_flags(context: Context, flags: CUevent_flags) -> Result<Self> {
+    /// One that can only be waited for.
+    pub(super) fn untimed(context: Context) -> Result<Self> {
+        Self::with_flags(context, CUevent_flags::CU_EVENT_DISABLE_TIMING)
+    }
+
+    fn with_flags(context: Context, flags: CUevent_flags) -> Result<Self> {
         let mut event = Self { raw: null_mut(), adopted: None, context };
         let flags = flags as u32;
         // SAFETY: the pointer is to a local.

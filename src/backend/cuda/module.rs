@@ -11,55 +11,43 @@ use cudarc::driver::sys::{self, CUfunction, CUmodule, CUstream};
 
 use super::context::Context;
 use super::driver::call;
+use super::owned::Owned;
 #[cfg(feature = "profile")]
 use super::retired::Resource;
 use crate::error::Result;
 
-pub(super) struct Module {
-    raw: CUmodule,
-    context: Context,
-}
+pub(super) struct Module(Owned<CUmodule>);
 
 /// A kernel with `N` parameters, all `u64`.
 pub(super) struct Kernel<const N: usize>(CUfunction);
 
-/// Zeroed host memory that kernels can read and write.
+/// Zeroed host memory that kernels can read and write. The host sees it only as atomics.
 pub(super) struct Pinned {
-    host: *mut c_void,
+    host: Owned<*mut c_void>,
     words: usize,
     pub device_address: u64,
-    context: Context,
 }
 
-// SAFETY: the driver lets any thread use a module.
-unsafe impl Send for Module {}
-// SAFETY: as above.
-unsafe impl Sync for Module {}
 // SAFETY: the driver lets any thread launch a function.
 unsafe impl<const N: usize> Send for Kernel<N> {}
 // SAFETY: as above.
 unsafe impl<const N: usize> Sync for Kernel<N> {}
-// SAFETY: the memory belongs to no thread.
-unsafe impl Send for Pinned {}
-// SAFETY: it is only handed out as atomics.
-unsafe impl Sync for Pinned {}
 
 impl Module {
     pub(super) fn load(context: &Context, ptx: &str) -> Result<Self> {
         let text = format!("{ptx}\0");
-        let mut module = Self { raw: null_mut(), context: context.clone() };
         // SAFETY: the text ends in a NUL.
-        context.relaxed(|| unsafe {
-            call!(cuModuleLoadData(&mut module.raw, text.as_ptr().cast()))
-        })?;
-        Ok(module)
+        let load = |raw: &mut _| unsafe { call!(cuModuleLoadData(raw, text.as_ptr().cast())) };
+        // SAFETY: the module is ours, and whoever launched its kernels has waited for them.
+        Owned::new(context.clone(), load, |raw| unsafe { call!(cuModuleUnload(raw)) }).map(Self)
     }
 
     pub(super) fn kernel<const N: usize>(&self, name: &CStr) -> Result<Kernel<N>> {
         let mut raw = null_mut();
         let name = name.as_ptr();
         // SAFETY: the module is loaded while its context lives.
-        self.context.relaxed(|| unsafe { call!(cuModuleGetFunction(&mut raw, self.raw, name)) })?;
+        let find = || unsafe { call!(cuModuleGetFunction(&mut raw, self.0.raw, name)) };
+        self.0.context.relaxed(find)?;
         Ok(Kernel(raw))
     }
 
@@ -69,15 +57,15 @@ impl Module {
         let mut address = 0;
         let name = name.as_ptr();
         // SAFETY: the module is loaded while its context lives, and the size may be left out.
-        self.context.relaxed(|| unsafe {
-            call!(cuModuleGetGlobal_v2(&mut address, null_mut(), self.raw, name))
+        self.0.context.relaxed(|| unsafe {
+            call!(cuModuleGetGlobal_v2(&mut address, null_mut(), self.0.raw, name))
         })?;
         Ok(address)
     }
 
     #[cfg(feature = "profile")]
     pub(super) fn retire(&mut self) -> Resource {
-        Resource::Module(std::mem::replace(&mut self.raw, null_mut()))
+        Resource::Module(self.0.give_up())
     }
 }
 
@@ -111,65 +99,36 @@ impl<const N: usize> Kernel<N> {
         let mut pointers =
             arguments.each_mut().map(|word| std::ptr::from_mut(word).cast::<c_void>());
         let pointers = if N == 0 { null_mut() } else { pointers.as_mut_ptr() };
+        let none = null_mut();
         // SAFETY: the caller's promise; the driver copies the arguments before it returns.
         context.relaxed(|| unsafe {
-            call!(cuLaunchKernel(
-                self.0,
-                blocks,
-                1,
-                1,
-                threads,
-                1,
-                1,
-                0,
-                stream,
-                pointers,
-                null_mut()
-            ))
+            call!(cuLaunchKernel(self.0, blocks, 1, 1, threads, 1, 1, 0, stream, pointers, none))
         })
     }
 }
 
 impl Pinned {
     pub(super) fn new(context: &Context, words: usize) -> Result<Self> {
-        let mut new = Self { host: null_mut(), words, device_address: 0, context: context.clone() };
-        // SAFETY: the pointers are to a local, and only the new allocation is written.
-        context.relaxed(|| unsafe {
-            call!(cuMemHostAlloc(&mut new.host, words * 8, sys::CU_MEMHOSTALLOC_DEVICEMAP))?;
-            new.host.write_bytes(0, words * 8);
-            call!(cuMemHostGetDevicePointer_v2(&mut new.device_address, new.host, 0))
-        })?;
-        Ok(new)
+        let mut device_address = 0;
+        // SAFETY: the pointers are to locals, and only the new allocation is written.
+        let make = |host: &mut *mut c_void| unsafe {
+            call!(cuMemHostAlloc(host, words * 8, sys::CU_MEMHOSTALLOC_DEVICEMAP))?;
+            host.write_bytes(0, words * 8);
+            call!(cuMemHostGetDevicePointer_v2(&mut device_address, *host, 0))
+        };
+        // SAFETY: the memory is ours, and whoever gave it to a kernel has waited for that.
+        let host = Owned::new(context.clone(), make, |host| unsafe { call!(cuMemFreeHost(host)) })?;
+        Ok(Self { host, words, device_address })
     }
 
     pub(super) fn words(&self) -> &[AtomicU64] {
         // SAFETY: the allocation is aligned, zeroed and this long, and `self` keeps it alive.
-        unsafe { std::slice::from_raw_parts(self.host.cast(), self.words) }
+        unsafe { std::slice::from_raw_parts(self.host.raw.cast(), self.words) }
     }
 
     #[cfg(feature = "profile")]
     pub(super) fn retire(&mut self) -> Resource {
         self.words = 0;
-        Resource::Pinned(std::mem::replace(&mut self.host, std::ptr::dangling_mut::<u64>().cast()))
-    }
-}
-
-// These fail only in a lost context, which tells the application so at its next call.
-
-impl Drop for Module {
-    fn drop(&mut self) {
-        if !self.raw.is_null() {
-            // SAFETY: the module is ours, and whoever launched its kernels has waited for them.
-            let _ = self.context.relaxed(|| unsafe { call!(cuModuleUnload(self.raw)) });
-        }
-    }
-}
-
-impl Drop for Pinned {
-    fn drop(&mut self) {
-        if self.words > 0 && !self.host.is_null() {
-            // SAFETY: the memory is ours, and whoever gave it to a kernel has waited for that.
-            let _ = self.context.relaxed(|| unsafe { call!(cuMemFreeHost(self.host)) });
-        }
+        Resource::Pinned(self.host.give_up())
     }
 }

@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 
 use cudarc::driver::CudaStream;
-use cudarc::driver::sys::{CUevent_flags, CUgraphNode};
+use cudarc::driver::sys::CUgraphNode;
 
 use super::capture::{Capture, EmptyGraph};
 use super::context::Context;
@@ -82,8 +82,7 @@ impl Replays {
     }
 
     fn make_events(&self) -> Result<()> {
-        let untimed = CUevent_flags::CU_EVENT_DISABLE_TIMING;
-        let events = (0..EVENTS).map(|_| Event::with_flags(self.context.clone(), untimed));
+        let events = (0..EVENTS).map(|_| Event::untimed(self.context.clone()));
         let events = events.collect::<Result<Vec<_>>>()?;
         lock(&self.graphs).spare_events.extend(events);
         Ok(())

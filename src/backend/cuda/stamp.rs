@@ -12,7 +12,7 @@ use super::handles::SharedContext;
 use super::module::{Kernel, Module, Pinned};
 use super::replays::Replays;
 use super::retired::{Retired, free_unused};
-use super::sync_point::{PrivateStream, event_of};
+use super::sync_point::PrivateStream;
 use crate::backend::profile::{Record, StampRing, Stamped, SyncPoint, SyncSource};
 use crate::backend::{Mark, StreamRef};
 use crate::error::{Error, Result};
@@ -158,7 +158,7 @@ impl SyncSource for Ring {
     }
 
     fn sync_point(&self, mark: &mut Mark) -> Result<SyncPoint> {
-        self.private.sync_point(event_of(mark)?, || self.read_clock())
+        self.private.sync_point(mark, || self.read_clock())
     }
 
     fn device_time(&self, mark: &Mark, _: Option<(&Mark, i64)>) -> Result<Option<i64>> {
