@@ -1,8 +1,8 @@
 //! Times regions inside a kernel, which events cannot see.
 //!
 //! The kernel marks its regions with the CUDA [`HEADER`]. A [`Recorder`] names them, goes to the
-//! kernel as an argument, and gives a [`Report`]. `docs/kernel-clock.md` has the method and its
-//! limits.
+//! kernel as an argument, and gives a [`Report`]. The [manual](crate::manual::kernel_clock) has the
+//! method and its limits.
 //!
 //! ```no_run
 //! use gpu_timer::cudarc::driver::{CudaContext, LaunchConfig, PushKernelArg};

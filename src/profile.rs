@@ -60,7 +60,7 @@
 // | `Collector::totals`     | All that a report shows        | The inbox                            |
 // | `Clock::chain`          | Anchors                        | Its map, the inbox                   |
 //
-// Nothing is taken under the other seven: `Pool::free`, `Pool::window`, `Log`, `Labels::tree`,
+// Nothing is taken under the other seven: `Pool::free`, `Pool::recent`, `Log`, `Labels::tree`,
 // `ClockMap`, `Shared::inbox` and `registry::ALL`. Only `loading` is held across a launch, a record,
 // a wait or the making of an event, and neither a read nor CUPTI's callback takes it. None is held
 // across a label's `Display`. CUPTI's callback takes the log and the attribution inside a driver call,

@@ -244,7 +244,7 @@ impl Listener<'_> {
         #[cfg(feature = "nvtx")]
         if nvtx::is_attached() {
             // Formatted once for both listeners.
-            let label = nvtx::text(label);
+            let label = crate::output::text::formatted(label);
             let range = nvtx::Range::push(&label);
             return Scope { range, ..self.begin(parent, on, format_args!("{label}")) };
         }

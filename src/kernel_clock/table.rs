@@ -3,6 +3,7 @@
 use std::fmt;
 
 use super::{Report, footer};
+use crate::output::rate::percent;
 use crate::output::table::{Table, time};
 
 impl fmt::Display for Report {
@@ -24,7 +25,7 @@ impl fmt::Display for Report {
                 row.cycles.to_string(),
                 time(row.total()),
                 time(row.per_call()),
-                if row.calls > 0 { format!("{:.1}%", row.share * 100.0) } else { "-".into() },
+                if row.calls > 0 { percent(row.share) } else { "-".into() },
                 spread.map_or("-".into(), |spread| spread.count.to_string()),
                 time(spread.map(|spread| spread.min())),
                 time(spread.map(|spread| spread.median())),

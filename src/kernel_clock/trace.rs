@@ -16,7 +16,7 @@ impl Report {
         if self.intervals.is_empty() {
             notes.push("no intervals: ask for them with `Recorder::with_intervals`".into());
         }
-        trace::write(&slices(self), &notes, out)
+        trace::write(None, &slices(self), &notes, out)
     }
 }
 

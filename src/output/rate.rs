@@ -1,4 +1,4 @@
-//! How a throughput prints.
+//! How a throughput or a share prints.
 
 use std::fmt;
 

@@ -9,7 +9,6 @@ pub(crate) struct Summary {
     pub median: f64,
     pub mean: f64,
     pub p95: f64,
-    #[cfg_attr(not(feature = "profile"), allow(dead_code))]
     pub p99: f64,
     pub max: f64,
 }

@@ -1,4 +1,4 @@
-//! Padding and escaping.
+//! Formatting, padding and escaping.
 
 use std::fmt::{self, Alignment, Write};
 
@@ -14,6 +14,13 @@ pub(crate) fn pad(f: &mut fmt::Formatter<'_>, text: &str) -> fmt::Result {
     (0..before).try_for_each(|_| f.write_char(fill))?;
     f.write_str(text)?;
     (before..room).try_for_each(|_| f.write_char(fill))
+}
+
+/// As `to_string`, which would panic on a `Display` that fails. What that wrote will do.
+pub(crate) fn formatted(label: fmt::Arguments<'_>) -> String {
+    let mut text = String::new();
+    let _ = text.write_fmt(label);
+    text
 }
 
 /// Text with whatever Markdown would take for markup escaped.

@@ -85,13 +85,9 @@ pub(crate) struct Ids {
     pub correlation: u32,
 }
 
-/// The notes say what the slices lack.
-pub(crate) fn write(slices: &[Slice], notes: &[String], out: impl Write) -> io::Result<()> {
-    write_since(None, slices, notes, out)
-}
-
-/// [`write()`], with the wall clock at time zero, by which several processes' traces line up.
-pub(crate) fn write_since(
+/// The notes say what the slices lack. `zero` is the wall clock at time zero, by which several
+/// processes' traces line up.
+pub(crate) fn write(
     zero: Option<SystemTime>,
     slices: &[Slice],
     notes: &[String],
@@ -283,19 +279,8 @@ impl<W: Write> Events<W> {
     fn flow(&mut self, pid: u32, tid: u64, id: usize, at: i64) -> io::Result<()> {
         self.has_flow[id] = true;
         let (ph, bp) = if pid == HOST { ("s", None) } else { ("f", Some("e")) };
-        let ts = micros(at);
-        let id = Some(id);
-        self.add(Event {
-            ph,
-            cat: "flow",
-            name: "launch",
-            pid,
-            tid,
-            ts,
-            id,
-            bp,
-            ..Event::default()
-        })
+        let flow = Event { ph, cat: "flow", name: "launch", id: Some(id), bp, ..Event::default() };
+        self.add(Event { pid, tid, ts: micros(at), ..flow })
     }
 
     fn slice(

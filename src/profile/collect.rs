@@ -77,12 +77,10 @@ impl Instance {
 
     /// Tells kernel mode that a window has so many guards more, or fewer.
     fn count_guards(&self, change: i32) {
-        if self.settings.is_window {
-            self.collector()
-                .sources
-                .kernels
-                .iter()
-                .for_each(|kernels| kernels.count_guards(change));
+        if self.settings.is_window
+            && let Some(kernels) = &self.collector().sources.kernels
+        {
+            kernels.count_guards(change);
         }
     }
 

@@ -219,7 +219,7 @@ impl Report {
     /// # Errors
     /// Those of the writer.
     pub fn write_chrome_trace(&self, out: impl io::Write) -> io::Result<()> {
-        trace::write_since(Some(self.began), &self.slices, &self.profile.notes, out)
+        trace::write(Some(self.began), &self.slices, &self.profile.notes, out)
     }
 
     /// Saves the rows and the notes as JSON, for [`SavedReport::read`]. The output is buffered and

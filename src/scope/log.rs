@@ -7,7 +7,7 @@
 
 use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::BTreeSet;
-use std::fmt::{self, Write};
+use std::fmt;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
@@ -17,7 +17,8 @@ use super::site::Site;
 use crate::backend::nap;
 use crate::error::Error;
 use crate::mute::is_muted;
-use crate::output::{duration, duration::display, text::OneLine};
+use crate::output::duration::{self, display};
+use crate::output::text::{OneLine, formatted};
 use crate::timeline::Timeline;
 use crate::timer::GpuTimer;
 
@@ -45,16 +46,13 @@ impl Logged {
         timeline: Timeline,
         label: fmt::Arguments<'_>,
     ) -> Self {
-        let mut text = String::new();
-        // `to_string` would panic on a `Display` that fails; what it wrote will do.
-        let _ = text.write_fmt(label);
         let suffix = match (timeline.name(), timeline.is_host()) {
             (Some(name), true) => format!(" ({}, host)", OneLine(name)),
             (Some(name), false) => format!(" ({})", OneLine(name)),
             (None, true) => " (host)".into(),
             (None, false) => String::new(),
         };
-        Self { site, level, label: text, suffix, timer: GpuTimer::start(timeline) }
+        Self { site, level, label: formatted(label), suffix, timer: GpuTimer::start(timeline) }
     }
 
     fn log(&self, level: Level, message: fmt::Arguments<'_>) {

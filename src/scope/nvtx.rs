@@ -2,7 +2,6 @@
 
 use std::cell::RefCell;
 use std::ffi::CString;
-use std::fmt;
 use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 
@@ -25,13 +24,6 @@ pub(super) fn is_attached() -> bool {
     }
     let known = ATTACHED.load(Relaxed);
     known != 0 && (known != UNREAD || read())
-}
-
-/// What a failing `Display` wrote will do, where `to_string` would panic.
-pub(super) fn text(label: fmt::Arguments<'_>) -> String {
-    let mut text = String::new();
-    let _ = fmt::write(&mut text, label);
-    text
 }
 
 struct Pushed {

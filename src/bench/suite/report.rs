@@ -62,7 +62,8 @@ impl Report<'_> {
             let mut footnotes = Footnotes::default();
             let contests = group_by(rows, |row| row.name.inputs());
             let contests: Vec<_> = contests.into_iter().map(|(_, rivals)| rivals).collect();
-            has_gap |= contests.iter().filter_map(|rivals| best(rivals)?.gap_ns).count() > 0;
+            has_gap |=
+                contests.iter().flat_map(|rivals| best(rivals)).any(|best| best.gap_ns.is_some());
             out.heading(group);
             out.table(&self.table(&contests, &mut footnotes));
             out.list(footnotes.lines.into_iter());

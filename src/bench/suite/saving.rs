@@ -39,11 +39,8 @@ impl<'a> ResultsFile<'a> {
                 [&saved, &now].map(|s| s.machine.card.as_ref().map(Card::driver_version));
             let mut cases = saved.result.cases.clone();
             for timing in cases.iter_mut().flat_map(|case| &mut case.timing) {
-                timing.driver = timing
-                    .driver
-                    .take()
-                    .or(then.clone())
-                    .filter(|own| Some(own) != driver.as_ref());
+                let own = timing.driver.take().or(then.clone());
+                timing.driver = if own == driver { None } else { own };
             }
             counts = merge(&mut cases, new);
             if counts.written > 0 || old.is_none() {

@@ -63,7 +63,7 @@ pub(super) fn report(collector: &Collector, read: Read) -> Report {
     ];
     notes.extend((waits && registry.may_miss_replays()).then_some(Note::ReplaysMayBeMissing));
     notes.extend(settings.is_window.then_some(Note::Cut));
-    notes.extend(trace::extent(&slices, snapshot.losses.untraced > 0, settings));
+    notes.extend(trace::part_kept(&slices, snapshot.losses.untraced > 0, settings));
     notes.extend(snapshot.losses.into_notes(settings));
     notes.extend(kernel_mode.map(|summary| summary.note));
     Report::new(Findings {

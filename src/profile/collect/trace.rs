@@ -117,7 +117,7 @@ impl Pages {
 }
 
 /// How much of the profile a trace with these slices covers.
-pub(super) fn extent(slices: &[Slice], is_full: bool, settings: &Settings) -> Option<Note> {
+pub(super) fn part_kept(slices: &[Slice], is_full: bool, settings: &Settings) -> Option<Note> {
     let is_latest = settings.keeps_latest;
     let ends = slices.iter().flat_map(|slice| slice.device.as_ref().or(slice.host.as_ref()));
     let ends = ends.map(|interval| interval.end);

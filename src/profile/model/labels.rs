@@ -216,12 +216,8 @@ impl Labels {
         let has_launch = read(&self.has_stray_launch);
         let is_stray =
             |root: &&Arc<Label>| read(&root.is_stray) || has_launch && root.kind == Kind::Unscoped;
-        lock(&self.tree)
-            .roots()
-            .into_iter()
-            .filter(is_stray)
-            .map(|root| root.text.clone())
-            .collect()
+        let tree = lock(&self.tree);
+        tree.roots().into_iter().filter(is_stray).map(|root| root.text.clone()).collect()
     }
 
     /// Forgets the labels that nothing else holds. To skip, it must remember how many calls the

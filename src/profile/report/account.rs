@@ -39,8 +39,9 @@ impl IdleCause {
     }
 
     /// A driver call's name, such as `cuMemFree`, or one of `host code`, `launching`, `profiler`,
-    /// `host function`, `prefetch`, `other wait` and `device gap`. The [manual](crate::manual::wall_time) explains them.
-    /// A wait with no record is `other wait` from 50 µs on, or from 200 µs after a late launch.
+    /// `host function`, `prefetch`, `other wait` and `device gap`, which the
+    /// [manual](crate::manual::wall_time) explains. A wait with no record is `other wait` from 50 µs
+    /// on, or from 200 µs after a late launch.
     pub fn label(&self) -> &str {
         &self.label
     }

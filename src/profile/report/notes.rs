@@ -52,8 +52,8 @@ pub(super) fn lines(note: &Note, rows: &[Row]) -> Vec<String> {
             OVERLAPPED.into(),
             format!(
                 "more streams were busy than the card has hardware queues ({queues}, set by \
-             CUDA_DEVICE_MAX_CONNECTIONS): timed events made them run in turn, which slows the \
-             program; kernel mode records no events"
+                 CUDA_DEVICE_MAX_CONNECTIONS): timed events made them run in turn, which slows the \
+                 program; kernel mode records no events"
             ),
         ],
         Note::LeftOut(left_out) => vec![left_out.to_string()],

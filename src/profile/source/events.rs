@@ -166,7 +166,7 @@ impl Drop for Queue {
 
 impl Queue {
     pub(super) fn new(number: u64, name: String, pool: Arc<Pool>, shared: Arc<Shared>) -> Self {
-        lock(&pool.window).add_stream();
+        lock(&pool.recent).add_stream();
         let track = DeviceTrack::new(Track::new(name), Some(pool.clock.map.clone()));
         Self { number, track, state: Mutex::default(), needs: 1.into(), pool, shared }
     }

@@ -4,8 +4,8 @@ use super::pool::Pair;
 use crate::profile::model::Overlap;
 
 /// So many scopes are compared with each other at a time.
-const WINDOW: usize = 4096;
-/// After this many windows with no new stream and no reset, only one in as many is compared, since
+const GROUP: usize = 4096;
+/// After this many groups with no new stream and no reset, only one in as many is compared, since
 /// each scope in it costs a driver call.
 const SAMPLE: usize = 8;
 /// In nanoseconds. A scope's last mark may come this long after the event that another stream awaits.
@@ -24,7 +24,7 @@ struct Span {
 
 /// The latest scopes of a context.
 #[derive(Default)]
-pub(in crate::profile::source) struct Window {
+pub(in crate::profile::source) struct Recent {
     /// How many the context has had.
     streams: usize,
     /// The scopes that could have shown something new, since the last new stream or reset.
@@ -39,7 +39,7 @@ pub(in crate::profile::source) struct Window {
     edges: Vec<(i64, isize)>,
 }
 
-impl Window {
+impl Recent {
     pub(super) fn new(queues: Option<usize>) -> Self {
         Self { queues, ..Self::default() }
     }
@@ -60,9 +60,9 @@ impl Window {
 
     /// Takes in a stream's finished scopes. If they `are_pooled`, it may swap one for its base.
     pub(super) fn add(&mut self, stream: u64, pairs: &mut Vec<Pair>, are_pooled: bool) -> Overlap {
-        let number = self.scopes / WINDOW;
+        let number = self.scopes / GROUP;
         let is_skipped = number >= SAMPLE && !number.is_multiple_of(SAMPLE);
-        if self.spans.len() + pairs.len() > WINDOW || is_skipped && !self.spans.is_empty() {
+        if self.spans.len() + pairs.len() > GROUP || is_skipped && !self.spans.is_empty() {
             self.judge();
             self.spans.clear();
         }
@@ -71,7 +71,7 @@ impl Window {
             return self.found;
         }
         let is_new = self.spans.is_empty();
-        self.spans.reserve_exact(WINDOW - self.spans.len());
+        self.spans.reserve_exact(GROUP - self.spans.len());
         let Some(base) = self.base.as_ref().filter(|_| !is_new).or(pairs.last()) else {
             return self.found;
         };

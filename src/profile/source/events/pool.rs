@@ -6,7 +6,7 @@
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
-use super::overlap::Window;
+use super::overlap::Recent;
 use crate::backend::profile::Device;
 use crate::backend::{Mark, StreamRef};
 use crate::error::Result;
@@ -43,7 +43,7 @@ pub(in crate::profile::source) struct Pool {
     /// If not, nothing is pooled, and each scope has its stream make marks.
     shares_marks: bool,
     pub clock: Clock,
-    pub(super) window: Mutex<Window>,
+    pub(super) recent: Mutex<Recent>,
     device: Arc<dyn Device>,
 }
 
@@ -55,7 +55,7 @@ impl Pool {
             made: 0.into(),
             shares_marks: device.shares_marks(),
             clock: Clock::new(device.clone(), shared),
-            window: Window::new(device.queues()).into(),
+            recent: Recent::new(device.queues()).into(),
             device,
         }
     }
@@ -84,15 +84,15 @@ impl Pool {
 
     /// Sets a stream's finished scopes beside the other streams'. Gives what is known so far.
     pub(super) fn compare(&self, stream: u64, finished: &mut Vec<Pair>) -> Overlap {
-        lock(&self.window).add(stream, finished, self.shares_marks)
+        lock(&self.recent).add(stream, finished, self.shares_marks)
     }
 
     /// How the streams overlapped since the last call that `resets`.
     pub(in crate::profile::source) fn overlap(&self, resets: bool) -> Overlap {
-        let mut window = lock(&self.window);
-        let found = window.judge();
+        let mut recent = lock(&self.recent);
+        let found = recent.judge();
         if resets {
-            window.reset();
+            recent.reset();
         }
         found
     }
