@@ -1,9 +1,10 @@
 //! What a profiler found, as plain data. Nothing here touches a device or takes a lock.
 
 mod account;
+mod changes;
 mod comparison;
 mod coverage;
-mod differences;
+mod difference;
 mod headline;
 mod kernel_table;
 mod names;
@@ -20,7 +21,7 @@ pub(super) use account::Account;
 pub use account::IdleCause;
 pub use comparison::Comparison;
 pub(super) use coverage::{Extent, Partial};
-pub use differences::{Basis, Difference};
+pub use difference::{Basis, Difference};
 pub use row::Row;
 pub use saved::SavedReport;
 

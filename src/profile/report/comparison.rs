@@ -2,7 +2,8 @@
 
 use std::fmt;
 
-use super::differences::{self, Figures, ON_THE_DEVICE, WITH_THE_HOST};
+use super::changes::{self, ON_THE_DEVICE, WITH_THE_HOST};
+use super::difference::Figures;
 use super::names::ShortNames;
 use super::{Basis, Difference, Profile, Report, Row, SavedReport, noise, notes};
 use crate::output::change::Change;
@@ -85,7 +86,7 @@ impl Comparison {
             ));
         }
         let tree =
-            |basis: &Basis| (*basis, differences::between(&before.profile, &now.profile, *basis));
+            |basis: &Basis| (*basis, changes::between(&before.profile, &now.profile, *basis));
         let trees = bases.iter().map(tree).collect();
         Self { created: before.created.clone(), caveats, trees, is_kernel_mode: modes[1] }
     }
@@ -104,6 +105,20 @@ impl Comparison {
     /// What sets the runs apart besides their times, such as another card. The wording may change.
     pub fn caveats(&self) -> &[String] {
         &self.caveats
+    }
+
+    fn name(&self, row: &Difference, kernels: &ShortNames) -> String {
+        let label = row.path().last().unwrap_or_default();
+        match row.kind {
+            None if row.basis == Basis::Host => format!("host time in {label}"),
+            None => format!("idle: {label}"),
+            Some(Kind::Kernel) => kernels.get(label).into(),
+            _ if row.basis == Basis::Latency => format!("{label} (latency)"),
+            Some(kind @ (Kind::Graph | Kind::Host)) if !self.is_kernel_mode => {
+                format!("{label} ({kind})")
+            }
+            _ => label.into(),
+        }
     }
 }
 
@@ -161,22 +176,6 @@ impl fmt::Display for Comparison {
             write!(f, "\n\n{}\n\n{}", list(&rows, *basis), tree(&rows, *basis))?;
         }
         Ok(())
-    }
-}
-
-impl Comparison {
-    fn name(&self, row: &Difference, kernels: &ShortNames) -> String {
-        let label = row.path().last().unwrap_or_default();
-        match row.kind {
-            None if row.basis == Basis::Host => format!("host time in {label}"),
-            None => format!("idle: {label}"),
-            Some(Kind::Kernel) => kernels.get(label).into(),
-            _ if row.basis == Basis::Latency => format!("{label} (latency)"),
-            Some(kind @ (Kind::Graph | Kind::Host)) if !self.is_kernel_mode => {
-                format!("{label} ({kind})")
-            }
-            _ => label.into(),
-        }
     }
 }
 

@@ -14,6 +14,14 @@ const MOST_SLOWDOWN: f64 = 1.5;
 /// How many times as long a kernel's launch call takes as in the baseline, or 1 if that tells nothing.
 /// A program can make its launches dearer too, so it counts only as far as most scopes agree.
 pub(super) fn host_slowdown(runs: [&Profile; 2]) -> f64 {
+    let mut ratios = Vec::new();
+    add_host_ratios(runs.map(|run| &run.rows[..]), &mut ratios);
+    ratios.sort_by(f64::total_cmp);
+    let both = launch_slowdown(runs).zip(ratios.get(ratios.len() / 2));
+    both.map_or(1.0, |(launches, scopes)| 1.0 + within(launches - 1.0, scopes - 1.0))
+}
+
+fn launch_slowdown(runs: [&Profile; 2]) -> Option<f64> {
     fn kernels(row: &Row) -> f64 {
         let own = if row.kind() == Kind::Kernel { row.calls() as f64 } else { 0.0 };
         own + row.children().iter().map(kernels).sum::<f64>()
@@ -28,14 +36,11 @@ pub(super) fn host_slowdown(runs: [&Profile; 2]) -> f64 {
         let has_graph = all.any(|call| call.label().starts_with("cuGraphLaunch"));
         (!has_graph).then(|| (time / steps().map(kernels).sum::<f64>(), time / wall))
     });
-    let both = before.zip(now).filter(|(before, now)| before.1.max(now.1) >= LEAST_SHARE);
-    let slowdown = both.map(|(before, now)| now.0 / before.0);
-    let slowdown = slowdown.filter(|it| (1.0 / MOST_SLOWDOWN..MOST_SLOWDOWN).contains(it));
-    let mut ratios = Vec::new();
-    add_host_ratios(runs.map(|run| &run.rows[..]), &mut ratios);
-    ratios.sort_by(f64::total_cmp);
-    let both = slowdown.zip(ratios.get(ratios.len() / 2));
-    both.map_or(1.0, |(launches, scopes)| 1.0 + within(launches - 1.0, scopes - 1.0))
+    let (call_before, share_before) = before?;
+    let (call_now, share_now) = now?;
+    let slowdown = call_now / call_before;
+    let is_plausible = (1.0 / MOST_SLOWDOWN..MOST_SLOWDOWN).contains(&slowdown);
+    (is_plausible && share_before.max(share_now) >= LEAST_SHARE).then_some(slowdown)
 }
 
 /// For each scope in both runs: the host time of a call, now over before.
@@ -88,11 +93,13 @@ impl IdleChange {
                 let host = row.host_time.saturating_sub(inner).as_nanos() as f64;
                 [whole(sum(causes.iter(), waits_for_host)), host, sum(causes.iter(), is_doubtful)]
             });
-            let before = before.map(|time| time * scale);
-            let [idle, host] = [0, 1].map(|at| beyond_speed(before[at], now[at], slowdown));
-            let doubt = before[2] + now[2];
+            let [idle_before, host_before, doubt_before] = before.map(|time| time * scale);
+            let [idle_now, host_now, doubt_now] = now;
+            let idle = beyond_speed(idle_before, idle_now, slowdown);
+            let host = beyond_speed(host_before, host_now, slowdown);
+            let doubt = doubt_before + doubt_now;
             let real = within(idle, host).clamp(idle - doubt, idle + doubt);
-            Self { real, noise: now[0] - before[0] - real, host, doubt }
+            Self { real, noise: idle_now - idle_before - real, host, doubt }
         })
     }
 }

@@ -1,108 +1,21 @@
-//! The rows of two runs side by side, and which of them are behind a change.
+//! Pairing the rows of two runs, and finding which of them are behind a change.
 
 use std::borrow::Cow;
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::difference::{Basis, Difference, Figures};
 use super::names::stable;
 use super::noise::{IdleChange, beyond_speed, host_slowdown, waits_for_host, within};
 use super::{IdleCause, Profile, Row};
 use crate::output::change::{Change, Threshold, Verdict};
-use crate::output::summary::from_nanos;
 use crate::profile::model::{Kind, cause};
 
 /// A change must pass these percentages of its own row's time and of the whole run's.
 pub(super) const ON_THE_DEVICE: [f64; 2] = [3.0, 0.2];
 /// Where the host has a part in a time, which then moves more between runs.
 pub(super) const WITH_THE_HOST: [f64; 2] = [5.0, 1.0];
-
-/// Which time a [`Difference`] is of.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Basis {
-    /// [`Row::wall`], where both runs have it.
-    Wall,
-    /// [`Row::latency`], for an outermost scope whose calls are open at the same time.
-    Latency,
-    /// [`Row::busy`] in kernel mode, and [`Row::total`] outside it.
-    Device,
-    /// An outermost scope's host time in one kind of short driver call. Or else [`Row::host_time`],
-    /// where both runs are in kernel mode and one has no wall time, or over 1% of it unknown.
-    Host,
-}
-
-/// One scope, kernel or idle cause, in either run or both. See [`Comparison`](super::Comparison).
-#[derive(Clone, Debug)]
-pub struct Difference {
-    pub(super) path: Vec<Arc<str>>,
-    pub(super) kind: Option<Kind>,
-    pub(super) basis: Basis,
-    pub(super) before: Option<Figures>,
-    pub(super) now: Option<Figures>,
-    /// How many times as often it is called, for each call of its parent.
-    pub(super) frequency: f64,
-    /// In nanoseconds. Zero unless it is behind a change.
-    pub(super) added: f64,
-    /// Whether it or a scope around it is under 1% of this run, at its times both before and now.
-    pub(super) is_small: bool,
-}
-
-/// Of one run. Times are of all calls together, in nanoseconds.
-#[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Figures {
-    pub calls: u64,
-    pub time: f64,
-    pub median: Option<f64>,
-    /// Where the time is wall time, two that are the same however much other work runs beside the
-    /// row: its busy time with its idle causes, and its latency.
-    undivided: Option<[f64; 2]>,
-}
-
-impl Figures {
-    pub(super) fn per_call(self) -> Option<f64> {
-        (self.calls > 0).then(|| self.time / self.calls as f64)
-    }
-}
-
-impl Difference {
-    /// Its label, after those of the scopes around it.
-    pub fn path(&self) -> impl Iterator<Item = &str> {
-        self.path.iter().map(|label| &**label)
-    }
-
-    /// `None` for an [idle cause](IdleCause), and for the host's time in a driver call.
-    pub fn kind(&self) -> Option<Kind> {
-        self.kind
-    }
-
-    /// Which time is compared.
-    pub fn basis(&self) -> Basis {
-        self.basis
-    }
-
-    /// The mean time of one call in the baseline, if it had any. A cause's calls are its scope's.
-    pub fn before(&self) -> Option<Duration> {
-        self.before?.per_call().map(from_nanos)
-    }
-
-    /// The same in this run.
-    pub fn now(&self) -> Option<Duration> {
-        self.now?.per_call().map(from_nanos)
-    }
-
-    /// How many times as often it is called or launched, for each call of the scope around it.
-    pub fn frequency(&self) -> f64 {
-        self.frequency
-    }
-
-    /// What its change adds to this run, less what changes inside it explain. It is negative for a
-    /// gain, and zero for a row that is not among the [changes](super::Comparison::changes). It is of
-    /// the row's [basis](Self::basis), and so not always wall time.
-    pub fn seconds_added(&self) -> f64 {
-        self.added / 1e9
-    }
-}
 
 /// A row, one of a row's own causes, or its time in a driver call, with the basis to compare it by.
 #[derive(Clone, Copy)]
@@ -195,10 +108,9 @@ type Pair<'a> = [Option<Part<'a>>; 2];
 /// Those that are gone come last.
 fn pair_up<'a>(before: &[Part<'a>], now: &[Part<'a>]) -> Vec<Pair<'a>> {
     let mut unmatched = HashMap::<_, Vec<_>>::new();
-    before
-        .iter()
-        .enumerate()
-        .for_each(|(at, part)| unmatched.entry(part.key()).or_default().push(at));
+    for (at, part) in before.iter().enumerate() {
+        unmatched.entry(part.key()).or_default().push(at);
+    }
     let mut pairs = Vec::new();
     for part in now {
         let alike = unmatched.get_mut(&part.key()).filter(|alike| !alike.is_empty());
