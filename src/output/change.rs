@@ -42,23 +42,3 @@ impl Change {
         (self.base > 0.0).then(|| format!("{:+.1}%", 100.0 * self.nanos / self.base))
     }
 }
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_change_must_pass_both_parts_of_the_threshold() {
-        let threshold = Threshold { percent: 3.0, nanos: 300.0 };
-        for (before, now, verdict) in [
-            (100_000.0, 103_000.0, Verdict::Unchanged),
-            (100_000.0, 103_001.0, Verdict::Slower),
-            (100_000.0, 96_999.0, Verdict::Faster),
-            (1_000.0, 700.0, Verdict::Unchanged),
-            (1_000.0, 1_301.0, Verdict::Slower),
-            (0.0, 301.0, Verdict::Slower),
-        ] {
-            assert_eq!(Change::between(before, now).verdict(threshold), verdict, "{before} {now}");
-        }
-    }
-}

@@ -1,6 +1,6 @@
 //! Reports that are saved, read back and compared.
 
-use std::path::Path;
+use std::io::Write;
 
 use gpu_timer::profile::{Kind, SavedReport};
 use gpu_timer::{Timeline, scope};
@@ -198,7 +198,7 @@ fn the_deepest_tree_reads_back() -> AnyResult {
 const FORMAT_1: &str = include_str!("format-1.json");
 const FORMAT_1_LEFT_OUT: &str = include_str!("format-1-left-out.json");
 
-fn read(text: &str) -> std::io::Result<SavedReport> {
+fn read(text: impl AsRef<[u8]>) -> std::io::Result<SavedReport> {
     let folder = tempfile::tempdir()?;
     std::fs::write(folder.path().join("before.json"), text)?;
     SavedReport::read(folder.path().join("before.json"))
@@ -237,8 +237,18 @@ fn format_1_opens_whole() -> AnyResult {
 fn a_file_that_was_saved_again_reads_the_same() -> AnyResult {
     let mut sorted: Value = serde_json::from_str(FORMAT_1)?;
     sorted["result"]["rows"][0]["from a later release"] = 1.into();
-    for text in [sorted.to_string(), format!("\u{feff}{}", FORMAT_1.replace('\n', "\r\n"))] {
-        assert_eq!(read(&text)?.to_string(), read(FORMAT_1)?.to_string());
+    let new_fields = FORMAT_1.replace('{', "{\"new\": [{}],");
+    let windows = format!("\u{feff}{}", FORMAT_1.replace('\n', "\r\n"));
+    let utf_16: Vec<_> = windows.encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let mut gzip = flate2::write::GzEncoder::new(Vec::new(), Default::default());
+    gzip.write_all(FORMAT_1.as_bytes())?;
+    let texts = [sorted.to_string(), new_fields, windows].map(String::into_bytes);
+    let report = Profiler::new().report()?;
+    for bytes in texts.into_iter().chain([utf_16, gzip.finish()?]) {
+        let saved = read(bytes)?;
+        assert_eq!(saved.to_string(), read(FORMAT_1)?.to_string());
+        let card = "the card differs: NVIDIA H100 80GB HBM3 in the baseline, no GPU now";
+        assert_says(report.compare(&saved), card);
     }
     Ok(())
 }
@@ -247,16 +257,22 @@ fn a_file_that_was_saved_again_reads_the_same() -> AnyResult {
 fn a_bad_file_is_named_with_its_cause() {
     for (text, cause) in [
         (FORMAT_1[..200].to_owned(), "cut short"),
+        (r#"{"traceEvents": []}"#.into(), "not a saved profile (missing field `format_version`"),
         (FORMAT_1.replace("\"format_version\": 1", "\"format_version\": 2"), "format version 2"),
-        (FORMAT_1.replace("\"profile\"", "\"suite\""), "a saved suite"),
+        (FORMAT_1.replace("\"profile\"", "\"suite\""), "a saved suite, and not a saved profile"),
         (FORMAT_1.replacen("\"depth\": 0", "\"depth\": 3", 1), "no parent"),
         (FORMAT_1.replace("\"kernel\"", "\"shader\""), "\"shader\" is no kind of row"),
         (FORMAT_1.replace("\"download\"", "\"upload\""), "it has the row `prove > upload` twice"),
-        (FORMAT_1.replace("  \"created", "<<<<<<< HEAD\n  \"created"), "conflict markers"),
+        (FORMAT_1.replace("  \"created", "<<<<<<< HEAD\n  \"created"), "markers at line 4"),
     ] {
         let error = read(&text).unwrap_err();
         assert_says(&error, "before.json");
         assert_says(&error, cause);
     }
-    assert_says(SavedReport::read(Path::new("absent.json")).unwrap_err(), "absent.json");
+    for end in 0..FORMAT_1_LEFT_OUT.trim_end().len() {
+        assert_says(read(&FORMAT_1_LEFT_OUT.as_bytes()[..end]).unwrap_err(), "cut short");
+    }
+    assert_says(read(b"{\"kind\": \"\xb5\"}").unwrap_err(), "save it again as UTF-8");
+    assert_says(SavedReport::read("/dev/zero").unwrap_err(), "it has 64 MiB of text or more");
+    assert_says(SavedReport::read("absent.json").unwrap_err(), "absent.json`");
 }
