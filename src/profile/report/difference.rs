@@ -3,6 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+#[cfg(doc)]
+use super::Row;
 use crate::output::summary::from_nanos;
 use crate::profile::model::Kind;
 
