@@ -1,9 +1,10 @@
 //! What a profiler found, as plain data. Nothing here touches a device or takes a lock.
 
 mod account;
+mod changes;
 mod comparison;
 mod coverage;
-mod differences;
+mod difference;
 mod headline;
 mod kernel_table;
 mod names;
@@ -20,7 +21,7 @@ pub(super) use account::Account;
 pub use account::IdleCause;
 pub use comparison::Comparison;
 pub(super) use coverage::{Extent, Partial};
-pub use differences::{Basis, Difference};
+pub use difference::{Basis, Difference};
 pub use row::Row;
 pub use saved::SavedReport;
 
@@ -219,7 +220,7 @@ impl Report {
     /// # Errors
     /// Those of the writer.
     pub fn write_chrome_trace(&self, out: impl io::Write) -> io::Result<()> {
-        trace::write_since(Some(self.began), &self.slices, &self.profile.notes, out)
+        trace::write(Some(self.began), &self.slices, &self.profile.notes, out)
     }
 
     /// Saves the rows and the notes as JSON, for [`SavedReport::read`]. The output is buffered and
