@@ -7,6 +7,8 @@
 pub(crate) mod bench;
 pub(crate) mod cuda;
 #[cfg(feature = "profile")]
+pub(crate) mod exit;
+#[cfg(feature = "profile")]
 pub(crate) mod fork;
 #[cfg(feature = "hip")]
 pub(crate) mod hip;

@@ -2,6 +2,7 @@
 
 mod claim;
 mod destination;
+mod exit;
 mod held;
 mod outputs;
 mod profiling;
@@ -11,14 +12,16 @@ mod words;
 use std::ffi::OsStr;
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
 
 use super::model::Settings;
 use super::{Limit, Profiler};
 use crate::output::stderr;
 use crate::output::text::OneLine;
+use crate::sync::lock;
 use outputs::Outputs;
-use profiling::{Profiling, last_report};
+use profiling::{End, Profiling, last_report};
 use window::Window;
 use words::Words;
 
@@ -77,10 +80,12 @@ fn named(error: io::Error) -> io::Error {
 /// failure or device fault to standard error. In kernel mode, once that wait gives up, kernels that
 /// still run are counted as left out. During a panic it writes what has finished, and waits at most
 /// 5 s for a window that is opening or ending.
-/// [`std::process::exit`] drops nothing: call [`finish`](Self::finish) before it.
+///
+/// If the process exits while this lives, a [partial profile](crate::manual::environment#exiting) is
+/// written, which **waits** at most 10 s.
 #[derive(Debug)]
 #[must_use = "the output is written when this drops: bind it with `let _profile = ...`"]
-pub struct EnvGuard(Option<Run>);
+pub struct EnvGuard(Option<Arc<Run>>);
 
 impl EnvGuard {
     /// The profiler, if `GPU_TIMER` asked for one. Does not wait.
@@ -97,22 +102,27 @@ impl EnvGuard {
     /// The output could not be written, as on a disk that has filled since set-up, or a window
     /// could not open.
     pub fn finish(mut self) -> io::Result<()> {
-        self.0.take().map_or(Ok(()), |run| run.finish(true)).map_err(named)
+        self.end(End::Finish).map_err(named)
+    }
+
+    fn end(&mut self, end: End) -> io::Result<()> {
+        self.0.take().filter(|run| run.claim_end()).map_or(Ok(()), |run| run.finish(end))
     }
 }
 
 impl Drop for EnvGuard {
     fn drop(&mut self) {
-        if let Some(Err(error)) = self.0.take().map(|run| run.finish(false)) {
-            stderr::tell(error);
-        }
+        self.end(End::Drop).unwrap_or_else(stderr::tell);
     }
 }
 
 #[derive(Debug)]
 struct Run {
     profiler: Arc<Profiler>,
-    extent: Extent,
+    /// Only whoever has claimed the end locks it, and never a forked child.
+    extent: Mutex<Option<Extent>>,
+    /// The last process in which the guard or the exit has claimed the end.
+    ended_in: AtomicU32,
     // A forked child opens its own outputs from these.
     words: Words,
     folder: PathBuf,
@@ -126,7 +136,7 @@ enum Extent {
 }
 
 impl Run {
-    fn start(words: Words) -> io::Result<Self> {
+    fn start(words: Words) -> io::Result<Arc<Self>> {
         let outputs = Outputs::open(&words, Path::new(""))?;
         let mut settings = Settings::default();
         settings.sampling.skip = words.skip.unwrap_or(0);
@@ -143,29 +153,43 @@ impl Run {
             false => Extent::Whole(Profiling::start(profiler.clone(), outputs, words.every)?),
         };
         let folder = std::env::current_dir().unwrap_or_default();
-        Ok(Self { profiler, extent, words, folder, process: std::process::id() })
+        let extent = Mutex::new(Some(extent));
+        let process = std::process::id();
+        let run = Arc::new(Self { profiler, extent, ended_in: 0.into(), words, folder, process });
+        exit::watch(&run);
+        Ok(run)
     }
 
-    /// A failure that has been told already is given only if `repeats`.
-    fn finish(self, repeats: bool) -> io::Result<()> {
+    /// True once in each process.
+    fn claim_end(&self) -> bool {
+        self.ended_in.swap(std::process::id(), Relaxed) != std::process::id()
+    }
+
+    fn finish(self: Arc<Self>, end: End) -> io::Result<()> {
         if self.process != std::process::id() {
-            return self.finish_after_fork();
+            return self.finish_after_fork(end);
         }
-        match self.extent {
-            Extent::Whole(profiling) => profiling.finish(|_| ()),
-            Extent::Window(window) => window.finish(repeats),
-        }
+        let extent = lock(&self.extent).take();
+        extent.map_or(Ok(()), |extent| match extent {
+            Extent::Whole(profiling) => profiling.finish(end, |_| ()),
+            Extent::Window(window) => window.finish(end),
+        })
     }
 
     /// A child writes no file of its parent's, has no thread to stop, and frees nothing that the
     /// parent's driver owns.
-    fn finish_after_fork(self) -> io::Result<()> {
+    fn finish_after_fork(self: Arc<Self>, end: End) -> io::Result<()> {
         let run = std::mem::ManuallyDrop::new(self);
+        let report = last_report(&run.profiler, end);
+        // Most children that exit were made for something else, such as an `exec`.
+        if end == End::Exit && !report.has_timed_call() {
+            return Ok(());
+        }
         if run.words.is_window() {
             stderr::tell("a forked child has no window; call `init_from_env` after the fork");
             return Ok(());
         }
         let outputs = Outputs::for_child(&run.words, &run.folder)?;
-        outputs.map_or(Ok(()), |outputs| outputs.write_last(&last_report(&run.profiler)))
+        outputs.map_or(Ok(()), |outputs| outputs.write_last(&report))
     }
 }

@@ -1,6 +1,7 @@
 //! The profiler that `GPU_TIMER` installs.
 
 mod as_root;
+mod exits;
 mod forks;
 mod replacing;
 mod runs;

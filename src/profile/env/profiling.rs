@@ -14,6 +14,17 @@ use crate::profile::report::Partial;
 use crate::profile::{Installed, Profiler, Report};
 
 const PATIENCE_IN_A_PANIC: Duration = Duration::from_secs(5);
+/// For the work that is queued. A program may exit just because it never ends.
+const PATIENCE_AT_EXIT: Duration = Duration::from_secs(1);
+
+/// What ends the profile.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum End {
+    Finish,
+    /// Of the guard, or of a window as its time runs out.
+    Drop,
+    Exit,
+}
 
 #[derive(Debug)]
 pub(super) struct Profiling {
@@ -44,10 +55,10 @@ impl Profiling {
         Ok(Self { installed: profiler.install(), profiler, writer })
     }
 
-    pub(super) fn finish(self, annotate: impl FnOnce(&mut Report)) -> io::Result<()> {
+    pub(super) fn finish(self, end: End, annotate: impl FnOnce(&mut Report)) -> io::Result<()> {
         drop(self.installed);
         // The periodic outputs go on while this waits, since the device may never finish.
-        let mut report = last_report(&self.profiler);
+        let mut report = last_report(&self.profiler, end);
         annotate(&mut report);
         match self.writer {
             Writer::Once(outputs) => outputs.write_last(&report),
@@ -56,10 +67,23 @@ impl Profiling {
     }
 }
 
-pub(super) fn last_report(profiler: &Profiler) -> Report {
-    match thread::panicking() {
-        true => partial_report(profiler, Partial::Panic),
-        false => profiler.instance().report(Read::Last),
+pub(super) fn last_report(profiler: &Profiler, end: End) -> Report {
+    match end {
+        End::Exit => report_at_exit(profiler),
+        _ if thread::panicking() => partial_report(profiler, Partial::Panic),
+        _ => profiler.instance().report(Read::Last),
+    }
+}
+
+/// It is partial, since the scopes that are open never close.
+fn report_at_exit(profiler: &Profiler) -> Report {
+    let began = Instant::now();
+    loop {
+        let report = partial_report(profiler, Partial::Running);
+        if report.pending() == 0 || began.elapsed() > PATIENCE_AT_EXIT {
+            return report;
+        }
+        thread::sleep(Duration::from_millis(10));
     }
 }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use super::outputs::Outputs;
-use super::profiling::{Background, Profiling};
+use super::profiling::{Background, End, Profiling};
 use super::words::Words;
 use crate::output::duration::display;
 use crate::output::stderr;
@@ -57,7 +57,7 @@ impl Window {
             };
             match stage {
                 Stage::Open(profiling, opened) if length.is_some_and(sleep) => {
-                    let stage = over(close(profiling, set_up, opened, false));
+                    let stage = over(close(profiling, set_up, opened, false, End::Drop));
                     profiler.empty();
                     stage
                 }
@@ -67,8 +67,8 @@ impl Window {
         Ok(Self { thread, set_up, has_end: length.is_some() })
     }
 
-    /// For when the program ends. A failure that the thread has told is given only if `repeats`.
-    pub(super) fn finish(self, repeats: bool) -> io::Result<()> {
+    /// For when the program ends. A failure that the thread has told is given only to `finish`.
+    pub(super) fn finish(self, end: End) -> io::Result<()> {
         match self.thread.stop()? {
             Stage::Before(outputs) => {
                 let time = display(self.set_up.elapsed());
@@ -77,8 +77,10 @@ impl Window {
                 ));
                 outputs.write_last(&Profiler::new().instance().report(Read::Finished))
             }
-            Stage::Open(profiling, opened) => close(profiling, self.set_up, opened, self.has_end),
-            Stage::Over(result) if repeats => result,
+            Stage::Open(profiling, opened) => {
+                close(profiling, self.set_up, opened, self.has_end, end)
+            }
+            Stage::Over(result) if end == End::Finish => result,
             Stage::Over(_) => Ok(()),
         }
     }
@@ -89,9 +91,15 @@ fn over(result: io::Result<()>) -> Stage {
     Stage::Over(result.inspect_err(|error| stderr::tell(error)))
 }
 
-fn close(profiling: Profiling, set_up: Instant, opened: Instant, is_early: bool) -> io::Result<()> {
+fn close(
+    profiling: Profiling,
+    set_up: Instant,
+    opened: Instant,
+    is_early: bool,
+    end: End,
+) -> io::Result<()> {
     let note = Note::Window { after: opened - set_up, length: opened.elapsed() };
-    profiling.finish(|report| {
+    profiling.finish(end, |report| {
         report.add_note(&note);
         if is_early {
             report.mark_partial(Partial::Ended);

@@ -1,0 +1,52 @@
+//! Writing the outputs of a guard that `std::process::exit` would never drop.
+
+use std::sync::{Arc, Weak};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use arc_swap::ArcSwapOption;
+
+use super::Run;
+use super::profiling::End;
+use crate::backend::exit::{Drivers, call_at_exit};
+use crate::output::stderr;
+
+/// Enough for a full trace. A lock, a driver call or a pipe could take for ever.
+const PATIENCE: Duration = Duration::from_secs(10);
+
+/// It has no lock, since a child made by `fork` goes on using it.
+static RUNS: ArcSwapOption<Vec<Weak<Run>>> = ArcSwapOption::const_empty();
+
+pub(super) fn watch(run: &Arc<Run>) {
+    RUNS.rcu(|runs| {
+        let living = runs.iter().flat_map(|runs| runs.iter()).filter(|run| run.strong_count() > 0);
+        Some(Arc::new(living.cloned().chain([Arc::downgrade(run)]).collect()))
+    });
+    call_at_exit(finish_all);
+}
+
+fn finish_all(drivers: Drivers) {
+    let runs = RUNS.swap(None).unwrap_or_default();
+    for run in runs.iter().filter_map(Weak::upgrade) {
+        // Dropping a profiler can wait for the device, and the process is about to free it all.
+        std::mem::forget(run.clone());
+        if !run.claim_end() {
+            continue;
+        }
+        if drivers == Drivers::MayBeGone {
+            stderr::tell("another thread has exited, so nothing is written; call `finish` first");
+            continue;
+        }
+        // This thread has lost its locals, may hold any lock, and must be able to give up.
+        let finish = move || run.finish(End::Exit).unwrap_or_else(stderr::tell);
+        let writer = thread::Builder::new().name("gpu-timer".into()).spawn(finish);
+        let began = Instant::now();
+        let is_done = || writer.as_ref().is_ok_and(thread::JoinHandle::is_finished);
+        while writer.is_ok() && !is_done() && began.elapsed() < PATIENCE {
+            thread::sleep(Duration::from_millis(1));
+        }
+        if !is_done() {
+            stderr::tell("the exit does not wait for the profile to be written");
+        }
+    }
+}
