@@ -67,10 +67,9 @@ impl Tag {
     /// It retains the event and adds nothing to the queue, which the program may already have
     /// released. See [`profiling_info`](Self::profiling_info) for an example.
     ///
-    /// Two things need the queue itself, and so work only if it has a
-    /// [`Timeline`](crate::Timeline). Without one, flush the queue yourself before you poll with
-    /// [`try_duration_since`](Self::try_duration_since), and do not subtract tags from two devices
-    /// of one context.
+    /// Keep a [`Timeline`](crate::Timeline) for the queue. Without one, you must flush the queue
+    /// before you poll with [`try_duration_since`](Self::try_duration_since), and a difference with
+    /// another queue's tag can be [`Unsupported`](Error::Unsupported), as its device is not known.
     ///
     /// # Errors
     /// [`TimingDisabled`](Error::TimingDisabled) if the command has ended and its queue was

@@ -7,8 +7,10 @@ use std::time::{Duration, Instant};
 
 use gpu_timer::bench::{Bench, RunError};
 use gpu_timer::opencl3::command_queue::CL_QUEUE_PROFILING_ENABLE;
+use gpu_timer::opencl3::device::CL_DEVICE_TYPE_ALL;
 use gpu_timer::opencl3::error_codes::CL_OUT_OF_RESOURCES;
 use gpu_timer::opencl3::event::{CL_COMPLETE, Event, set_user_event_status};
+use gpu_timer::opencl3::platform::{Platform, get_platforms};
 use gpu_timer::{Error, GpuTimer, Stage, Tag, Timeline};
 
 use crate::rig::opencl::{Rig, Spinner};
@@ -25,6 +27,7 @@ on_opencl!(
     a_queue_without_profiling_is_refused_even_once_released,
     an_event_outlives_its_released_queue_and_context,
     an_event_is_read_without_a_timeline_for_its_queue,
+    unknown_queues_subtract_only_where_there_is_one_device,
     a_barriers_event_gives_no_false_reading,
     timelines_and_tags_outlive_their_queue_and_context,
     a_kernels_event_gives_its_four_stamps,
@@ -178,6 +181,25 @@ fn an_event_is_read_without_a_timeline_for_its_queue(rig: &Rig) -> AnyResult {
 
     let foreign = Tag::record(Rig::new(rig.properties).timeline())?;
     assert_eq!(&Tag::from_opencl_event(&kernel)? - &foreign, Err(Error::DifferentClocks));
+    Ok(())
+}
+
+/// PoCL has two under `POCL_DEVICES="pthread pthread"`.
+fn unknown_queues_subtract_only_where_there_is_one_device(rig: &Rig) -> AnyResult {
+    let queues = [rig.spinner.queue(rig.properties)?, rig.spinner.queue(rig.properties)?];
+    let first = rig.spinner.spin(&queues[0], us(100), &[])?;
+    queues[0].finish()?;
+    let second = rig.spinner.spin(&queues[1], us(100), &[])?;
+    queues[1].finish()?;
+    let difference = || &Tag::from_opencl_event(&second)? - &Tag::from_opencl_event(&first)?;
+    let expected = Ok(own_stamps(&second)?[3] - own_stamps(&first)?[3]);
+    let devices = |it: &Platform| it.get_devices(CL_DEVICE_TYPE_ALL).unwrap().len();
+    match get_platforms()?.iter().map(devices).max() {
+        Some(1) => assert_eq!(difference(), expected),
+        _ => assert_says(difference().unwrap_err(), "keep a `Timeline` for each queue"),
+    }
+    let _timeline = Timeline::from_opencl(&queues[0])?;
+    assert_eq!(difference(), expected);
     Ok(())
 }
 

@@ -19,7 +19,7 @@ use opencl3::memory::{CL_MEM_READ_WRITE, create_buffer, release_mem_object};
 
 use super::commands::{Commands, release_finished};
 use super::failed;
-use super::queue::{Handles, Queue};
+use super::queue::{Handles, Queue, no_platform_has_two_devices};
 use super::stamps::{Stamps, Validation};
 use crate::backend::{BackendMark, Stage, Wait, nap};
 use crate::error::{Error, OpenClError, Result};
@@ -97,7 +97,8 @@ impl Event {
     /// later work may overtake a marker, so there a barrier follows it. Without one, a short kernel
     /// that overtakes a long one reads as almost zero; with a start that does not wait, it reads as
     /// the long one. Nor can the barrier be left out only where it would deadlock: a marker has the
-    /// same status behind an unset user event as behind a running kernel.
+    /// same status behind an unset user event as behind a running kernel. A barrier that the host
+    /// could lift would have to wait for the host, whose delay would then be in every reading.
     pub(crate) fn record(&mut self) -> Result<()> {
         self.release();
         let Queue { raw: queue, out_of_order, .. } =
@@ -133,13 +134,22 @@ impl Event {
         Ok(event)
     }
 
-    /// Only a queue tells its device, so without one the context has to do.
+    /// Only a retained queue may be asked for its device, or keeps its context there to be asked.
     fn same_clock(&self, other: &Self) -> Result<()> {
-        let same = match self.retained_queue().zip(other.retained_queue()) {
-            Some((one, other)) => one.clock == other.clock,
-            None => self.handles.context == other.handles.context,
-        };
-        same.then_some(()).ok_or(Error::DifferentClocks)
+        if self.handles.context != other.handles.context {
+            return Err(Error::DifferentClocks);
+        }
+        match (self.retained_queue(), other.retained_queue()) {
+            _ if self.handles == other.handles => Ok(()),
+            (Some(one), Some(other)) if one.clock == other.clock => Ok(()),
+            (Some(_), Some(_)) => Err(Error::DifferentClocks),
+            (Some(queue), None) | (None, Some(queue)) if queue.has_the_only_device()? => Ok(()),
+            (None, None) if no_platform_has_two_devices() => Ok(()),
+            _ => Err(Error::Unsupported {
+                what: "these tags are of two OpenCL queues, which may be on two devices; \
+                       keep a `Timeline` for each queue",
+            }),
+        }
     }
 
     /// Unlike CUDA's, this does not begin by spinning: a CPU device may need the core.

@@ -9,7 +9,11 @@ use opencl3::command_queue::{
     CL_QUEUE_PROFILING_ENABLE, CL_QUEUE_PROPERTIES, flush, get_command_queue_info,
     release_command_queue, retain_command_queue,
 };
-use opencl3::device::{CL_DEVICE_PROFILING_TIMER_RESOLUTION, CL_DEVICE_VENDOR_ID, get_device_info};
+use opencl3::context::context::{CL_CONTEXT_NUM_DEVICES, get_context_info};
+use opencl3::device::{
+    CL_DEVICE_PROFILING_TIMER_RESOLUTION, CL_DEVICE_TYPE_ALL, CL_DEVICE_VENDOR_ID, get_device_info,
+};
+use opencl3::platform::get_platforms;
 use opencl3::types::cl_command_queue;
 
 use super::commands::release_finished;
@@ -124,6 +128,12 @@ impl Queue {
         queues.iter().any(|queue| !queue.is_private)
     }
 
+    /// Whether every queue of its context is on its device.
+    pub(super) fn has_the_only_device(&self) -> Result<bool> {
+        let devices = get_context_info(self.clock.context as _, CL_CONTEXT_NUM_DEVICES);
+        Ok(devices.map_err(failed("clGetContextInfo"))?.to_uint() == 1)
+    }
+
     pub(super) fn handles(&self) -> Handles {
         Handles { context: self.clock.context, queue: self.raw.addr() }
     }
@@ -131,6 +141,13 @@ impl Queue {
     pub(super) fn flush(&self) -> Result<()> {
         flush(self.raw).map_err(failed("clFlush"))
     }
+}
+
+/// Then no context has. Parts of one device share its clock.
+pub(super) fn no_platform_has_two_devices() -> bool {
+    get_platforms().is_ok_and(|platforms| {
+        platforms.iter().all(|it| it.get_devices(CL_DEVICE_TYPE_ALL).is_ok_and(|all| all.len() < 2))
+    })
 }
 
 impl Drop for Queue {

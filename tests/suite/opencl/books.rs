@@ -21,4 +21,6 @@ pub struct Books {
     pub waits: usize,
     /// Stamps to give in place of the right ones, unless they are all zero.
     pub stamps: [u64; 4],
+    /// Whether the context says so.
+    pub has_one_device: bool,
 }

@@ -102,6 +102,8 @@ export! {
     // The resolution is left at zero.
     clGetDeviceInfo(_: usize, name: u32, _: usize, out: &mut u32) =>
         call(|books| *out = if name == CL_DEVICE_VENDOR_ID { books.vendor } else { 0 });
+    clGetContextInfo(_: usize, _: u32, _: usize, devices: &mut u32) =>
+        call(|books| *devices = if books.has_one_device { 1 } else { 2 });
     clRetainCommandQueue(queue: u64) => queue_call(queue, |books| books.references += 1);
     clRetainEvent() => call(|books| books.references += 1);
     clReleaseCommandQueue() => release();

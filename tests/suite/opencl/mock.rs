@@ -159,6 +159,9 @@ fn a_users_event_uses_its_queue_only_through_a_timeline() -> AnyResult {
     assert_eq!([tag.try_duration_since(&tag)?, tag.try_duration_since(&tag)?], [None, None]);
     assert_eq!(mock.books(|books| books.in_order_queue_calls), 0);
     // The queues are on two devices of one context, which only a timeline can tell.
+    assert_says(tag.try_duration_since(&other).unwrap_err(), "keep a `Timeline` for each queue");
+    assert_says((&other - &tag).unwrap_err(), "keep a `Timeline` for each queue");
+    mock.books(|books| books.has_one_device = true);
     assert_eq!(tag.try_duration_since(&other), Ok(None));
     let _timeline = mock.timeline(IN_ORDER)?;
     assert_eq!(tag.try_duration_since(&other), Err(Error::DifferentClocks));
