@@ -273,6 +273,10 @@ impl Row {
     /// The total as a fraction of that of all the outermost rows of its [kind](Self::kind). Work
     /// that outlasts its parent on another stream can pass 1. In kernel mode, the busy time as a
     /// fraction of that of all the outermost rows.
+    ///
+    /// The printed column differs in two cases. In kernel mode it is [`wall`](Self::wall) over
+    /// [`Report::wall`](super::Report::wall). Under a host scope, it puts host and device rows on
+    /// one scale, that of their tree's time.
     pub fn share(&self) -> f64 {
         self.share
     }
