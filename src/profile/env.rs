@@ -182,7 +182,7 @@ impl Run {
         let run = std::mem::ManuallyDrop::new(self);
         let report = last_report(&run.profiler, end);
         // Most children that exit were made for something else, such as an `exec`.
-        if end == End::Exit && !report.has_timed_call() {
+        if matches!(end, End::Exit(_)) && !report.has_timed_call() {
             return Ok(());
         }
         if run.words.is_window() {

@@ -9,6 +9,8 @@ use crate::profile::source::{Drain, Sources, most_drains};
 
 #[derive(Clone, Copy, PartialEq)]
 pub(in crate::profile) enum Read {
+    /// Calls no driver, and so lacks the last scopes that each stream has finished.
+    Collected,
     Finished,
     Wait,
     WaitAndReset,
@@ -19,10 +21,14 @@ pub(in crate::profile) enum Read {
 pub(super) fn report(collector: &Collector, read: Read) -> Report {
     let Sources { shared, registry, kernels } = &*collector.sources;
     let settings = &shared.settings;
-    let waits = read != Read::Finished;
+    let waits = !matches!(read, Read::Collected | Read::Finished);
     let resets = read == Read::WaitAndReset;
-    catch_up(collector, read);
-    let unfinished = unfinished(collector, waits);
+    if read != Read::Collected {
+        catch_up(collector, read);
+    }
+    collector.recorders().values().for_each(|recorder| recorder.post());
+    let unfinished =
+        if read == Read::Collected { Vec::new() } else { unfinished(collector, waits) };
     let only_skipped = shared.labels.only_skipped();
     let strays = shared.labels.strays(resets);
 
@@ -77,7 +83,7 @@ pub(super) fn report(collector: &Collector, read: Read) -> Report {
     })
 }
 
-/// Has every source and recorder post what this read is to show.
+/// Has every source post what this read is to show.
 fn catch_up(collector: &Collector, read: Read) {
     let sources = &collector.sources;
     let waits = read != Read::Finished;
@@ -94,7 +100,6 @@ fn catch_up(collector: &Collector, read: Read) {
     if read == Read::Last {
         sources.kernels.iter().for_each(|kernels| kernels.give_up_waiting());
     }
-    collector.recorders().values().for_each(|recorder| recorder.post());
 }
 
 /// Merges as it goes, so that a backlog does not pile up in the inbox.

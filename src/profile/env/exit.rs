@@ -33,12 +33,8 @@ fn finish_all(drivers: Drivers) {
         if !run.claim_end() {
             continue;
         }
-        if drivers == Drivers::MayBeGone {
-            stderr::tell("another thread has exited, so nothing is written; call `finish` first");
-            continue;
-        }
         // This thread has lost its locals, may hold any lock, and must be able to give up.
-        let finish = move || run.finish(End::Exit).unwrap_or_else(stderr::tell);
+        let finish = move || run.finish(End::Exit(drivers)).unwrap_or_else(stderr::tell);
         let writer = thread::Builder::new().name("gpu-timer".into()).spawn(finish);
         let began = Instant::now();
         let is_done = || writer.as_ref().is_ok_and(thread::JoinHandle::is_finished);

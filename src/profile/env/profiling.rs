@@ -8,6 +8,7 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use super::outputs::Outputs;
+use crate::backend::exit::Drivers;
 use crate::output::stderr;
 use crate::profile::collect::Read;
 use crate::profile::report::Partial;
@@ -23,7 +24,7 @@ pub(super) enum End {
     Finish,
     /// Of the guard, or of a window as its time runs out.
     Drop,
-    Exit,
+    Exit(Drivers),
 }
 
 #[derive(Debug)]
@@ -69,8 +70,11 @@ impl Profiling {
 
 pub(super) fn last_report(profiler: &Profiler, end: End) -> Report {
     match end {
-        End::Exit => report_at_exit(profiler),
-        _ if thread::panicking() => partial_report(profiler, Partial::Panic),
+        End::Exit(Drivers::Running) => report_at_exit(profiler),
+        End::Exit(Drivers::MayBeGone) => {
+            partial_report(profiler, Read::Collected, Partial::Running)
+        }
+        _ if thread::panicking() => partial_report(profiler, Read::Finished, Partial::Panic),
         _ => profiler.instance().report(Read::Last),
     }
 }
@@ -79,7 +83,7 @@ pub(super) fn last_report(profiler: &Profiler, end: End) -> Report {
 fn report_at_exit(profiler: &Profiler) -> Report {
     let began = Instant::now();
     loop {
-        let report = partial_report(profiler, Partial::Running);
+        let report = partial_report(profiler, Read::Finished, Partial::Running);
         if report.pending() == 0 || began.elapsed() > PATIENCE_AT_EXIT {
             return report;
         }
@@ -88,8 +92,8 @@ fn report_at_exit(profiler: &Profiler) -> Report {
 }
 
 /// It does not wait: after a panic, the device may be waiting for something that will never come.
-fn partial_report(profiler: &Profiler, cause: Partial) -> Report {
-    let mut report = profiler.instance().report(Read::Finished);
+fn partial_report(profiler: &Profiler, read: Read, cause: Partial) -> Report {
+    let mut report = profiler.instance().report(read);
     report.mark_partial(cause);
     report
 }
@@ -103,7 +107,8 @@ fn renew_every(
     Background::start(move |sleep| {
         let mut was_failing = false;
         while sleep(period) {
-            let failure = outputs.renew(&partial_report(&profiler, Partial::Running)).err();
+            let failure =
+                outputs.renew(&partial_report(&profiler, Read::Finished, Partial::Running)).err();
             // A full disk is told once, and not at every period.
             let is_news = !std::mem::replace(&mut was_failing, failure.is_some());
             failure.filter(|_| is_news).into_iter().for_each(stderr::tell);

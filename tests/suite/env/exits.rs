@@ -112,11 +112,12 @@ fn an_exit_on_another_thread_calls_no_driver() -> AnyResult {
         let rig = late_rig();
         drop(Scope::enter(&rig.stream, "collected"));
         profile.profiler().unwrap().report()?;
-        drop(Scope::enter(&rig.stream, "last"));
+        rig.held(|| drop(Scope::enter(&rig.stream, "last")));
         _ = std::thread::spawn(|| drop(exit())).join();
         Ok(())
     })?;
-    assert_says(&told, "nothing is written; call `finish` first");
+    assert_says(&told, "\ncollected ");
+    assert_says(&told, "not finished yet: 1");
     assert!(!told.contains("fault"), "{told}");
     Ok(())
 }
