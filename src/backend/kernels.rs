@@ -35,6 +35,8 @@ pub(crate) struct Overhead {
     pub call: u64,
     /// To a launch besides, for each of its records.
     pub record: u64,
+    /// What a kernel's launch took in all, with both of those.
+    pub launch: u64,
 }
 
 /// No method may call the driver, and none may wait for the device.

@@ -184,7 +184,7 @@ fn an_event_is_read_without_a_timeline_for_its_queue(rig: &Rig) -> AnyResult {
     Ok(())
 }
 
-/// PoCL has two under `POCL_DEVICES="pthread pthread"`.
+/// PoCL has two devices under `POCL_DEVICES="pthread pthread"`.
 fn unknown_queues_subtract_only_where_there_is_one_device(rig: &Rig) -> AnyResult {
     let queues = [rig.spinner.queue(rig.properties)?, rig.spinner.queue(rig.properties)?];
     let first = rig.spinner.spin(&queues[0], us(100), &[])?;

@@ -70,30 +70,15 @@ impl Module {
 }
 
 impl<const N: usize> Kernel<N> {
-    /// Launches one thread.
+    /// Its context must be current.
     ///
-    /// # Safety
-    /// As for [`launch_grid`](Self::launch_grid).
-    #[cfg(feature = "profile")]
-    pub(super) unsafe fn launch(
-        &self,
-        context: &Context,
-        stream: CUstream,
-        arguments: [u64; N],
-    ) -> Result<()> {
-        // SAFETY: the caller's promise carries over.
-        unsafe { self.launch_grid(context, stream, 1, 1, arguments) }
-    }
-
     /// # Safety
     /// The stream is alive, and the module and whatever the arguments point to stay so until the
     /// kernel has run.
-    pub(super) unsafe fn launch_grid(
+    pub(super) unsafe fn launch(
         &self,
-        context: &Context,
         stream: CUstream,
-        blocks: u32,
-        threads: u32,
+        [blocks, threads]: [u32; 2],
         mut arguments: [u64; N],
     ) -> Result<()> {
         let mut pointers =
@@ -101,9 +86,9 @@ impl<const N: usize> Kernel<N> {
         let pointers = if N == 0 { null_mut() } else { pointers.as_mut_ptr() };
         let none = null_mut();
         // SAFETY: the caller's promise; the driver copies the arguments before it returns.
-        context.relaxed(|| unsafe {
+        unsafe {
             call!(cuLaunchKernel(self.0, blocks, 1, 1, threads, 1, 1, 0, stream, pointers, none))
-        })
+        }
     }
 }
 

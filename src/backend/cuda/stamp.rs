@@ -77,7 +77,7 @@ impl Ring {
     fn read_clock(&self) -> Result<()> {
         let word = self.memory.device_address + self.slots * SLOT_WORDS as u64 * 8;
         // SAFETY: the private stream is waited for before the module and the ring are freed.
-        unsafe { self.now.launch(self.context(), self.private.raw(), [word]) }
+        self.context().relaxed(|| unsafe { self.now.launch(self.private.raw(), [1, 1], [word]) })
     }
 
     /// The words of the slot for the record with this index.
@@ -102,7 +102,8 @@ impl StampRing for Ring {
         let graph_lives = self.replays.track(&capture)?;
         let arguments = [cell as u64, self.table];
         // SAFETY: the cell is in the table, and the graph's lease keeps that and the module.
-        unsafe { self.begin.launch(self.context(), stream.cu_stream(), arguments) }?;
+        let launch = || unsafe { self.begin.launch(stream.cu_stream(), [1, 1], arguments) };
+        self.context().relaxed(launch)?;
         capture.exempt_from_join(stream)?;
         Ok(Stamped { cell, ring: self.id(), capture: capture.id, graph_lives })
     }
@@ -115,7 +116,8 @@ impl StampRing for Ring {
         }
         let arguments = [scope.cell as u64, self.table, self.memory.device_address, self.slots - 1];
         // SAFETY: the cell is in the table, and this graph has had a lease since `begin`.
-        unsafe { self.end.launch(self.context(), stream.cu_stream(), arguments) }?;
+        let launch = || unsafe { self.end.launch(stream.cu_stream(), [1, 1], arguments) };
+        self.context().relaxed(launch)?;
         let stamp = capture.exempt_from_join(stream)?;
         stamp.map_or(Ok(()), |stamp| self.replays.record_after(&capture, stream, stamp))
     }

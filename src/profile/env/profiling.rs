@@ -71,9 +71,7 @@ impl Profiling {
 pub(super) fn last_report(profiler: &Profiler, end: End) -> Report {
     match end {
         End::Exit(Drivers::Running) => report_at_exit(profiler),
-        End::Exit(Drivers::MayBeGone) => {
-            partial_report(profiler, Read::Collected, Partial::Running)
-        }
+        End::Exit(Drivers::MayBeGone) => partial_report(profiler, Read::Collected, Partial::Exit),
         _ if thread::panicking() => partial_report(profiler, Read::Finished, Partial::Panic),
         _ => profiler.instance().report(Read::Last),
     }
@@ -83,7 +81,7 @@ pub(super) fn last_report(profiler: &Profiler, end: End) -> Report {
 fn report_at_exit(profiler: &Profiler) -> Report {
     let began = Instant::now();
     loop {
-        let report = partial_report(profiler, Read::Finished, Partial::Running);
+        let report = partial_report(profiler, Read::Finished, Partial::Exit);
         if report.pending() == 0 || began.elapsed() > PATIENCE_AT_EXIT {
             return report;
         }

@@ -29,6 +29,7 @@ pub(in crate::profile) enum Partial {
     /// The program ended inside the window of `GPU_TIMER`.
     Ended,
     Fault,
+    Exit,
     Panic,
     Running,
 }

@@ -46,8 +46,8 @@ fn launch_slowdown(runs: [&Profile; 2]) -> Option<f64> {
 /// For each scope in both runs: the host time of a call, now over before.
 fn add_host_ratios([before, now]: [&[Row]; 2], ratios: &mut Vec<f64>) {
     let per_call = |row: &Row| row.host_time.as_secs_f64() / row.calls() as f64;
-    let before: HashMap<_, _> = before.iter().map(|row| (row.label(), row)).collect();
-    for (then, row) in now.iter().filter_map(|row| Some((*before.get(row.label())?, row))) {
+    let before: HashMap<_, _> = before.iter().map(|row| (row.key(), row)).collect();
+    for (then, row) in now.iter().filter_map(|row| Some((*before.get(&row.key())?, row))) {
         ratios.extend(Some(per_call(row) / per_call(then)).filter(|ratio| ratio.is_normal()));
         add_host_ratios([then.children(), row.children()], ratios);
     }

@@ -105,6 +105,7 @@ pub(super) fn partial(cause: Partial) -> String {
     let cause = match cause {
         Partial::Fault => "the run had a fault",
         Partial::Ended => "the program ended before the window did",
+        Partial::Exit => "the program called `exit`",
         Partial::Panic => "the program panicked",
         Partial::Running => "the program was still running",
     };
@@ -214,7 +215,7 @@ fn kernel_mode(untraced_nodes: u64, cut_copies: u64, estimates: u64) -> Vec<Stri
 }
 
 fn own_cost(overhead: Option<Overhead>) -> String {
-    let Some(Overhead { call, record }) = overhead else {
+    let Some(Overhead { call, record, .. }) = overhead else {
         return "`profiler` lacks CUPTI's part, which could not be measured at set-up: it is in the \
                 driver's calls"
             .into();

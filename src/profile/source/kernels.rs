@@ -14,9 +14,11 @@ mod launch;
 mod launchers;
 mod log;
 mod names;
+mod own_cost;
 mod replay;
 mod samples;
 mod skew;
+mod unmatched;
 mod wall;
 
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
@@ -38,6 +40,7 @@ use attribution::Attribution;
 use calls::Ending;
 pub(crate) use calls::{Call, Owner};
 use log::{Log, Logged};
+use wall::Change;
 
 /// A read that waits gives up once no batch of records has come for this long.
 const PATIENCE: Duration = Duration::from_secs(30);
@@ -236,24 +239,24 @@ impl Kernels {
 
     #[cold]
     fn as_own_cost(&self, work: impl FnOnce()) {
-        self.log(Logged::Calling(cause::PROFILER));
+        self.calling(cause::PROFILER);
         work();
-        self.log(Logged::Called);
+        self.log(Logged::InDriver(Change::Called));
     }
 }
 
 /// What the back end tells, as its [`Listener`](crate::backend::kernels::Listener) describes.
 impl Kernels {
     pub(crate) fn calling(&self, name: &'static str) {
-        self.log(Logged::Calling(name));
+        self.log(Logged::InDriver(Change::Calling(name)));
     }
 
     pub(crate) fn called(&self) {
-        self.keep_up(self.log(Logged::Called));
+        self.keep_up(self.log(Logged::InDriver(Change::Called)));
     }
 
     pub(crate) fn sampled(&self, name: &'static str, nanos: u64, weight: u64) {
-        self.keep_up(self.log(Logged::Sampled { name, nanos, weight }));
+        self.keep_up(self.log(Logged::InDriver(Change::Sampled { name, nanos, weight })));
     }
 
     /// The callback began at the time `since`. With no launcher, the launch is not this profiler's.

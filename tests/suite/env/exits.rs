@@ -66,7 +66,7 @@ fn assert_has_the_queued_work(told: &str) -> AnyResult {
     let row = &saved.rows()[0].children()[0];
     assert_eq!((row.label(), row.calls()), ("kernel", 2), "{saved}");
     assert_near(row.busy().unwrap_or(row.total()) / 2, ms(50));
-    assert_eq!(told.matches("partial profile: the program was still running").count(), 1, "{told}");
+    assert_eq!(told.matches("partial profile: the program called `exit`").count(), 1, "{told}");
     assert!(!told.contains("fault"), "{told}");
     Ok(())
 }

@@ -74,12 +74,12 @@ impl<'a> Launcher<'a> {
     pub(super) unsafe fn launch<const N: usize>(
         &self,
         kernel: &Kernel<N>,
-        [blocks, threads]: [u32; 2],
+        grid: [u32; 2],
         arguments: [u64; N],
     ) -> Result<()> {
         refuse_capture(self.stream)?;
         let stream = self.stream.cu_stream();
         // SAFETY: the module, the words and the buffers are freed only after the fence.
-        unsafe { kernel.launch_grid(&self.context, stream, blocks, threads, arguments) }
+        self.context.relaxed(|| unsafe { kernel.launch(stream, grid, arguments) })
     }
 }

@@ -49,14 +49,14 @@ impl Probe {
         let _ = cupti.flush();
         let traced = traced.ok()?;
         let [call, launch] = [0, 1].map(|of| traced[of].saturating_sub(self.untraced[of]));
-        Some(Overhead { call, record: launch.saturating_sub(call) })
+        Some(Overhead { call, record: launch.saturating_sub(call), launch: traced[1] })
     }
 
     fn costs(&self) -> Result<[u64; 2]> {
         // SAFETY: the kernel takes no argument, and has run before the probe drops.
         self.context.relaxed(|| unsafe {
             let call = quickest(|| self.module.kernel::<0>(NAME).map(drop));
-            let launch = quickest(|| self.kernel.launch(&self.context, self.stream.raw(), []));
+            let launch = quickest(|| self.kernel.launch(self.stream.raw(), [1, 1], []));
             self.stream.wait_asleep()?;
             Ok([call?, launch?])
         })

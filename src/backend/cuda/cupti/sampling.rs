@@ -17,7 +17,7 @@ use crate::sync::lock;
 
 /// The mean number of launches in a stretch. Each has its own, so as to keep step with no loop.
 const STRETCH: u32 = 64;
-const ONE_IN: u64 = 8;
+const ONE_IN: u64 = 16;
 /// In so many stretches all calls are timed. A report is then long before any of it is an estimate.
 const EXACT: u64 = 64;
 
@@ -54,7 +54,8 @@ pub(super) fn end_call(id: u32) -> Option<(u64, u64)> {
 #[inline]
 pub(super) fn count_launch() -> bool {
     let left = LAUNCHES_LEFT.get().checked_sub(1);
-    LAUNCHES_LEFT.set(left.unwrap_or_else(|| STRETCH / 2 + host::nanos() as u32 % STRETCH));
+    let next = || STRETCH / 2 + fastrand::Rng::with_seed(host::nanos() as u64).u32(..STRETCH);
+    LAUNCHES_LEFT.set(left.unwrap_or_else(next));
     left.is_none()
 }
 

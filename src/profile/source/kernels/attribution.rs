@@ -1,6 +1,6 @@
 //! Matching records to the launches that made them.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,21 +9,18 @@ use super::calls::{Call, Calls, Ending, Owner};
 use super::launch::Launch;
 use super::launchers::Launchers;
 use super::log::{Entry, Log, Logged};
-use super::replay::{GraphLaunch, GraphLaunches, Replay};
+use super::own_cost::OwnCost;
+use super::replay::Replay;
 use super::samples::Samples;
 use super::skew::Skew;
+use super::unmatched::Unmatched;
 use super::wall::{Account, Change, Event, Launched, Run};
 use crate::backend::kernels::{LaunchId, Operation, Overhead, Payload, Receipt, Work};
 use crate::profile::model::{
     Kind, Label, LabelIndex, Ledger, Limit, Note, Reason, Shared, TraceEntry,
 };
 
-/// How many finished replays are remembered, in case the device adds records to them later.
-const RECENT_REPLAYS: usize = 1_024;
 const MANY_BATCHES: u64 = 8;
-/// A launch that was under way as the profiler began is never heard of. Its id can be later than that
-/// of the first one that is, but not by this much.
-const UNHEARD_IDS: LaunchId = 256;
 
 pub(crate) struct Attribution {
     /// The first so many batches have been received.
@@ -36,10 +33,7 @@ pub(crate) struct Attribution {
     logged: u64,
     logged_until: u64,
     launches: BTreeMap<LaunchId, Launch>,
-    /// The latest launch that was not followed. A later one's records should all be known.
-    last_unfollowed: Option<LaunchId>,
-    recent_replays: VecDeque<LaunchId>,
-    graph_launches: GraphLaunches,
+    unmatched: Unmatched,
     bodies: Bodies,
     skew: Skew,
     calls: Calls,
@@ -48,7 +42,7 @@ pub(crate) struct Attribution {
     since_reset: SinceReset,
     samples: Samples,
     account: Account,
-    overhead: Option<Overhead>,
+    own_cost: OwnCost,
     shared: Arc<Shared>,
 }
 
@@ -87,9 +81,7 @@ impl Attribution {
             logged: 0,
             logged_until: 0,
             launches: BTreeMap::new(),
-            last_unfollowed: None,
-            recent_replays: VecDeque::new(),
-            graph_launches: GraphLaunches::default(),
+            unmatched: Unmatched::default(),
             bodies: Bodies::default(),
             skew: Skew::default(),
             calls: Calls::default(),
@@ -97,14 +89,14 @@ impl Attribution {
             since_reset: SinceReset::default(),
             samples: Samples::new(shared.clone()),
             account: Account::default(),
-            overhead: None,
+            own_cost: OwnCost::new(None),
             shared,
         }
     }
 
     pub(super) fn begin_run(&mut self, overhead: Option<Overhead>) {
         self.account = Account::new(self.logged_until);
-        self.overhead = overhead;
+        self.own_cost = OwnCost::new(overhead);
     }
 
     pub(super) fn logged(&self) -> u64 {
@@ -134,18 +126,15 @@ impl Attribution {
     fn take_entry(&mut self, Entry { at, thread, logged }: Entry) {
         self.logged += 1;
         let place = self.logged;
-        let cost = self.overhead.unwrap_or_default().call;
+        let cost = self.own_cost.of_a_call();
         let mut note = |change, cost| self.account.note(Event { at, thread, cost, change });
         match logged {
             Logged::Moved { to, since } => {
                 note(Change::Moved(to), at.saturating_sub(since));
                 self.since_reset.launchers.add_scope(thread);
             }
-            Logged::Calling(name) => _ = note(Change::Calling(name), cost),
-            Logged::Called => _ = note(Change::Called, 0),
-            Logged::Sampled { name, nanos, weight } => {
-                note(Change::Sampled { name, nanos, weight }, cost);
-            }
+            Logged::InDriver(Change::Called) => _ = note(Change::Called, 0),
+            Logged::InDriver(change) => _ = note(change, cost),
             Logged::Launching { id, name, owner, is_in_scope, payload, track, since } => {
                 let number = note(Change::Calling(name), cost + at.saturating_sub(since));
                 track.as_ref().inspect(|track| self.samples.name_thread(thread, track));
@@ -181,9 +170,9 @@ impl Attribution {
             }
             Logged::Foreign { id, name, is_graph } => {
                 note(Change::Calling(name), cost);
-                self.hear_of(id, false);
+                self.unmatched.hear_of(id, false);
                 if is_graph {
-                    self.graph_launches.push(GraphLaunch { began: at, is_ours: false });
+                    self.unmatched.begin_replay(at, false);
                 }
             }
             Logged::Guards(change) => self.account.count_guards(change, at),
@@ -195,21 +184,14 @@ impl Attribution {
         }
     }
 
-    fn hear_of(&mut self, id: LaunchId, is_followed: bool) {
-        let last = self.last_unfollowed.get_or_insert(id.saturating_add(UNHEARD_IDS));
-        if !is_followed {
-            *last = id.max(*last);
-        }
-    }
-
     fn has_room(&self) -> bool {
         self.launches.len() < self.shared.settings.limit(Limit::Pending)
     }
 
     fn begin(&mut self, id: LaunchId, launch: Launch) {
-        self.hear_of(id, self.has_room());
+        self.unmatched.hear_of(id, self.has_room());
         if launch.replay.is_some() {
-            self.graph_launches.push(GraphLaunch { began: launch.began, is_ours: true });
+            self.unmatched.begin_replay(launch.began, true);
         }
         let call = launch.owner.call();
         if self.has_room() {
@@ -230,6 +212,9 @@ impl Attribution {
         launch.is_suspect |= receipt.is_short;
         launch.launched.returned = Some(at);
         launch.launched.behind = receipt.behind;
+        if receipt.has_record {
+            self.own_cost.add_launch(at - launch.began);
+        }
         // At once, so that the launches of a large capture never count as pending.
         if receipt.batches <= self.batches && !self.bodies.holds(id) {
             self.end(id);
@@ -242,7 +227,7 @@ impl Attribution {
         self.samples.begin_batch(&records);
         for mut operation in records {
             let body_of = self.bodies.receive(&operation, self.logged_until);
-            if operation.launch == 0 && self.graph_launches.is_ours(&operation) {
+            if self.unmatched.is_ours_with_no_id(&operation) {
                 operation.launch = body_of.unwrap_or(0);
             }
             let launch = self.launches.get_mut(&operation.launch);
@@ -272,14 +257,9 @@ impl Attribution {
         }
     }
 
-    /// A record that should have a known launch, and has none, is as good as dropped.
     fn count_losses(&mut self, records: &[Operation<'_>], dropped: u64) {
-        let is_unknown = |operation: &&Operation<'_>| {
-            self.last_unfollowed.is_some_and(|last| operation.launch > last)
-                && !self.launches.contains_key(&operation.launch)
-                && !self.is_launched_by_device(operation)
-        };
-        let dropped = dropped + records.iter().filter(is_unknown).count() as u64;
+        let unmatched = records.iter().filter(|record| !self.launches.contains_key(&record.launch));
+        let dropped = dropped + unmatched.filter(|one| self.unmatched.is_lost(one)).count() as u64;
         self.samples.batch.losses.count(Reason::Dropped, dropped);
         if dropped > 0 || records.iter().any(|operation| operation.time.is_none()) {
             self.account.lose(self.horizon()..self.logged_until);
@@ -305,7 +285,7 @@ impl Attribution {
             }
             None => {
                 // Else it was launched while this profiler was not installed, or has been counted.
-                self.is_launched_by_device(operation).then_some(())?;
+                self.unmatched.is_launched_by_device(operation).then_some(())?;
                 self.since_reset.untraced_nodes += 1;
                 (Owner::NoScope, self.logged, None)
             }
@@ -326,12 +306,6 @@ impl Attribution {
         let placed = self.samples.place(operation.stream, time);
         self.calls.add(&call, place, &placed);
         Some((self.samples.add_operation(&call.label, operation, &placed, from), call))
-    }
-
-    /// As a graph that a kernel launches is, or a body that has outlasted its replay's hold.
-    fn is_launched_by_device(&self, operation: &Operation<'_>) -> bool {
-        operation.launch == 0 && self.graph_launches.is_ours(operation)
-            || operation.graph_node != 0 && self.recent_replays.contains(&operation.launch)
     }
 
     /// No operation that has yet to come can have started before this.
@@ -371,11 +345,12 @@ impl Attribution {
 
     fn end(&mut self, id: LaunchId) {
         let Some(launch) = self.launches.remove(&id) else { return };
-        let cost = launch.records * self.overhead.unwrap_or_default().record;
+        let returned = launch.launched.returned.unwrap_or(launch.began);
+        let cost = self.own_cost.of_records(launch.records, returned - launch.began);
         self.account.add_cost(launch.number, cost);
         let is_lost = launch.has_lost_records();
         if is_lost {
-            self.account.lose(launch.began..launch.launched.returned.unwrap_or(launch.began));
+            self.account.lose(launch.began..returned);
         }
         if let Some(replay) = launch.replay.filter(|_| launch.owner != Owner::LeftOut) {
             for call in replay.calls.iter().rev() {
@@ -385,8 +360,7 @@ impl Attribution {
                 let finished = self.calls.close(call, self.logged, Ending::Replay);
                 finished.into_iter().for_each(|finished| self.samples.add_call(finished));
             }
-            self.recent_replays.truncate(RECENT_REPLAYS - 1);
-            self.recent_replays.push_front(id);
+            self.unmatched.finish_replay(id);
         }
         let Owner::Call(call) = launch.owner else { return };
         if is_lost {
@@ -402,7 +376,6 @@ impl Attribution {
     pub(in crate::profile) fn summary(&mut self) -> Summary {
         let SinceReset { untraced_nodes, cut_copies, .. } = self.since_reset;
         let mut estimates = self.samples.estimates;
-        let overhead = self.overhead;
         let unscoped = self.since_reset.unscoped.as_ref().map_or([0; 3], |call| {
             let tally = self.calls.tally(call);
             let [all, _] = tally.times();
@@ -424,7 +397,7 @@ impl Attribution {
                 untraced_nodes,
                 cut_copies,
                 estimates,
-                overhead,
+                overhead: self.own_cost.at_set_up,
             },
             unscoped,
             ledger: account.books.ledger,

@@ -18,7 +18,7 @@ pub(super) struct Union<const KEPT: usize = { self::KEPT }> {
 
 /// What a [`Union`] comes to.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub(super) struct Times {
+pub(super) struct Lengths {
     /// The time inside at least one interval.
     pub busy: u64,
     /// From the first start to the last end.
@@ -36,7 +36,7 @@ impl<const KEPT: usize> Union<KEPT> {
         self.latest.push(interval);
     }
 
-    pub(super) fn times(&mut self) -> Times {
+    pub(super) fn times(&mut self) -> Lengths {
         self.merge();
         let folded_until = self.folded.as_ref().map_or(0, |folded| folded.range.end);
         self.fold(self.latest.partition_point(|interval| interval.start < folded_until));
@@ -44,7 +44,7 @@ impl<const KEPT: usize> Union<KEPT> {
         let folded = self.folded.as_deref();
         let range = folded.map(|folded| &folded.range);
         let ends = range.or(self.latest.first()).zip(self.latest.last().or(range));
-        Times {
+        Lengths {
             busy: self.latest.iter().map(length).sum::<u64>()
                 + folded.map_or(0, |folded| folded.busy.values().sum()),
             total: ends.map_or(0, |(first, last)| last.end - first.start),
@@ -133,8 +133,8 @@ impl Busy {
         self.0[index].1.add(interval);
     }
 
-    pub(super) fn times(&mut self) -> Times {
-        self.0.iter_mut().map(|(_, union)| union.times()).fold(Times::default(), |a, b| Times {
+    pub(super) fn times(&mut self) -> Lengths {
+        self.0.iter_mut().map(|(_, union)| union.times()).fold(Lengths::default(), |a, b| Lengths {
             busy: a.busy + b.busy,
             total: a.total + b.total,
             is_estimate: a.is_estimate || b.is_estimate,
@@ -146,7 +146,7 @@ impl Busy {
 mod tests {
     use super::*;
 
-    fn times<const KEPT: usize>(intervals: &[Range<u64>]) -> Times {
+    fn times<const KEPT: usize>(intervals: &[Range<u64>]) -> Lengths {
         let mut union = Union::<KEPT>::default();
         for interval in intervals {
             union.add(interval.clone());
@@ -157,13 +157,13 @@ mod tests {
     }
 
     /// Marks each nanosecond.
-    fn counted(intervals: &[Range<u64>]) -> Times {
+    fn counted(intervals: &[Range<u64>]) -> Lengths {
         let start = intervals.iter().map(|interval| interval.start).min().unwrap();
         let end = intervals.iter().map(|interval| interval.end).max().unwrap();
         let mut marks = vec![false; end as usize];
         intervals.iter().for_each(|i| marks[i.start as usize..i.end as usize].fill(true));
         let busy = marks.iter().filter(|marked| **marked).count() as u64;
-        Times { busy, total: end - start, is_estimate: false }
+        Lengths { busy, total: end - start, is_estimate: false }
     }
 
     fn train(count: u64) -> Vec<Range<u64>> {
@@ -173,11 +173,11 @@ mod tests {
     #[test]
     fn overlap_counts_once_and_devices_add_up() {
         let mut busy = Busy::default();
-        assert_eq!(busy.times(), Times::default());
+        assert_eq!(busy.times(), Lengths::default());
         for (device, interval) in [(0, 50..60), (0, 10..30), (1, 10..15), (0, 20..40)] {
             busy.add(device, interval);
         }
-        assert_eq!(busy.times(), Times { busy: 40 + 5, total: 50 + 5, is_estimate: false });
+        assert_eq!(busy.times(), Lengths { busy: 40 + 5, total: 50 + 5, is_estimate: false });
     }
 
     #[test]

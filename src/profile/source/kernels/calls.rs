@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use hashbrown::HashMap;
 
-use super::busy::{Busy, Times};
+use super::busy::{Busy, Lengths};
 use crate::backend::kernels::StreamNumber;
 use crate::output::trace::Track;
 use crate::profile::model::Label;
@@ -116,7 +116,7 @@ pub(super) struct Placed {
 
 impl Tally {
     /// Of all its operations, and of those that no child launched.
-    pub(super) fn times(&mut self) -> [Times; 2] {
+    pub(super) fn times(&mut self) -> [Lengths; 2] {
         [self.all.times(), self.own.times()]
     }
 

@@ -3,6 +3,7 @@
 use std::sync::{Arc, Mutex};
 
 use super::calls::{Call, Ending, Owner};
+use super::wall::Change;
 use crate::backend::host;
 use crate::backend::kernels::{LaunchId, Payload, Receipt, StreamNumber};
 use crate::output::trace::Track;
@@ -27,13 +28,8 @@ pub(super) enum Logged {
         to: Owner,
         since: u64,
     },
-    Calling(&'static str),
-    Called,
-    Sampled {
-        name: &'static str,
-        nanos: u64,
-        weight: u64,
-    },
+    /// Of a driver call that is no launch.
+    InDriver(Change),
     Launching {
         id: LaunchId,
         name: &'static str,

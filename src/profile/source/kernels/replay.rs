@@ -1,13 +1,11 @@
 //! One launch of a graph, in which each captured scope is a call.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use super::calls::{Call, Owner};
-use crate::backend::kernels::{Operation, Origins};
+use crate::backend::kernels::Origins;
 use crate::profile::model::{Kind, LabelIndex, Labels, Losses, Nesting};
-
-const MOST_LAUNCHES: usize = 1_024;
 
 pub(super) struct Replay {
     origins: Arc<Origins>,
@@ -56,31 +54,5 @@ impl Replay {
             owner = self.owners.entry(Arc::as_ptr(scope).addr()).or_insert_with(open).clone();
         }
         owner
-    }
-}
-
-/// A launch of a graph anywhere in the process, and whether this profiler was installed for it.
-pub(super) struct GraphLaunch {
-    /// On the records' clock.
-    pub began: u64,
-    pub is_ours: bool,
-}
-
-/// The latest launches at which that changed. What the device launches names no launch of the
-/// host's, so it goes to the profiler that had the last graph before it.
-#[derive(Default)]
-pub(super) struct GraphLaunches(VecDeque<GraphLaunch>);
-
-impl GraphLaunches {
-    pub(super) fn push(&mut self, launch: GraphLaunch) {
-        if self.0.front().is_some_and(|latest| latest.is_ours) != launch.is_ours {
-            self.0.push_front(launch);
-            self.0.truncate(MOST_LAUNCHES);
-        }
-    }
-
-    pub(super) fn is_ours(&self, operation: &Operation<'_>) -> bool {
-        let start = operation.time.as_ref().map_or(u64::MAX, |time| time.start);
-        self.0.iter().find(|launch| launch.began <= start).is_some_and(|launch| launch.is_ours)
     }
 }
