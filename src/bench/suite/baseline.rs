@@ -73,7 +73,8 @@ impl Baseline {
             return Finding::OldFlush;
         }
         let mut change = Change::between(before.nanos(), now.nanos());
-        let verdict = change.verdict(self.threshold);
+        let is_noise = is_a_cache_miss(before, now);
+        let verdict = if is_noise { Verdict::Unchanged } else { change.verdict(self.threshold) };
         // A time that is too short to tell from the floor makes no percentage.
         if before.median_ns.is_none() || now.median_ns.is_none() {
             change.base = 0.0;
@@ -84,6 +85,16 @@ impl Baseline {
             Finding::OtherCard(change)
         }
     }
+}
+
+/// Some samples of a cold launch take about 0.5 µs longer, as for one more read from memory. How many do
+/// differs between processes, which moves the median but not the quickest sample.
+fn is_a_cache_miss(before: &Timing, now: &Timing) -> bool {
+    const MOST_NANOS: f64 = 1_000.0;
+    let Some((least_before, least_now)) = before.min_ns.zip(now.min_ns) else { return false };
+    let of_median = now.nanos() - before.nanos();
+    let of_least = least_now as f64 - least_before as f64;
+    now.is_cold() && of_median.abs() < MOST_NANOS && of_least / of_median < 0.5
 }
 
 impl Finding {

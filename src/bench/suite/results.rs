@@ -48,7 +48,7 @@ pub(super) struct SavedCase {
 pub(super) struct Timing {
     pub median_ns: Option<u64>,
     interval_ns: Option<[u64; 2]>,
-    min_ns: Option<u64>,
+    pub min_ns: Option<u64>,
     mean_ns: Option<u64>,
     p95_ns: Option<u64>,
     raw_ns: u64,
@@ -155,7 +155,11 @@ impl Timing {
 
     /// Whether it was cold with no balance, as in release 0.1.1, whose flush only read.
     pub(super) fn left_writes_unpaid(&self) -> bool {
-        self.flush_written.is_none() && self.conditions.split(',').next() == Some("cold L2")
+        self.flush_written.is_none() && self.is_cold()
+    }
+
+    pub(super) fn is_cold(&self) -> bool {
+        self.conditions.split(',').next() == Some("cold L2")
     }
 
     /// The balance of the flush, if the work needed any.

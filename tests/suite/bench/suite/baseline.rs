@@ -13,6 +13,7 @@ on_stand_in!(exact:
     a_baseline_shows_changes_and_the_cases_that_came_and_went,
     a_change_must_pass_both_parts_of_the_threshold,
     a_change_must_hold_when_measured_again,
+    a_small_change_must_show_in_the_quickest_sample_too,
     a_baseline_that_had_a_warning_says_so,
     work_that_writes_is_not_judged_against_release_0_1_1,
     work_is_judged_whatever_its_balance,
@@ -84,6 +85,29 @@ fn a_change_must_hold_when_measured_again() -> AnyResult {
     ] {
         let (found, text) = against(&rig, 100_000, now, &[]);
         assert!(found == code && text.contains(words), "{now:?}: {text}");
+    }
+    Ok(())
+}
+
+fn a_small_change_must_show_in_the_quickest_sample_too() -> AnyResult {
+    let rig = steady_rig();
+    let file = tempfile::NamedTempFile::new()?;
+    let path = file.path().to_str().unwrap();
+    // Two calls in three take longer.
+    for (longer_by, is_warm, code) in [(550, false, 0), (550, true, 1), (1_100, false, 1)] {
+        let suite = |longer_by: u64| {
+            let (rig, mut suite) = (&rig, Suite::new(&rig.stream));
+            suite.case("spin", move |bench| {
+                let mut lengths = [500, 500 + longer_by, 500 + longer_by].into_iter().cycle();
+                let mut next = || Duration::from_nanos(lengths.next().unwrap());
+                let bench = if is_warm { bench.warm() } else { bench };
+                Ok(bench.run(|| rig.gpu.spin(&rig.stream, next()))?)
+            });
+            suite
+        };
+        assert_eq!(run(suite(0), &["--save", path]).0, 0);
+        let (found, text) = run(suite(longer_by), &["--baseline", path]);
+        assert_eq!(found, code, "{text}");
     }
     Ok(())
 }
