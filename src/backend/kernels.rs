@@ -45,8 +45,10 @@ pub(crate) trait Listener: Send + Sync {
     fn calling(&self, name: &'static str);
     /// That call has returned.
     fn called(&self);
-    /// This thread has made a call that neither of those tells of. It stands for `weight` of its kind.
-    fn sampled(&self, name: &'static str, nanos: u64, weight: u64);
+    /// Both of those in one, for half the cost. The call `began` by [`host::nanos`](super::host::nanos).
+    fn has_called(&self, name: &'static str, began: u64);
+    /// The same for one of a sample, which stands for `weight` calls.
+    fn sampled(&self, name: &'static str, began: u64, weight: u64);
     /// This thread is about to launch.
     fn launching(&self, launch: LaunchId, name: &'static str, payload: &Payload);
     /// This thread's launch has been made, or has failed.

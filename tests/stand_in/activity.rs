@@ -126,7 +126,7 @@ impl Driver {
             let ids = [(context == 2).into(), context as u32, number_of(stream)];
             match unsafe { self.record(&work, ids, node) } {
                 Some([start, end]) => {
-                    self.clock.spend(COST_OF_A_RECORD);
+                    self.clock.skip(COST_OF_A_RECORD);
                     queued.extend([Work::Signal(start), work, Work::Signal(end)]);
                 }
                 None => queued.push(work),

@@ -162,7 +162,7 @@ pub unsafe fn around(name: &str, arguments: &[usize], call: impl FnOnce() -> Cod
         let has_left = DEPARTURES.load(Relaxed) > departures && !driver().activity.is_attached;
         assert!(is_exit == 1 || !has_left, "the real one crashes if it left during this callback");
         IS_RETURNING.set(false);
-        driver().clock.spend(COST_OF_A_CALLBACK);
+        driver().clock.skip(COST_OF_A_CALLBACK);
     };
     tell(0, 0);
     let result = call();

@@ -95,7 +95,6 @@ pub unsafe extern "C" fn stand_in_control(command: *const c_char, a: i64, b: i64
         "waiting" => return d.controls.waiting as i64,
         "intrusions" => return d.controls.intrusions as i64,
         "freeze" => d.clock.freeze(a),
-        "slow host" => d.clock.host_slowdown = a as u64,
         "skip" => d.clock.skip(a as u64),
         "now" => return d.clock.host() as i64,
         "events" => return d.events.len() as i64,

@@ -23,13 +23,11 @@ pub static FROZEN: AtomicU64 = AtomicU64::new(0);
 pub struct Clock {
     origin: Instant,
     drift_ppm: i64,
-    /// By how many percent the driver and CUPTI have become slower on the host.
-    pub host_slowdown: u64,
 }
 
 impl Default for Clock {
     fn default() -> Self {
-        Self { origin: Instant::now(), drift_ppm: 0, host_slowdown: 0 }
+        Self { origin: Instant::now(), drift_ppm: 0 }
     }
 }
 
@@ -56,12 +54,8 @@ impl Clock {
         _ = FROZEN.fetch_update(Relaxed, Relaxed, |now| (now > 0).then_some(now + nanos));
     }
 
-    pub fn spend(&mut self, nanos: u64) {
-        self.skip(nanos * (100 + self.host_slowdown) / 100);
-    }
-
     pub fn tick(&mut self) {
-        self.spend(500);
+        self.skip(500);
     }
 }
 

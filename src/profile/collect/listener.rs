@@ -41,8 +41,12 @@ impl Listener for Subscriber {
         self.kernels.called();
     }
 
-    fn sampled(&self, name: &'static str, nanos: u64, weight: u64) {
-        self.kernels.sampled(name, nanos, weight);
+    fn has_called(&self, name: &'static str, began: u64) {
+        self.kernels.has_called(name, began);
+    }
+
+    fn sampled(&self, name: &'static str, began: u64, weight: u64) {
+        self.kernels.sampled(name, began, weight);
     }
 
     fn launching(&self, id: LaunchId, name: &'static str, payload: &Payload) {

@@ -255,8 +255,12 @@ impl Kernels {
         self.keep_up(self.log(Logged::InDriver(Change::Called)));
     }
 
-    pub(crate) fn sampled(&self, name: &'static str, nanos: u64, weight: u64) {
-        self.keep_up(self.log(Logged::InDriver(Change::Sampled { name, nanos, weight })));
+    pub(crate) fn has_called(&self, name: &'static str, began: u64) {
+        self.keep_up(self.log(Logged::HasCalled { name, began }));
+    }
+
+    pub(crate) fn sampled(&self, name: &'static str, began: u64, weight: u64) {
+        self.keep_up(self.log(Logged::InDriver(Change::Sampled { name, began, weight })));
     }
 
     /// The callback began at the time `since`. With no launcher, the launch is not this profiler's.

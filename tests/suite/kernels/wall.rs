@@ -485,21 +485,13 @@ fn the_profilers_cost_is_what_it_adds_to_a_step() -> AnyResult {
         rig.sync();
         stopwatch.elapsed()
     };
-    let step_at = |slowdown| {
-        stand_in::control(c"slow host", slowdown, 0);
-        step()
-    };
-    let alone = [60, 0].map(step_at);
+    let alone = step();
     let (profiler, _on) = installed();
-    // The host is slower after set-up, and then as quick again.
-    for (slowdown, alone) in [60, 0].into_iter().zip(alone) {
-        step_at(slowdown);
-        profiler.take_report()?;
-        assert!(step() > alone + us(600));
-        let report = profiler.report()?;
-        assert_near(report.wall().unwrap() - cause(&report.rows()[0], "profiler"), alone);
-        assert_says(report, "tracing added 0.90 µs to a launch at set-up, and 0.20 µs to other");
-    }
+    let profiled = step();
+    let report = profiler.report()?;
+    assert!(profiled > alone + us(600));
+    assert_near(report.wall().unwrap() - cause(&report.rows()[0], "profiler"), alone);
+    assert_says(report, "tracing added 0.90 µs to a launch at set-up, and 0.20 µs to other");
     Ok(())
 }
 

@@ -15,12 +15,15 @@ use super::roles::{self, Role};
 use super::under_way::{self, CALLS, LOCKING_CALLS};
 use super::{buffers, gate, in_session, leaving, sampling, symbols};
 use crate::backend::cuda::driver::failed;
+use crate::backend::host;
 use crate::backend::kernels::{Obstacle, Payload, Receipt};
 use crate::error::{Error, Result};
 
 thread_local! {
     /// With the number of its session: between sessions, the thread may have waited unseen.
     static BEHIND: Cell<Option<(u64, Obstacle)>> = const { Cell::new(None) };
+    /// The correlation id of the last quick call that the thread began, and when that was.
+    static BEGAN: Cell<Option<(u32, u64)>> = const { Cell::new(None) };
     /// As its launch began.
     static REFUSALS: Cell<u64> = const { Cell::new(0) };
 }
@@ -75,6 +78,13 @@ pub(super) unsafe extern "C" fn receive(_: *mut c_void, domain: u32, id: u32, da
     guarded(|| unsafe {
         let call = &*data.cast::<DriverCall>();
         match (roles::of(id), call.is_exit != 0) {
+            (Some((_, Role::Quick | Role::Event)), false) => {
+                BEGAN.set(Some((call.correlation, host::nanos() as u64)));
+            }
+            (Some((name, role @ (Role::Quick | Role::Event))), true) => {
+                exit_quick(name, role, call.correlation);
+                gate::pass(false);
+            }
             (Some((name, role)), false) => {
                 CALLS.begin();
                 enter(name, role, call);
@@ -88,6 +98,15 @@ pub(super) unsafe extern "C" fn receive(_: *mut c_void, domain: u32, id: u32, da
             (None, false) => {}
         }
     });
+}
+
+fn exit_quick(name: &'static str, role: Role, id: u32) {
+    let Some((_, began)) = BEGAN.take().filter(|(begun, _)| *begun == id) else { return };
+    if let Role::Quick = role {
+        listeners().iter().for_each(|to| to.has_called(name, began));
+    } else if let weight @ 1.. = sampling::weigh_call() {
+        listeners().iter().for_each(|to| to.sampled(name, began, weight));
+    }
 }
 
 /// # Safety
@@ -114,7 +133,6 @@ unsafe fn enter(name: &'static str, role: Role, call: &DriverCall) {
                 .iter()
                 .for_each(|to| to.launching(call.correlation, name, &payload));
         }
-        Role::Event => return sampling::begin_call(call.correlation),
         Role::BeginCapture(graph) => graphs::begin_capture(argument(0), graph.map(argument)),
         Role::Update => graphs::begin_update(argument(0), argument(1)),
         Role::Condition => graphs::add_condition(argument(1)),
@@ -126,10 +144,6 @@ unsafe fn enter(name: &'static str, role: Role, call: &DriverCall) {
 /// # Safety
 /// `call` is CUPTI's, for a call of this role that has returned.
 unsafe fn exit(name: &'static str, role: Role, call: &DriverCall) {
-    if let Role::Event = role {
-        let Some((nanos, weight)) = sampling::end_call(call.correlation) else { return };
-        return listeners().iter().for_each(|to| to.sampled(name, nanos, weight));
-    }
     // SAFETY: every driver call returns a `CUresult`.
     let result = unsafe { *call.result };
     let succeeded = result == CUDA_SUCCESS;

@@ -26,12 +26,14 @@ pub(super) enum Role {
     Queue(Obstacle),
     /// A call on an event, of which a sample is timed.
     Event,
+    /// It is frequent, and hardly ever waits. So it is told of only once it has returned.
+    Quick,
     /// It matters only for the time that it takes.
     Other,
 }
 
 /// Calls go by the start of their names, which covers `_v2`, `_ptsz` and whatever a version adds.
-const ROLES: [(&str, Option<Role>); 22] = [
+const ROLES: [(&str, Option<Role>); 26] = [
     ("cuLaunchHostFunc", Some(Role::Queue(Obstacle::HostFunction))),
     ("cuStreamAddCallback", Some(Role::Queue(Obstacle::HostFunction))),
     ("cuMemPrefetch", Some(Role::Queue(Obstacle::Prefetch))),
@@ -54,17 +56,21 @@ const ROLES: [(&str, Option<Role>); 22] = [
     ("cuEventDestroy", Some(Role::Event)),
     ("cuEventRecord", Some(Role::Event)),
     ("cuStreamWaitEvent", Some(Role::Event)),
+    ("cuMemAllocAsync", Some(Role::Quick)),
+    ("cuMemAllocFromPoolAsync", Some(Role::Quick)),
+    ("cuMemFreeAsync", Some(Role::Quick)),
+    ("cuModuleGetFunction", Some(Role::Quick)),
 ];
 
 /// Those of [`Role::Other`]. Getters and polls are left as host code: a callback would cost them
 /// more than they do, and a loop of them would fill the account's history.
 #[rustfmt::skip]
-const OTHERS: [&str; 23] = [
+const OTHERS: [&str; 22] = [
     "cuMemAlloc", "cuMemFree", "cuMemHostAlloc", "cuMemHostRegister", "cuMemHostUnregister",
     "cuMemCreate", "cuMemRelease", "cuMemMap", "cuMemUnmap", "cuMemSetAccess", "cuMemPoolTrimTo",
-    "cuMemGetInfo", "cuModuleLoad", "cuModuleUnload", "cuModuleGetFunction", "cuLibraryLoad",
-    "cuStreamCreate", "cuStreamDestroy", "cuGraphInstantiate", "cuGraphUpload",
-    "cuGraphExecDestroy", "cuCtxCreate", "cuDevicePrimaryCtxRetain",
+    "cuMemGetInfo", "cuModuleLoad", "cuModuleUnload", "cuLibraryLoad", "cuStreamCreate",
+    "cuStreamDestroy", "cuGraphInstantiate", "cuGraphUpload", "cuGraphExecDestroy", "cuCtxCreate",
+    "cuDevicePrimaryCtxRetain",
 ];
 
 /// By callback id, with their names.

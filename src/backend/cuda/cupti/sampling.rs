@@ -29,25 +29,16 @@ static NUMBER: Mutex<u64> = Mutex::new(0);
 static CALLER: AtomicU64 = AtomicU64::new(0);
 const SEVERAL: u64 = u64::MAX;
 
-thread_local! {
-    /// The correlation id of the call that the thread began last, and when that was.
-    static BEGAN: Cell<Option<(u32, i64)>> = const { Cell::new(None) };
-    static LAUNCHES_LEFT: Cell<u32> = const { Cell::new(STRETCH) };
-}
+thread_local!(static LAUNCHES_LEFT: Cell<u32> = const { Cell::new(STRETCH) });
 
-pub(super) fn begin_call(id: u32) {
+/// How many calls the one that this thread has made stands for. 0 if it is not in the sample.
+pub(super) fn weigh_call() -> u64 {
     let this = host::thread_number();
     let add = |caller| {
         (caller != this && caller != SEVERAL).then_some(if caller == 0 { this } else { SEVERAL })
     };
     let _ = CALLER.fetch_update(Relaxed, Relaxed, add);
-    BEGAN.set(Some((id, host::nanos())));
-}
-
-/// Its nanoseconds and its weight, if it is in the sample.
-pub(super) fn end_call(id: u32) -> Option<(u64, u64)> {
-    let (_, began) = BEGAN.take().filter(|(begun, _)| *begun == id)?;
-    Some(((host::nanos() - began) as u64, WEIGHT.load(Relaxed))).filter(|(_, weight)| *weight > 0)
+    WEIGHT.load(Relaxed)
 }
 
 /// Gives whether this thread's launch has ended a stretch.

@@ -133,10 +133,14 @@ impl Attribution {
                 note(Change::Moved(to), at.saturating_sub(since));
                 self.since_reset.launchers.add_scope(thread);
             }
-            Logged::InDriver(Change::Called) => _ = note(Change::Called, 0),
-            Logged::InDriver(change) => _ = note(change, cost),
+            Logged::InDriver(Change::Called) => note(Change::Called, 0),
+            Logged::InDriver(change) => note(change, cost),
+            Logged::HasCalled { name, began } => {
+                self.account.note(Event { at: began, thread, cost, change: Change::Calling(name) });
+                self.account.note(Event { at, thread, cost: 0, change: Change::Called });
+            }
             Logged::Launching { id, name, owner, is_in_scope, payload, track, since } => {
-                let number = note(Change::Calling(name), cost + at.saturating_sub(since));
+                note(Change::Calling(name), cost + at.saturating_sub(since));
                 track.as_ref().inspect(|track| self.samples.name_thread(thread, track));
                 self.since_reset.launchers.add_launch(thread, is_in_scope, track.as_ref());
                 let (symbol, replay) = match payload {
@@ -156,7 +160,6 @@ impl Attribution {
                     replay,
                     track,
                     began: at,
-                    number,
                     launched: Launched { thread, ..Launched::default() },
                     receipt: None,
                     records: 0,
@@ -347,7 +350,7 @@ impl Attribution {
         let Some(launch) = self.launches.remove(&id) else { return };
         let returned = launch.launched.returned.unwrap_or(launch.began);
         let cost = self.own_cost.of_records(launch.records, returned - launch.began);
-        self.account.add_cost(launch.number, cost);
+        self.account.add_cost(launch.launched.thread, launch.began, cost);
         let is_lost = launch.has_lost_records();
         if is_lost {
             self.account.lose(launch.began..returned);

@@ -19,8 +19,6 @@ pub(super) struct Launch {
     /// Its thread's, at least while there is a trace.
     pub track: Option<Arc<Track>>,
     pub began: u64,
-    /// Its beginning's, in the account.
-    pub number: u64,
     pub launched: Launched,
     /// `None` while its thread is in the driver.
     pub receipt: Option<Receipt>,

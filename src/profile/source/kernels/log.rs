@@ -30,6 +30,10 @@ pub(super) enum Logged {
     },
     /// Of a driver call that is no launch.
     InDriver(Change),
+    HasCalled {
+        name: &'static str,
+        began: u64,
+    },
     Launching {
         id: LaunchId,
         name: &'static str,

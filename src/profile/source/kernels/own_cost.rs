@@ -8,7 +8,7 @@ use crate::backend::kernels::Overhead;
 /// About how many of the latest launches count.
 const MEMORY: f64 = 64.0;
 /// A launch that takes so many times as long as at set-up has waited for something.
-const WAITED: f64 = 2.5;
+const WAITED: f64 = 2.0;
 
 pub(super) struct OwnCost {
     pub at_set_up: Option<Overhead>,
@@ -40,7 +40,28 @@ impl OwnCost {
         self.scaled(records * self.at_set_up.unwrap_or_default().record).min(launch)
     }
 
+    /// Tracing is plain code, which slows about twice as far as a launch: that partly waits for the bus.
     fn scaled(&self, nanos: u64) -> u64 {
-        (nanos as f64 * self.factor).round() as u64
+        (nanos as f64 * self.factor.powi(2)).round() as u64
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_estimate_follows_launches_that_have_not_waited() {
+        let mut cost = OwnCost::new(Some(Overhead { call: 200, record: 1_000, launch: 4_100 }));
+        for (launch, expected) in [
+            (4_000, [200, 1_000]),
+            (6_000, [450, 2_250]),
+            (50_000, [450, 2_250]),
+            (2_000, [50, 250]),
+        ] {
+            (0..1_000).for_each(|_| cost.add_launch(launch));
+            assert_eq!([cost.of_a_call(), cost.of_records(1, launch)], expected);
+        }
+        assert_eq!(cost.of_records(200, 30_000), 30_000);
     }
 }

@@ -88,16 +88,16 @@ impl Account {
         self.ended.map_or(u64::MAX, |ended| ended.max(self.last_end))
     }
 
-    /// Gives a number by which to [`add_cost`](Self::add_cost).
-    pub(super) fn note(&mut self, event: Event) -> u64 {
+    pub(super) fn note(&mut self, event: Event) {
         // Driver calls go on after a window, and would only fill the history.
-        let is_needed = self.ended.is_none() || matches!(event.change, Change::Moved(_));
-        if is_needed { self.threads.note(event) } else { u64::MAX }
+        if self.ended.is_none() || matches!(event.change, Change::Moved(_)) {
+            self.threads.note(event);
+        }
     }
 
-    /// Adds to what the profiler has cost a driver call.
-    pub(super) fn add_cost(&mut self, number: u64, nanos: u64) {
-        self.threads.add_cost(number, nanos);
+    /// Adds to what the profiler has cost the driver call that a thread began `at` that time.
+    pub(super) fn add_cost(&mut self, thread: u64, at: u64, nanos: u64) {
+        self.threads.add_cost(thread, at, nanos);
     }
 
     pub(super) fn add(&mut self, run: Run) {

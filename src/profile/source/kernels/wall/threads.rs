@@ -21,7 +21,7 @@ pub(in crate::profile::source::kernels) enum Change {
     /// A call that has ended, and stands for `weight` of its kind. It is no cause of idle time.
     Sampled {
         name: &'static str,
-        nanos: u64,
+        began: u64,
         weight: u64,
     },
 }
@@ -39,8 +39,6 @@ pub(in crate::profile::source::kernels) struct Event {
 #[derive(Clone, Default)]
 pub(super) struct Threads {
     history: VecDeque<Event>,
-    /// How many events have left it.
-    taken: u64,
     states: BTreeMap<u64, Thread>,
     /// By a call's address: how many other threads work for it, through a `Parent`.
     workers: HashMap<usize, usize>,
@@ -68,14 +66,16 @@ impl Threads {
         self.history.len()
     }
 
-    pub(super) fn note(&mut self, event: Event) -> u64 {
-        self.history.push_back(event);
-        self.taken + self.history.len() as u64 - 1
+    /// The beginning of a call may be told of after other threads' later events.
+    pub(super) fn note(&mut self, event: Event) {
+        let later = self.history.iter().rev().take_while(|other| other.at > event.at).count();
+        self.history.insert(self.history.len() - later, event);
     }
 
-    pub(super) fn add_cost(&mut self, number: u64, nanos: u64) {
-        let index = number.checked_sub(self.taken);
-        if let Some(event) = index.and_then(|index| self.history.get_mut(index as usize)) {
+    pub(super) fn add_cost(&mut self, thread: u64, at: u64, nanos: u64) {
+        let end = self.history.partition_point(|event| event.at <= at);
+        let mut then = self.history.range_mut(..end).rev().take_while(|event| event.at == at);
+        if let Some(event) = then.find(|event| event.thread == thread) {
             event.cost += nanos;
         }
     }
@@ -186,7 +186,6 @@ impl Threads {
     /// Goes on past the next event, and gives its time.
     pub(super) fn take_next(&mut self, books: &mut Books) -> u64 {
         let Some(Event { at, thread, cost, change }) = self.history.pop_front() else { return 0 };
-        self.taken += 1;
         // Threads end unseen.
         if self.states.len().is_multiple_of(64) && !self.states.contains_key(&thread) {
             self.states.retain(|_, state| state.scope != Owner::NoScope || state.calling.is_some());
@@ -206,8 +205,8 @@ impl Threads {
                     self.end_call(thread, (name, since..at), 1, books);
                 }
             }
-            Change::Sampled { name, nanos, weight } => {
-                self.end_call(thread, (name, at - nanos..at), weight, books);
+            Change::Sampled { name, began, weight } => {
+                self.end_call(thread, (name, began..at), weight, books);
             }
         }
         at
@@ -279,4 +278,21 @@ impl Thread {
 
 fn address(call: &Arc<Call>) -> usize {
     Arc::as_ptr(call).addr()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_call_that_is_told_of_late_keeps_the_history_in_order() {
+        let mut threads = Threads::default();
+        for (at, thread) in [(10, 1), (20, 1), (30, 1), (20, 2), (5, 3)] {
+            threads.note(Event { at, thread, cost: 0, change: Change::Calling("call") });
+        }
+        threads.add_cost(1, 20, 7);
+        threads.add_cost(2, 25, 9);
+        let history = Vec::from_iter(threads.history.iter().map(|it| (it.at, it.thread, it.cost)));
+        assert_eq!(history, [(5, 3, 0), (10, 1, 0), (20, 1, 7), (20, 2, 0), (30, 1, 0)]);
+    }
 }
