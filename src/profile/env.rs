@@ -12,7 +12,7 @@ mod words;
 use std::ffi::OsStr;
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 
 use super::model::Settings;
@@ -106,7 +106,10 @@ impl EnvGuard {
     }
 
     fn end(&mut self, end: End) -> io::Result<()> {
-        self.0.take().filter(|run| run.claim_end()).map_or(Ok(()), |run| run.finish(end))
+        let Some(run) = self.0.take().filter(|run| run.claim_end()) else { return Ok(()) };
+        let result = run.finish(end);
+        run.is_written.store(true, SeqCst);
+        result
     }
 }
 
@@ -123,6 +126,8 @@ struct Run {
     extent: Mutex<Option<Extent>>,
     /// The last process in which the guard or the exit has claimed the end.
     ended_in: AtomicU32,
+    /// Or has failed to be. An exit waits for that.
+    is_written: AtomicBool,
     // A forked child opens its own outputs from these.
     words: Words,
     folder: PathBuf,
@@ -155,17 +160,18 @@ impl Run {
         let folder = std::env::current_dir().unwrap_or_default();
         let extent = Mutex::new(Some(extent));
         let process = std::process::id();
-        let run = Arc::new(Self { profiler, extent, ended_in: 0.into(), words, folder, process });
+        let (ended_in, is_written) = Default::default();
+        let run = Arc::new(Self { profiler, extent, ended_in, is_written, words, folder, process });
         exit::watch(&run);
         Ok(run)
     }
 
     /// True once in each process.
     fn claim_end(&self) -> bool {
-        self.ended_in.swap(std::process::id(), Relaxed) != std::process::id()
+        self.ended_in.swap(std::process::id(), SeqCst) != std::process::id()
     }
 
-    fn finish(self: Arc<Self>, end: End) -> io::Result<()> {
+    fn finish(self: &Arc<Self>, end: End) -> io::Result<()> {
         if self.process != std::process::id() {
             return self.finish_after_fork(end);
         }
@@ -178,8 +184,8 @@ impl Run {
 
     /// A child writes no file of its parent's, has no thread to stop, and frees nothing that the
     /// parent's driver owns.
-    fn finish_after_fork(self: Arc<Self>, end: End) -> io::Result<()> {
-        let run = std::mem::ManuallyDrop::new(self);
+    fn finish_after_fork(self: &Arc<Self>, end: End) -> io::Result<()> {
+        let run = std::mem::ManuallyDrop::new(self.clone());
         let report = last_report(&run.profiler, end);
         // Most children that exit were made for something else, such as an `exec`.
         if matches!(end, End::Exit(_)) && !report.has_timed_call() {

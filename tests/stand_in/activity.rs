@@ -6,7 +6,7 @@
 use std::collections::BTreeSet;
 use std::ffi::CString;
 use std::sync::OnceLock;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::time::Duration;
 
 use crate::callbacks::{CORRELATION, INVALID_PARAMETER};
@@ -175,6 +175,8 @@ impl Driver {
     }
 }
 
+/// As [`callbacks::STALL`].
+pub static STALL_TURNING_OFF: AtomicU32 = AtomicU32::new(0);
 static TURN: Mutex<()> = Mutex::new(());
 
 fn wait_for_all_work() {
@@ -260,7 +262,10 @@ cupti_entry_points! {
     fn cuptiGetStreamIdEx(context: Handle, stream: Handle, per_thread: u8, id: *mut u32) {
         *id = number_of(driver().stream(stream)?)
     }
-    fn cuptiActivityDisable(kind: u32) { driver().activity.kinds.remove(&kind) }
+    fn cuptiActivityDisable(kind: u32) {
+        callbacks::stall(&STALL_TURNING_OFF);
+        driver().activity.kinds.remove(&kind)
+    }
     fn cuptiActivityFlushAll(flags: u32) {
         assert_eq!(WORKER.get(), Some(&std::process::id()), "the real one needs its worker thread");
         while driver().holders > 0 {

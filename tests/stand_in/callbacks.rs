@@ -69,6 +69,14 @@ pub static VERSION: AtomicU32 = AtomicU32::new(if cfg!(cuda_12_2) { 20 } else { 
 /// The next thread is held up just before its callback: 1 once asked, 2 while it is.
 pub static STALL: AtomicU32 = AtomicU32::new(0);
 
+pub fn stall(state: &AtomicU32) {
+    if state.compare_exchange(1, 2, Relaxed, Relaxed).is_ok() {
+        while state.load(Relaxed) == 2 {
+            std::thread::yield_now();
+        }
+    }
+}
+
 /// `CUpti_CallbackData`.
 #[repr(C)]
 struct CallbackData {
@@ -137,11 +145,7 @@ pub unsafe fn around(name: &str, arguments: &[usize], call: impl FnOnce() -> Cod
     let mut tell = |is_exit, result: Code| {
         let Some((id, name)) = known else { return };
         let Some((callback, user_data)) = subscriber_to(DRIVER_DOMAIN, *id) else { return };
-        if STALL.compare_exchange(1, 2, Relaxed, Relaxed).is_ok() {
-            while STALL.load(Relaxed) == 2 {
-                std::thread::yield_now();
-            }
-        }
+        stall(&STALL);
         let launched = arguments.first().filter(|_| *name == c"cuLaunchKernel");
         let symbol = launched.and_then(|function| driver().functions.get(function).cloned());
         let symbol = symbol.map(|function| CString::new(function.name).unwrap());

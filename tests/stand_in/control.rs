@@ -4,7 +4,7 @@ use std::ffi::{CStr, c_char};
 use std::sync::atomic::Ordering::Relaxed;
 
 use crate::device::FROZEN;
-use crate::{Answer, Code, Driver, Handle, callbacks, driver};
+use crate::{Answer, Code, Driver, Handle, activity, callbacks, driver};
 
 const LOG_LIMIT: usize = 100_000;
 
@@ -80,6 +80,8 @@ pub unsafe extern "C" fn stand_in_control(command: *const c_char, a: i64, b: i64
         "cupti version" => callbacks::VERSION.store(a as u32, Relaxed),
         "stall a callback" => callbacks::STALL.store(a as u32, Relaxed),
         "a callback is stalled" => return (callbacks::STALL.load(Relaxed) == 2).into(),
+        "stall turning off" => activity::STALL_TURNING_OFF.store(a as u32, Relaxed),
+        "turning off is stalled" => return (activity::STALL_TURNING_OFF.load(Relaxed) == 2).into(),
         "drop records" => d.activity.to_drop = a as usize,
         "launch from device" => d.activity.launched_by_device = a as usize,
         "give wrong ids" => d.activity.with_wrong_ids = a as usize,

@@ -194,10 +194,10 @@ fn end_session() {
             return log::info!(target: "gpu_timer", "CUPTI will leave the process later: at the next replay of a graph");
         }
         // Turning off would wait as long as that call does, so the session lasts until another ends it.
-        Err(_) if !flusher::flush(cupti, || patience.is_over()) => {
+        Err(Stays::Because(_)) if !flusher::flush(cupti, || patience.is_over()) => {
             return warn("another thread is blocked in the driver");
         }
-        Err(Stays::Because(reason)) => {
+        Err(Stays::Because(reason) | Stays::WithRecordsOff(reason)) => {
             turn_off(cupti, subscriber, reason);
             warn(reason);
         }

@@ -1,7 +1,7 @@
 //! The queues that the crate has retained.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, LazyLock, Mutex, Weak};
 use std::time::Duration;
 
 use opencl3::command_queue::{
@@ -13,7 +13,7 @@ use opencl3::context::context::{CL_CONTEXT_NUM_DEVICES, get_context_info};
 use opencl3::device::{
     CL_DEVICE_PROFILING_TIMER_RESOLUTION, CL_DEVICE_TYPE_ALL, CL_DEVICE_VENDOR_ID, get_device_info,
 };
-use opencl3::platform::get_platforms;
+use opencl3::platform::{Platform, get_platforms};
 use opencl3::types::cl_command_queue;
 
 use super::commands::release_finished;
@@ -145,9 +145,12 @@ impl Queue {
 
 /// Then no context has. Parts of one device share its clock.
 pub(super) fn no_platform_has_two_devices() -> bool {
-    get_platforms().is_ok_and(|platforms| {
-        platforms.iter().all(|it| it.get_devices(CL_DEVICE_TYPE_ALL).is_ok_and(|all| all.len() < 2))
-    })
+    static ANSWER: LazyLock<bool> = LazyLock::new(|| {
+        let has_one =
+            |it: &Platform| it.get_devices(CL_DEVICE_TYPE_ALL).is_ok_and(|all| all.len() < 2);
+        get_platforms().is_ok_and(|platforms| platforms.iter().all(has_one))
+    });
+    *ANSWER
 }
 
 impl Drop for Queue {

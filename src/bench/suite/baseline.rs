@@ -90,11 +90,12 @@ impl Baseline {
 /// Some samples of a cold launch take about 0.5 µs longer, as for one more read from memory. How many do
 /// differs between processes, which moves the median but not the quickest sample.
 fn is_a_cache_miss(before: &Timing, now: &Timing) -> bool {
-    const MOST_NANOS: f64 = 1_000.0;
-    let Some((least_before, least_now)) = before.min_ns.zip(now.min_ns) else { return false };
+    const LONGEST_CASE_NANOS: f64 = 10_000.0;
+    const LARGEST_CHANGE_NANOS: f64 = 1_000.0;
     let of_median = now.nanos() - before.nanos();
-    let of_least = least_now as f64 - least_before as f64;
-    now.is_cold() && of_median.abs() < MOST_NANOS && of_least / of_median < 0.5
+    let of_least = now.min_ns.unwrap_or(0) as f64 - before.min_ns.unwrap_or(0) as f64;
+    let is_small = before.nanos() < LONGEST_CASE_NANOS && of_median.abs() < LARGEST_CHANGE_NANOS;
+    now.is_cold() && is_small && of_least / of_median < 0.5
 }
 
 impl Finding {

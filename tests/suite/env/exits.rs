@@ -1,6 +1,7 @@
 //! `GPU_TIMER` in a program that ends by `std::process::exit`.
 
 use std::process::Command;
+use std::time::Duration;
 
 use super::*;
 
@@ -12,6 +13,8 @@ on_both!(
 on_stand_in!(host:
     an_exit_ends_a_window_and_a_periodic_profile,
     an_exit_after_the_guard_writes_nothing_more,
+    an_exit_waits_for_a_guard_that_is_dropping,
+    an_exit_gives_up_on_a_guard_that_is_stuck,
     an_exit_gives_up_on_a_pipe_that_nobody_reads,
     a_forked_child_that_exits_writes_only_what_it_timed,
 );
@@ -140,6 +143,34 @@ fn an_exit_after_the_guard_writes_nothing_more() -> AnyResult {
         exit()
     })?;
     assert_eq!(told.lines().count(), 2, "{told}");
+    Ok(())
+}
+
+/// Another thread exits while the guard waits for a kernel of this length.
+fn exit_beside_the_guard(length: Duration) -> AnyResult<String> {
+    let (_folder, told) = run("report", |profile| {
+        let rig = Rig::new();
+        {
+            scope!(&rig.stream, "kernel");
+            rig.spin(length);
+        }
+        let exiting = std::thread::spawn(|| {
+            std::thread::sleep(ms(200));
+            drop(exit());
+        });
+        drop(profile);
+        exiting.join().map_err(|_| "it panicked".into())
+    })?;
+    Ok(told)
+}
+
+fn an_exit_waits_for_a_guard_that_is_dropping() -> AnyResult {
+    assert_says(exit_beside_the_guard(ms(700))?, "\nkernel ");
+    Ok(())
+}
+
+fn an_exit_gives_up_on_a_guard_that_is_stuck() -> AnyResult {
+    assert_says(exit_beside_the_guard(ms(1_000_000))?, "the exit does not wait for the profile");
     Ok(())
 }
 

@@ -78,7 +78,10 @@ pub(super) unsafe extern "C" fn receive(_: *mut c_void, domain: u32, id: u32, da
     guarded(|| unsafe {
         let call = &*data.cast::<DriverCall>();
         match (roles::of(id), call.is_exit != 0) {
-            (Some((_, Role::Quick | Role::Event)), false) => {
+            (Some((_, role @ (Role::Quick | Role::Event))), false) => {
+                if let Role::Quick = role {
+                    LOCKING_CALLS.begin();
+                }
                 BEGAN.set(Some((call.correlation, host::nanos() as u64)));
             }
             (Some((name, role @ (Role::Quick | Role::Event))), true) => {
@@ -101,8 +104,12 @@ pub(super) unsafe extern "C" fn receive(_: *mut c_void, domain: u32, id: u32, da
 }
 
 fn exit_quick(name: &'static str, role: Role, id: u32) {
+    let is_sampled = matches!(role, Role::Event);
+    if !is_sampled {
+        LOCKING_CALLS.end();
+    }
     let Some((_, began)) = BEGAN.take().filter(|(begun, _)| *begun == id) else { return };
-    if let Role::Quick = role {
+    if !is_sampled {
         listeners().iter().for_each(|to| to.has_called(name, began));
     } else if let weight @ 1.. = sampling::weigh_call() {
         listeners().iter().for_each(|to| to.sampled(name, began, weight));

@@ -4,6 +4,7 @@
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Condvar, Mutex, PoisonError};
 use std::thread;
+use std::time::Duration;
 
 use super::graphs;
 use crate::backend::host::thread_number;
@@ -11,6 +12,9 @@ use crate::sync::lock;
 
 /// Each can hold up a replay.
 const MOST_RETRIES: u32 = 3;
+/// For a thread that has replayed nothing, and so may go on. Leaving waits for any kernel that it has
+/// launched at the last moment, which may in turn wait for that thread.
+const LONGEST_HOLD: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Copy, PartialEq)]
 enum State {
@@ -75,8 +79,9 @@ fn wait(is_replay: bool) {
         gate.set(State::Closed);
     }
     gate.held.push(thread);
-    let opened = CHANGED.wait_while(gate, |gate| gate.state == State::Closed);
-    opened.unwrap_or_else(PoisonError::into_inner).held.retain(|held| *held != thread);
+    let patience = if is_replay { Duration::MAX } else { LONGEST_HOLD };
+    let opened = CHANGED.wait_timeout_while(gate, patience, |gate| gate.state == State::Closed);
+    opened.unwrap_or_else(PoisonError::into_inner).0.held.retain(|held| *held != thread);
 }
 
 /// Lets the threads go as it drops.

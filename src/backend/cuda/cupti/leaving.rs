@@ -30,7 +30,7 @@ const GATHERING: Duration = Duration::from_millis(100);
 const HOLD: Duration = Duration::from_secs(1);
 /// The callback id of `cuCtxGetCurrent`.
 const GET_CURRENT: u32 = 304;
-const BUSY: &str = "other threads have kept the driver or the device busy";
+const BUSY: &str = "the program has kept the driver or the device busy";
 
 /// Why CUPTI can never leave this process.
 static MUST_STAY: OnceLock<&str> = OnceLock::new();
@@ -40,6 +40,8 @@ thread_local!(static IS_ASKED: Cell<bool> = const { Cell::new(false) });
 
 pub(super) enum Stays {
     Because(&'static str),
+    /// The same, but the session cannot go on.
+    WithRecordsOff(&'static str),
     /// The gate will try again then.
     UntilAReplay,
 }
@@ -83,8 +85,9 @@ pub(super) fn leave(
     patience: &Patience,
 ) -> Result<(), Stays> {
     let keeper = Keeper::new();
-    let may_leave = || MUST_STAY.get().map_or(Ok(()), |reason| Err(Stays::Because(reason)));
-    may_leave()?;
+    if let Some(reason) = MUST_STAY.get() {
+        return Err(Stays::Because(reason));
+    }
     if cupti.version < OLDEST_VERSION {
         return Err(Stays::Because("it is older than CUDA 12.8"));
     }
@@ -92,10 +95,12 @@ pub(super) fn leave(
     disable_records(cupti);
     // Another thread may have begun a call meanwhile.
     if !Patience::new(HOLD).wait_for(|| is_quiet(&keeper)) {
-        return Err(Stays::Because(BUSY));
+        forbid(BUSY);
     }
-    may_leave()?;
-    finalize(cupti, subscriber)
+    if MUST_STAY.get().is_none() {
+        finalize(cupti, subscriber);
+    }
+    MUST_STAY.get().map_or(Ok(()), |reason| Err(Stays::WithRecordsOff(reason)))
 }
 
 fn is_quiet(keeper: &Keeper) -> bool {
@@ -113,7 +118,7 @@ fn hold_threads(
     let are_held = || keeper.holds(&graphs::replayers());
     // Then nothing waits for this thread, so it must not go on once it has let the others go.
     let is_retry = keeper.is_closed();
-    while !graphs::replayers().contains(&thread_number()) {
+    loop {
         // First with the gate open, so that threads are held only for the work that they queue meanwhile.
         if !is_retry {
             let lent = buffers::ever_lent();
@@ -123,6 +128,9 @@ fn hold_threads(
             if !patience.wait_for(|| !graphs::is_capturing()) {
                 return Err(Stays::Because("a graph is being captured"));
             }
+        }
+        if graphs::replayers().contains(&thread_number()) {
+            break;
         }
         keeper.set_closed(true);
         let hold = Patience::new(HOLD);
@@ -145,18 +153,17 @@ fn hold_threads(
     Err(if keeper.try_again_later() { Stays::UntilAReplay } else { Stays::Because(reason) })
 }
 
-fn finalize(cupti: &Cupti, subscriber: Subscriber) -> Result<(), Stays> {
+fn finalize(cupti: &Cupti, subscriber: Subscriber) {
     // SAFETY: the subscriber is live.
     let _ =
         unsafe { cupti!(cupti, cuptiEnableCallback(1, subscriber, DRIVER_DOMAIN, GET_CURRENT)) };
     IS_ASKED.set(true);
     // SAFETY: the pointer is to a temporary.
     let _ = unsafe { call!(cuCtxGetCurrent(&mut null_mut())) };
-    if IS_ASKED.replace(false) {
-        return Err(Stays::Because("`cuptiFinalize` failed"));
+    match IS_ASKED.replace(false) {
+        true => forbid("`cuptiFinalize` failed"),
+        false => buffers::forget_all(),
     }
-    buffers::forget_all();
-    Ok(())
 }
 
 #[inline]
