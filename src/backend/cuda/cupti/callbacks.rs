@@ -77,39 +77,39 @@ pub(super) unsafe extern "C" fn receive(_: *mut c_void, domain: u32, id: u32, da
     // SAFETY: the caller's promise.
     guarded(|| unsafe {
         let call = &*data.cast::<DriverCall>();
-        match (roles::of(id), call.is_exit != 0) {
-            (Some((_, role @ (Role::Quick | Role::Event))), false) => {
-                if let Role::Quick = role {
-                    LOCKING_CALLS.begin();
-                }
+        let is_exit = call.is_exit != 0;
+        let Some((name, role)) = roles::of(id) else {
+            if is_exit {
+                leaving::finalize_if_asked();
+            }
+            return;
+        };
+        if let Role::Copy | Role::Quick | Role::Other = role {
+            if is_exit { LOCKING_CALLS.end() } else { LOCKING_CALLS.begin() }
+        }
+        match (role, is_exit) {
+            (Role::Quick | Role::Event, false) => {
                 BEGAN.set(Some((call.correlation, host::nanos() as u64)));
             }
-            (Some((name, role @ (Role::Quick | Role::Event))), true) => {
-                exit_quick(name, role, call.correlation);
-                gate::pass(false);
-            }
-            (Some((name, role)), false) => {
+            (Role::Quick | Role::Event, true) => exit_quick(name, role, call.correlation),
+            (_, false) => {
                 CALLS.begin();
                 enter(name, role, call);
             }
-            (Some((name, role)), true) => {
+            (_, true) => {
                 exit(name, role, call);
                 CALLS.end();
-                gate::pass(matches!(role, Role::Replay));
             }
-            (None, true) => leaving::finalize_if_asked(),
-            (None, false) => {}
+        }
+        if is_exit {
+            gate::pass(matches!(role, Role::Replay));
         }
     });
 }
 
 fn exit_quick(name: &'static str, role: Role, id: u32) {
-    let is_sampled = matches!(role, Role::Event);
-    if !is_sampled {
-        LOCKING_CALLS.end();
-    }
     let Some((_, began)) = BEGAN.take().filter(|(begun, _)| *begun == id) else { return };
-    if !is_sampled {
+    if let Role::Quick = role {
         listeners().iter().for_each(|to| to.has_called(name, began));
     } else if let weight @ 1.. = sampling::weigh_call() {
         listeners().iter().for_each(|to| to.sampled(name, began, weight));
@@ -121,9 +121,6 @@ fn exit_quick(name: &'static str, role: Role, id: u32) {
 unsafe fn enter(name: &'static str, role: Role, call: &DriverCall) {
     // SAFETY: the roles that ask have so many handles first.
     let argument = |index| unsafe { *call.arguments.add(index) };
-    if let Role::Copy | Role::Other = role {
-        LOCKING_CALLS.begin();
-    }
     match role {
         Role::Kernel | Role::Copy | Role::Replay => {
             let is_named = matches!(role, Role::Kernel) && !call.symbol.is_null();
@@ -157,9 +154,6 @@ unsafe fn exit(name: &'static str, role: Role, call: &DriverCall) {
     // SAFETY: the roles that ask have a handle first: a stream, or an executable graph.
     let first = || unsafe { *call.arguments };
     let session = SESSIONS.load(Relaxed);
-    if let Role::Copy | Role::Other = role {
-        LOCKING_CALLS.end();
-    }
     if let Role::Kernel | Role::Copy | Role::Replay = role {
         let receipt = match LAUNCH.replace(Launch::None) {
             Launch::Queued(_) if succeeded => Receipt {

@@ -97,10 +97,10 @@ pub(super) fn leave(
     if !Patience::new(HOLD).wait_for(|| is_quiet(&keeper)) {
         forbid(BUSY);
     }
-    if MUST_STAY.get().is_none() {
-        finalize(cupti, subscriber);
+    match MUST_STAY.get() {
+        Some(reason) => Err(Stays::WithRecordsOff(reason)),
+        None => finalize(cupti, subscriber),
     }
-    MUST_STAY.get().map_or(Ok(()), |reason| Err(Stays::WithRecordsOff(reason)))
 }
 
 fn is_quiet(keeper: &Keeper) -> bool {
@@ -153,17 +153,18 @@ fn hold_threads(
     Err(if keeper.try_again_later() { Stays::UntilAReplay } else { Stays::Because(reason) })
 }
 
-fn finalize(cupti: &Cupti, subscriber: Subscriber) {
+fn finalize(cupti: &Cupti, subscriber: Subscriber) -> Result<(), Stays> {
     // SAFETY: the subscriber is live.
     let _ =
         unsafe { cupti!(cupti, cuptiEnableCallback(1, subscriber, DRIVER_DOMAIN, GET_CURRENT)) };
     IS_ASKED.set(true);
     // SAFETY: the pointer is to a temporary.
     let _ = unsafe { call!(cuCtxGetCurrent(&mut null_mut())) };
-    match IS_ASKED.replace(false) {
-        true => forbid("`cuptiFinalize` failed"),
-        false => buffers::forget_all(),
+    if IS_ASKED.replace(false) {
+        return Err(Stays::WithRecordsOff("`cuptiFinalize` failed"));
     }
+    buffers::forget_all();
+    Ok(())
 }
 
 #[inline]

@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
-/// From the start of any but a quick call, until its thread reaches the gate.
+/// All but the quick ones and those on events.
 pub(super) static CALLS: Count = Count(AtomicU64::new(0));
 /// Those that may wait for the device with the driver locked, and so block a flush.
 pub(super) static LOCKING_CALLS: Count = Count(AtomicU64::new(0));
