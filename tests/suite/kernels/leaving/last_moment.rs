@@ -36,8 +36,9 @@ fn a_kernel_launched_at_the_last_moment_may_wait_for_its_thread() -> AnyResult {
 
 fn a_later_profiler_has_records_if_it_stayed_at_the_last_moment() -> AnyResult {
     let rig = listening_rig();
-    // SAFETY: nothing reads it, and it is freed once.
+    // SAFETY: nothing reads it.
     let memory = unsafe { result::malloc_sync(64) }?;
+    // SAFETY: it is not used again.
     let free = || unsafe { result::free_sync(memory) }.unwrap();
     let hold = || rig.held(|| std::thread::sleep(ms(5_000)));
     at_the_last_moment(&rig, installed(), &[&hold, &free]);
