@@ -4,6 +4,7 @@ use std::fmt;
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
+use super::balance;
 use super::case::Case;
 use super::estimate::Median;
 use super::measurement::Measurement;
@@ -100,19 +101,23 @@ impl Ratio {
     fn new(readings: &Readings, case: usize) -> Self {
         // Several launches have the gaps between them in their reading, and one launch has none.
         let gap = readings.gap.unwrap_or(0.0);
-        let above = |floor: f64| {
+        let above = |floor: f64, error: f64| {
             let period = |raw: f64| (raw - floor + gap).max(1.0);
-            let ratio = |(this, first): (&f64, &f64)| period(*this) / period(*first);
+            let ratio = |(this, first): (&f64, &f64)| period(this + error) / period(*first);
             let rounds = readings.cases[case].nanos.iter().zip(&readings.cases[0].nanos);
             Median::of(&rounds.map(ratio).collect::<Vec<_>>(), Median::Z_99)
         };
-        // The interval has room for the floor to lie anywhere in its own.
+        // The interval has room for the floor to lie anywhere in its own, and for unlike flushes.
         let floor = Median::of(&readings.floor.nanos, Median::Z_99);
+        let is_alike = readings.flush_written.get(case) == readings.flush_written.first();
+        let error = if is_alike { 0.0 } else { balance::ERROR };
+        let ends =
+            |floor| Some([above(floor, -error).interval?[0], above(floor, error).interval?[1]]);
         let interval = floor.interval.and_then(|floors| {
-            let [a, b] = floors.map(|floor| above(floor).interval);
+            let [a, b] = floors.map(ends);
             a.zip(b).map(|(a, b)| [a[0].min(b[0]), a[1].max(b[1])])
         });
-        Self(Median { value: above(floor.value).value, interval })
+        Self(Median { value: above(floor.value, 0.0).value, interval })
     }
 
     /// Above 1 where this case is the slower.
@@ -120,7 +125,8 @@ impl Ratio {
         self.0.value
     }
 
-    /// A 99% confidence interval. It takes nine samples.
+    /// A 99% confidence interval. It takes nine samples. If the two cases' flushes differ, it allows
+    /// 0.3 µs for the error of their balances.
     pub fn interval(&self) -> Option<RangeInclusive<f64>> {
         self.0.interval.map(|[low, high]| low..=high)
     }

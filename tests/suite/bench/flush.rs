@@ -9,6 +9,7 @@ on_stand_in!(exact:
     work_that_writes_pays_as_it_does_back_to_back,
     a_short_budget_or_a_slow_host_does_not_cut_the_balancing_short,
     each_case_has_a_balance_of_its_own,
+    a_difference_within_the_balances_error_is_not_claimed,
     work_that_cannot_be_gated_has_its_true_balance,
     a_case_is_not_called_for_anothers_balance,
     a_rare_wait_while_balancing_does_not_end_gating,
@@ -80,6 +81,22 @@ fn each_case_has_a_balance_of_its_own() -> AnyResult {
     assert_says(&compared, "flush written");
     assert_says(&compared, "  -                                -\nwrites");
     assert_says(&compared, "49%  slower: 1.0");
+    Ok(())
+}
+
+fn a_difference_within_the_balances_error_is_not_claimed() -> AnyResult {
+    let rig = &steady_rig();
+    let reads = |nanos| Case::new("reads", move || rig.gpu.spin(&rig.stream, us(1) * nanos / 1000));
+    let writes = || Case::new("writes", saxpy(rig));
+    for (cases, is_claimed) in [
+        ([reads(22_700), writes()], false),
+        ([writes(), reads(22_700)], false),
+        ([reads(22_500), writes()], true),
+        ([reads(22_700), reads(22_900)], true),
+    ] {
+        let compared = Bench::new(&rig.stream).compare(cases)?;
+        assert_eq!(compared.ratio(1).unwrap().is_different(), is_claimed, "{compared}");
+    }
     Ok(())
 }
 
