@@ -27,15 +27,13 @@ const FEW_CALLS: usize = 4;
 const LONG_NANOS: f64 = 8e6;
 const SLOW: Duration = Duration::from_millis(200);
 
-/// The share of the flush to write, beside `rivals` that have theirs. After `patience`, a trial does
-/// not make even its few calls.
+/// The share of the flush to write. After `patience`, a trial does not make even its few calls.
 pub(super) fn find<E>(
     sampler: &Sampler<'_>,
     case: &mut Case<'_, E>,
-    rivals: &[f64],
     patience: Duration,
 ) -> Result<f64, RunError<E>> {
-    search(rivals, |written| {
+    search(|written| {
         let flush = Some(FlushBy::Mixing { written });
         let began = Instant::now();
         let mut after_work = Vec::new();
@@ -67,7 +65,7 @@ pub(super) fn find<E>(
 }
 
 /// Bisects for the share whose excess is the aim, and interpolates in the last range.
-fn search<E>(rivals: &[f64], mut excess_at: impl FnMut(f64) -> Result<f64, E>) -> Result<f64, E> {
+fn search<E>(mut excess_at: impl FnMut(f64) -> Result<f64, E>) -> Result<f64, E> {
     #[derive(Clone, Copy)]
     struct Trial {
         written: f64,
@@ -85,13 +83,7 @@ fn search<E>(rivals: &[f64], mut excess_at: impl FnMut(f64) -> Result<f64, E>) -
         if middle.excess > AIM { low = middle } else { high = middle }
     }
     let along = (low.excess - AIM) / (low.excess - high.excess);
-    let found = low.written + along * (high.written - low.written);
-    // A rival's share is kept if it does as well, since the search's error then cancels in their ratio.
-    let writers = rivals.iter().filter(|rival| **rival > 0.0);
-    match writers.min_by(|a, b| (*a - found).abs().total_cmp(&(*b - found).abs())) {
-        Some(&nearest) if (excess_at(nearest)? - AIM).abs() <= NEGLIGIBLE => Ok(nearest),
-        _ => Ok(found),
-    }
+    Ok(low.written + along * (high.written - low.written))
 }
 
 /// The mean of the quickest third. An H100 stalls two probes in five by 1.2 µs, so a median would jump.
@@ -116,22 +108,10 @@ mod tests {
         };
         for (calls, most_misses) in [(PROBES, 0), (FEW_CALLS, 25)] {
             let misses = [0.0, 0.03, 0.2, 0.5, 1.0].repeat(100).into_iter().filter(|right| {
-                let found =
-                    search(&[], |at| Ok::<_, ()>(probes(calls, *right) - probes(PROBES, at)));
+                let found = search(|at| Ok::<_, ()>(probes(calls, *right) - probes(PROBES, at)));
                 (write_back(found.unwrap()) - write_back(*right)).abs() > 300.0
             });
             assert!(misses.count() <= most_misses, "with {calls} calls");
         }
-    }
-
-    #[test]
-    fn a_rivals_share_is_taken_only_if_it_suits_the_work() {
-        let found = |rivals, right: f64| search(rivals, |at| Ok::<_, ()>(2_000.0 * (right - at)));
-        let alone = found(&[], 0.45);
-        assert_eq!(found(&[0.9, 0.3, 0.0], 0.45), Ok(0.3));
-        assert_eq!(found(&[0.9, 0.2, 0.0], 0.45), alone);
-        // A reader has no writes to pay for, and a writer pays for even a few.
-        assert_eq!(found(&[0.05], 0.0), Ok(0.0));
-        assert_eq!(found(&[0.0], 0.15), found(&[], 0.15));
     }
 }

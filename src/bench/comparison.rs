@@ -107,10 +107,11 @@ impl Ratio {
             let rounds = readings.cases[case].nanos.iter().zip(&readings.cases[0].nanos);
             Median::of(&rounds.map(ratio).collect::<Vec<_>>(), Median::Z_99)
         };
-        // The interval has room for the floor to lie anywhere in its own, and for unlike flushes.
+        // The interval has room for the floor to lie anywhere in its own, and for the balances' error.
         let floor = Median::of(&readings.floor.nanos, Median::Z_99);
-        let is_alike = readings.flush_written.get(case) == readings.flush_written.first();
-        let error = if is_alike { 0.0 } else { balance::ERROR };
+        let writes =
+            |case| readings.flush_written.get(case).is_some_and(|share: &f64| *share > 0.0);
+        let error = if writes(0) || writes(case) { balance::ERROR } else { 0.0 };
         let ends =
             |floor| Some([above(floor, -error).interval?[0], above(floor, error).interval?[1]]);
         let interval = floor.interval.and_then(|floors| {
@@ -125,8 +126,8 @@ impl Ratio {
         self.0.value
     }
 
-    /// A 99% confidence interval. It takes nine samples. If the two cases' flushes differ, it allows
-    /// 0.3 µs for the error of their balances.
+    /// A 99% confidence interval. It takes nine samples. If either case is cold and writes, it also
+    /// allows for an error of 0.3 µs in the [balanced flush](crate::manual::bench#the-balanced-flush).
     pub fn interval(&self) -> Option<RangeInclusive<f64>> {
         self.0.interval.map(|[low, high]| low..=high)
     }

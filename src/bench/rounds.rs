@@ -95,7 +95,7 @@ impl<E> Run<'_, '_, E> {
         {
             let patience = self.settings.samples.map_or(self.settings.budget, |_| Duration::MAX);
             for case in self.cases.iter_mut() {
-                self.balances.push(balance::find(&self.sampler, case, &self.balances, patience)?);
+                self.balances.push(balance::find(&self.sampler, case, patience)?);
             }
         }
         if !self.settings.heat.is_zero() {
