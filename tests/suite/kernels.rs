@@ -26,9 +26,7 @@ use crate::rig::*;
 
 /// A rig, in a process where kernel mode finds a libcupti.
 pub fn rig() -> Rig {
-    if stand_in::is_loaded() {
-        stand_in::load_cupti("libcupti.so.13");
-    }
+    stand_in::load_cupti_if_loaded();
     Rig::new()
 }
 

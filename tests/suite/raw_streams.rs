@@ -286,9 +286,7 @@ mod kernel_mode {
     on_both!(a_raw_streams_kernels_go_to_its_scope);
 
     fn a_raw_streams_kernels_go_to_its_scope() -> AnyResult {
-        if stand_in::is_loaded() {
-            stand_in::load_cupti("libcupti.so.13");
-        }
+        stand_in::load_cupti_if_loaded();
         let rig = Rig::new();
         let profiler = Profiler::builder().kernels().build()?;
         let _on = profiler.install();

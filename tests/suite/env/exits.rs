@@ -87,9 +87,7 @@ mod kernels {
     on_both!(an_exit_writes_the_kernels_that_were_queued);
 
     fn an_exit_writes_the_kernels_that_were_queued() -> AnyResult {
-        if stand_in::is_loaded() {
-            stand_in::load_cupti("libcupti.so.13");
-        }
+        stand_in::load_cupti_if_loaded();
         let (_folder, told) = run("kernels,report,json=p.json", queue_work_and_exit)?;
         assert_has_the_queued_work(&told)
     }

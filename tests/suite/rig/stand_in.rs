@@ -53,6 +53,14 @@ pub fn load_cupti(name: &str) {
     load_cupti_with(name, "");
 }
 
+/// For a test on both drivers. A real one has the machine's own CUPTI.
+#[cfg(feature = "cupti")]
+pub fn load_cupti_if_loaded() {
+    if is_loaded() {
+        load_cupti("libcupti.so.13");
+    }
+}
+
 /// [`load_cupti`], with the functions of this C source in place of the stand-in's.
 pub fn load_cupti_with(name: &str, source: &str) {
     let folder = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
