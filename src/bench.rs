@@ -19,6 +19,7 @@ mod estimate;
 mod heat;
 mod load;
 mod measurement;
+mod pause;
 mod readings;
 mod rounds;
 mod sampler;

@@ -9,6 +9,7 @@
 use std::time::{Duration, Instant};
 
 use super::case::{Case, RunError};
+use super::pause;
 use super::sampler::Sampler;
 use crate::backend::bench::FlushBy;
 
@@ -39,7 +40,8 @@ pub(super) fn find<E>(
         let mut after_work = Vec::new();
         let mut after_flush = Vec::new();
         let mut length = f64::MAX;
-        for _ in 0..PROBES {
+        for turn in 0..PROBES {
+            pause::before(turn);
             let calls = after_work.len();
             let is_due = match calls < FEW_CALLS {
                 true => began.elapsed() < patience.max(SLOW),
@@ -86,7 +88,7 @@ fn search<E>(mut excess_at: impl FnMut(f64) -> Result<f64, E>) -> Result<f64, E>
     Ok(low.written + along * (high.written - low.written))
 }
 
-/// The mean of the quickest third. An H100 stalls two probes in five by 1.2 µs, so a median would jump.
+/// The mean of the quickest third. Two probes in five meet a [stall](pause), so a median would jump.
 fn undisturbed(mut nanos: Vec<f64>) -> f64 {
     nanos.sort_unstable_by(f64::total_cmp);
     nanos.truncate((nanos.len() / 3).max(1));

@@ -7,6 +7,7 @@ use super::case::{Case, RunError};
 use super::estimate::Median;
 use super::heat::Heater;
 use super::load::Load;
+use super::pause;
 use super::readings::{Readings, Series, Stop};
 use super::sampler::{Sample, Sampler, Timeout};
 use super::settings::{MOST_SAMPLES, Settings};
@@ -163,6 +164,9 @@ impl<E> Run<'_, '_, E> {
     }
 
     fn round(&mut self, turn: usize) -> Result<Round, RunError<E>> {
+        if self.sampler.card.is_some() {
+            pause::before(turn);
+        }
         let floor = match self.sampler.floor(self.settings.flush)? {
             Ok(floor) => floor,
             Err(timeout) => return Ok(Round::TimedOut(0, timeout)),
@@ -197,7 +201,8 @@ impl<E> Run<'_, '_, E> {
     fn empty_kernels(&self, count: u32, samples: usize) -> Result<Option<Series>, Error> {
         let mut series = Series::default();
         if self.sampler.parts.empty_kernel.is_some() {
-            for _ in 0..samples {
+            for turn in 0..samples {
+                pause::before(turn);
                 series.extend(self.sampler.empty_kernels(count, self.settings.flush)?.ok());
             }
         }

@@ -1,5 +1,6 @@
 //! Builds, loads and steers the stand-in driver.
 
+use std::cell::Cell;
 use std::ffi::{CStr, c_char};
 use std::fs::File;
 use std::path::{Path, PathBuf};
@@ -166,7 +167,7 @@ pub fn slow_down(nanos: i64) {
     control(c"slow down", nanos, 0);
 }
 
-/// From here on, time passes only in driver calls, waits and [`skip`], for `Instant` too.
+/// From here on, time passes only in driver calls, waits, spins and [`skip`], for `Instant` too.
 pub fn freeze(drift_ppm: i64) {
     control(c"freeze", drift_ppm, 0);
     let mut real = libc::timespec { tv_sec: 0, tv_nsec: 0 };
@@ -205,6 +206,7 @@ extern "C" fn clock_gettime(clock: libc::clockid_t, time: &mut libc::timespec) -
     match FROZEN_OFFSET.get() {
         Some(offset) if clock == libc::CLOCK_MONOTONIC => {
             let now = control(c"now", 0, 0) + offset;
+            advance_a_spin(now);
             (time.tv_sec, time.tv_nsec) = (now / BILLION, now % BILLION);
             0
         }
@@ -212,6 +214,16 @@ extern "C" fn clock_gettime(clock: libc::clockid_t, time: &mut libc::timespec) -
         _ => REAL.get_or_init(|| unsafe {
             std::mem::transmute(libc::dlsym(libc::RTLD_NEXT, c"clock_gettime".as_ptr()))
         })(clock, time),
+    }
+}
+
+/// A thread that sees the same time so often is spinning until it changes.
+fn advance_a_spin(now: i64) {
+    thread_local!(static SEEN: Cell<(i64, u32)> = const { Cell::new((0, 0)) });
+    let (last, times) = SEEN.get();
+    SEEN.set((now, if now == last { times + 1 } else { 0 }));
+    if SEEN.get().1 == 200 {
+        skip(Duration::from_micros(25));
     }
 }
 
