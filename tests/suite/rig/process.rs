@@ -38,6 +38,7 @@ pub fn in_child(module: &str, test: &str, real: bool, body: impl FnOnce() -> Any
         .args([&name, "--exact", "--include-ignored", "--nocapture"])
         .env(CHILD, "1")
         .env_remove("GPU_TIMER_MIN")
+        .env_remove("GPU_TIMER_NO_GRAPH_HANDOFF")
         .output()
         .unwrap();
     let [out, err] = [&output.stdout, &output.stderr].map(|bytes| String::from_utf8_lossy(bytes));

@@ -5,7 +5,7 @@
 //! the nodes that CUPTI does not announce are paired by their [`Place`].
 
 use std::cell::Cell;
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::ffi::{CStr, c_void};
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::ops::Range;
@@ -233,9 +233,14 @@ pub(super) fn replay(executable: Handle) -> Payload {
     Payload::Graph(graph.origins.clone(), graph.conditional.clone())
 }
 
-/// The threads that have replayed a living graph during the session.
+/// For each living graph that has been replayed during the session, the thread that did so.
 pub(super) fn replayers() -> Vec<u64> {
     lock(&GRAPHS).by_handle.values().filter_map(|graph| graph.replayer).collect()
+}
+
+pub(super) fn has_replayer_of_several() -> bool {
+    let mut seen = HashSet::new();
+    replayers().into_iter().any(|thread| !seen.insert(thread))
 }
 
 /// `graph` is given where the capture adds to one that exists.

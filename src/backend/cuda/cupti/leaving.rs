@@ -5,6 +5,7 @@
 //! - any graph, if the records are still on. So they are turned off first.
 //! - one that was replayed while they were on, from the moment that they are turned off. So the
 //!   [gate](super::gate) must first hold its thread inside a replay, where it cannot have handed the graph on.
+//!   That covers one graph for each thread. Once traced, a graph is not made safe by an upload or an update.
 
 use std::cell::Cell;
 use std::ptr::null_mut;
@@ -31,6 +32,8 @@ const HOLD: Duration = Duration::from_secs(1);
 /// The callback id of `cuCtxGetCurrent`.
 const GET_CURRENT: u32 = 304;
 const BUSY: &str = "the program has kept the driver or the device busy";
+const SEVERAL: &str = "a thread replays several graphs; set GPU_TIMER_NO_GRAPH_HANDOFF=1 if no other \
+                       thread ever replays them";
 
 /// Why CUPTI can never leave this process.
 static MUST_STAY: OnceLock<&str> = OnceLock::new();
@@ -92,6 +95,10 @@ pub(super) fn leave(
         return Err(Stays::Because("it is older than CUDA 12.8"));
     }
     let keeper = hold_threads(cupti, keeper, patience)?;
+    let is_promised = std::env::var_os("GPU_TIMER_NO_GRAPH_HANDOFF").is_some_and(|set| set == "1");
+    if graphs::has_replayer_of_several() && !is_promised {
+        return Err(Stays::Because(SEVERAL));
+    }
     disable_records(cupti);
     // Another thread may have begun a call meanwhile.
     if !Patience::new(HOLD).wait_for(|| is_quiet(&keeper)) {

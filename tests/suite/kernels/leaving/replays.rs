@@ -13,6 +13,9 @@ on_both!(
     a_graph_is_safe_to_hand_on_as_the_profiler_drops,
     a_replay_is_not_held_for_work_that_its_own_thread_must_end,
     it_stays_where_threads_share_a_graph,
+    it_stays_where_a_thread_could_hand_on_its_other_graph,
+    it_leaves_beside_several_graphs_that_are_never_handed_on,
+    it_leaves_beside_the_one_graph_of_several_that_lives_on,
     it_stays_if_a_thread_that_replays_never_comes_back,
 );
 
@@ -162,6 +165,51 @@ fn it_stays_where_threads_share_a_graph() -> AnyResult {
         assert_stayed(Some("several threads replay one graph"));
         first(0);
     })
+}
+
+/// The gate holds the thread inside one graph, and cannot keep others from the second.
+fn it_stays_where_a_thread_could_hand_on_its_other_graph() -> AnyResult {
+    beside_replayers(&listening_rig(), |[first, second]| {
+        let profiler = installed();
+        (0..2).for_each(first);
+        drop(profiler);
+        assert_stayed(LATER);
+        first(0);
+        until_logged();
+        assert_stayed(Some(
+            "a thread replays several graphs; set GPU_TIMER_NO_GRAPH_HANDOFF=1 if no other thread \
+             ever replays them",
+        ));
+        second(1);
+    })
+}
+
+fn it_leaves_beside_several_graphs_that_are_never_handed_on() -> AnyResult {
+    // SAFETY: this process has no other thread yet.
+    unsafe { std::env::set_var("GPU_TIMER_NO_GRAPH_HANDOFF", "1") };
+    beside_replayers(&listening_rig(), |[replay, _]| {
+        for window in 0..20 {
+            let profiler = installed();
+            (0..2).for_each(replay);
+            drop(profiler);
+            assert_stayed(LATER);
+            (0..2).for_each(|turn| replay((window + turn) % 2));
+            assert_stayed(None);
+        }
+    })
+}
+
+fn it_leaves_beside_the_one_graph_of_several_that_lives_on() -> AnyResult {
+    let rig = listening_rig();
+    let graph = capture(&rig.stream, || Ok(rig.gpu.empty(&rig.stream)?))?;
+    let profiler = installed();
+    Cloned::new(&graph)?.launch(&rig.stream)?;
+    graph.launch()?;
+    drop(profiler);
+    assert_stayed(LATER);
+    graph.launch()?;
+    assert_stayed(None);
+    Ok(rig.stream.synchronize()?)
 }
 
 fn it_stays_if_a_thread_that_replays_never_comes_back() -> AnyResult {
