@@ -35,7 +35,7 @@ impl Buffer {
     }
 
     pub(crate) fn address(&self) -> u64 {
-        self.memory.address
+        self.memory.address()
     }
 
     pub(crate) fn clear(&self) -> Result<()> {

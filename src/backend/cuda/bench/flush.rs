@@ -86,7 +86,7 @@ impl bench::Flush for Flush<'_> {
         match by {
             FlushBy::Writing => self.clear(),
             FlushBy::Mixing { written } => {
-                let arguments = [self.buffer.address, (written * 2f64.powi(32)) as u64];
+                let arguments = [self.buffer.address(), (written * 2f64.powi(32)) as u64];
                 // SAFETY: the grid covers exactly the buffer.
                 unsafe { self.on.launch(&self.kernel, self.grid, arguments) }
             }
