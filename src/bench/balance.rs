@@ -88,7 +88,8 @@ fn search<E>(mut excess_at: impl FnMut(f64) -> Result<f64, E>) -> Result<f64, E>
     Ok(low.written + along * (high.written - low.written))
 }
 
-/// The mean of the quickest third. Two probes in five meet a [stall](pause), so a median would jump.
+/// The mean of the quickest third. On an H100 or H200, two probes in five meet a [stall](pause), so a
+/// median would jump.
 fn undisturbed(mut nanos: Vec<f64>) -> f64 {
     nanos.sort_unstable_by(f64::total_cmp);
     nanos.truncate((nanos.len() / 3).max(1));

@@ -15,7 +15,7 @@ pub(super) fn before(turn: usize) {
     }
 }
 
-/// Multiples of the golden ratio spread evenly, and so do their sums.
+/// By multiples of the golden ratio, which spread the turns' starts evenly over the stall's period.
 fn length(turn: usize) -> Duration {
     LONGEST.mul_f64((turn as f64 * 0.618_033_988_75).fract())
 }
@@ -27,16 +27,15 @@ mod tests {
     /// A probe of the flush takes 37 µs, and needs a third of its turns to be undisturbed.
     #[test]
     fn no_loop_meets_the_stall_in_two_turns_of_three() {
-        for (period, each) in
-            [80_000, 100_200].into_iter().flat_map(|p| [p; 400].into_iter().zip(0..))
-        {
-            for first in (0..period).step_by(5_000) {
+        const PERIOD: u128 = 100_200;
+        for each in (0..PERIOD).step_by(250) {
+            for first in (0..PERIOD).step_by(5_000) {
                 let starts = (0..32).scan(first, |now, turn| {
-                    *now += 250 * each + length(turn).as_nanos();
+                    *now += each + length(turn).as_nanos();
                     Some(*now)
                 });
-                let stalled = starts.filter(|start| start % period < period * 37 / 100).count();
-                assert!(stalled <= 21, "{stalled} of 32, at {} ns a turn", 250 * each);
+                let stalled = starts.filter(|start| start % PERIOD < 37_000).count();
+                assert!(stalled <= 21, "{stalled} of 32, at {each} ns a turn");
             }
         }
     }

@@ -164,7 +164,7 @@ impl<E> Run<'_, '_, E> {
     }
 
     fn round(&mut self, turn: usize) -> Result<Round, RunError<E>> {
-        if self.sampler.card.is_some() {
+        if self.sampler.is_gated() {
             pause::before(turn);
         }
         let floor = match self.sampler.floor(self.settings.flush)? {

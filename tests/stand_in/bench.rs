@@ -13,6 +13,7 @@ const POLL: u64 = 1_000;
 const HEAVY: u64 = 500_000;
 /// How long a cache that is all dirty takes to write back.
 const WRITE_BACK: f64 = 6_000.0;
+const STALL: u64 = 1_300;
 
 #[derive(Default)]
 pub struct Card {
@@ -28,6 +29,8 @@ pub struct Card {
     /// How long another process's turn lasts. The host sees it, and the marks do not.
     other_process: u64,
     timer_stands_still: bool,
+    /// Work on memory stalls once in so many nanoseconds.
+    stall_period: u64,
     /// Whether a launch returns only once its kernel has run.
     pub launches_block: bool,
     /// The streams' access policy windows, as four words each.
@@ -47,8 +50,11 @@ impl Driver {
         start.saturating_sub(self.card.slowdown_from) * self.card.slowdown / 1_000_000
     }
 
-    pub fn write_back(&self) -> u64 {
-        (self.card.dirty * WRITE_BACK) as u64
+    /// When work on memory ends that would take `length` in a clean cache.
+    pub fn end_on_memory(&self, start: u64, length: u64) -> u64 {
+        let end = start + length + (self.card.dirty * WRITE_BACK) as u64;
+        let stalls = |time: u64| time.checked_div(self.card.stall_period).unwrap_or(0);
+        end + STALL * (stalls(end) - stalls(start))
     }
 
     fn gate_limit(&self, nanos: u64, polls: u64) -> u64 {
@@ -61,7 +67,7 @@ impl Driver {
                 self.end_of_hold([flag, ticket, self.gate_limit(nanos, polls)], start, now)
             }
             ("gpu_timer_occupy", &[nanos]) => start + nanos + self.card.crowding,
-            ("gpu_timer_flush", _) => start + 8_000 + self.write_back(),
+            ("gpu_timer_flush", _) => self.end_on_memory(start, 8_000),
             _ => start,
         }
     }
@@ -104,6 +110,7 @@ impl Driver {
             "slow down" => (card.slowdown, card.slowdown_from) = (a, self.clock.host()),
             "lock clock" => card.locked_below = RATED_MHZ - a,
             "throttle" => card.throttled_below = RATED_MHZ - a,
+            "stall every" => card.stall_period = a,
             "crowd" => card.crowding = a,
             "other process" => card.other_process = a,
             "integrate" => card.is_integrated = true,

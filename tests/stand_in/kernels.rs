@@ -51,7 +51,7 @@ impl Driver {
         let start = start + OVERHEAD + self.slowdown(start);
         match (launch.name.as_str(), &launch.arguments[..]) {
             ("spin" | "trap_after", &[nanos]) => start + nanos,
-            ("saxpy", &[_, _, count]) => start + count / 200 + self.write_back(),
+            ("saxpy", &[_, _, count]) => self.end_on_memory(start, count / 200),
             ("hold", &[flag, ticket, limit]) => self.end_of_hold([flag, ticket, limit], start, now),
             _ => self.end_of_bench_kernel(launch, start, now),
         }

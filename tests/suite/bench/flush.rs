@@ -8,6 +8,7 @@ on_stand_in!(exact:
     the_cache_is_flushed_before_each_sample_unless_warm,
     work_that_writes_pays_as_it_does_back_to_back,
     a_short_budget_or_a_slow_host_does_not_cut_the_balancing_short,
+    a_periodic_stall_moves_no_reading_whatever_the_hosts_pace,
     each_case_has_a_balance_of_its_own,
     a_difference_within_the_balances_error_is_not_claimed,
     work_that_cannot_be_gated_has_its_true_balance,
@@ -68,6 +69,21 @@ fn a_short_budget_or_a_slow_host_does_not_cut_the_balancing_short() -> AnyResult
     })?;
     assert_true(&measured, us(23));
     assert!(calls < 35, "{calls}");
+    Ok(())
+}
+
+fn a_periodic_stall_moves_no_reading_whatever_the_hosts_pace() -> AnyResult {
+    let rig = steady_rig();
+    stand_in::control(c"stall every", 100_000, 0);
+    let mut launch = saxpy(&rig);
+    for delay in (0..200).map(|halves| us(halves) / 2) {
+        let measured = Bench::new(&rig.stream).samples(31).run(|| {
+            pause(delay);
+            launch()
+        })?;
+        assert_eq!(measured.median(), measured.min(), "{delay:?}: {measured}");
+        assert_says(measured, "flush 49% written");
+    }
     Ok(())
 }
 

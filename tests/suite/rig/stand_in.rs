@@ -222,7 +222,7 @@ fn advance_a_spin(now: i64) {
     thread_local!(static SEEN: Cell<(i64, u32)> = const { Cell::new((0, 0)) });
     let (last, times) = SEEN.get();
     SEEN.set((now, if now == last { times + 1 } else { 0 }));
-    if SEEN.get().1 == 200 {
+    if SEEN.get().1 == 40 {
         skip(Duration::from_micros(25));
     }
 }
