@@ -85,7 +85,14 @@ pub fn costs(gpu: &Gpu) -> AnyResult {
             println!("  a scope with no launch, {way:12} {nanos:4.0} ns");
         }
     }
-    measure("after")
+    measure("after")?;
+    // Two living graphs on one thread keep CUPTI in the process.
+    let graphs = [graph(gpu, &stream, 5)?, graph(gpu, &stream, 5)?];
+    let staying = profiler(0)?;
+    graphs.iter().try_for_each(CudaGraph::launch)?;
+    drop(staying);
+    graphs[0].launch()?;
+    measure("stayed")
 }
 
 /// How long a report takes, with every launch in a scope of its own and in the trace.

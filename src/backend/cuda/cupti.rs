@@ -191,7 +191,7 @@ fn end_session() {
     match leaving::leave(cupti, subscriber, &patience) {
         Ok(()) => {}
         Err(Stays::UntilAReplay) => {
-            return log::info!(target: "gpu_timer", "CUPTI will leave the process later: at the next replay of a graph");
+            return log::info!(target: "gpu_timer", "CUPTI will try to leave the process later: at the next replay of a graph");
         }
         // Turning off would wait as long as that call does, so the session lasts until another ends it.
         Err(Stays::Because(_)) if !flusher::flush(cupti, || patience.is_over()) => {

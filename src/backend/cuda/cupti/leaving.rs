@@ -4,8 +4,8 @@
 //! graph that is replayed meanwhile faults the context:
 //! - any graph, if the records are still on. So they are turned off first.
 //! - one that was replayed while they were on, from the moment that they are turned off. So the
-//!   [gate](super::gate) must first hold its thread inside a replay, where it cannot have handed the graph on.
-//!   That covers one graph for each thread. Once traced, a graph is not made safe by an upload or an update.
+//!   [gate](super::gate) must first hold its thread inside a replay: CUDA allows no second call on a graph
+//!   meanwhile. That covers one graph for each thread, and no upload or update makes the others safe.
 
 use std::cell::Cell;
 use std::ptr::null_mut;
@@ -95,8 +95,7 @@ pub(super) fn leave(
         return Err(Stays::Because("it is older than CUDA 12.8"));
     }
     let keeper = hold_threads(cupti, keeper, patience)?;
-    let is_promised = std::env::var_os("GPU_TIMER_NO_GRAPH_HANDOFF").is_some_and(|set| set == "1");
-    if graphs::has_replayer_of_several() && !is_promised {
+    if graphs::has_replayer_of_several() && may_hand_graphs_on() {
         return Err(Stays::Because(SEVERAL));
     }
     disable_records(cupti);
@@ -108,6 +107,11 @@ pub(super) fn leave(
         Some(reason) => Err(Stays::WithRecordsOff(reason)),
         None => finalize(cupti, subscriber),
     }
+}
+
+fn may_hand_graphs_on() -> bool {
+    let promise = std::env::var("GPU_TIMER_NO_GRAPH_HANDOFF").unwrap_or_default();
+    !["1", "on", "true"].iter().any(|yes| promise.trim().eq_ignore_ascii_case(yes))
 }
 
 fn is_quiet(keeper: &Keeper) -> bool {
