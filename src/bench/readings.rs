@@ -74,10 +74,11 @@ impl Series {
     }
 
     /// Without the slowest tenth, where the machine's own stalls are.
-    pub(super) fn trimmed_mean(mut self) -> f64 {
-        self.nanos.sort_unstable_by(f64::total_cmp);
-        self.nanos.truncate(self.nanos.len() - self.nanos.len() / 10);
-        self.nanos.iter().sum::<f64>() / self.nanos.len() as f64
+    pub(super) fn trimmed_mean(&self) -> f64 {
+        let mut nanos = self.nanos.clone();
+        nanos.sort_unstable_by(f64::total_cmp);
+        nanos.truncate(nanos.len() - nanos.len() / 10);
+        nanos.iter().sum::<f64>() / nanos.len() as f64
     }
 
     /// The median time that the closure took on the host.

@@ -220,8 +220,6 @@ impl<E> Run<'_, '_, E> {
         let is_below = self.series.iter().any(|case| case.median() < floor.median());
         let samples = if is_below { floor.nanos.len().min(FEWEST_PRECISE) } else { 0 };
         let bare_marks = self.empty_kernels(0, samples)?.map(|marks| marks.median());
-        // The gap is what a second launch adds. With a cold cache it is long in some calls and
-        // short in others, and a program pays the mean.
         let has_rivals = self.settings.is_in_suite || self.cases.len() > 1;
         let two_launches = self.empty_kernels(2, if has_rivals { GAP_SAMPLES } else { 0 })?;
         let flush = self.sampler.parts.flush.as_ref();
@@ -231,7 +229,7 @@ impl<E> Run<'_, '_, E> {
             has_gate: self.sampler.parts.gate.is_some(),
             card: self.sampler.card.clone(),
             bare_marks,
-            gap: two_launches.map(|two| (two.trimmed_mean() - floor.median()).max(0.0)),
+            gap: two_launches.map(|two| gap(&floor, &two)),
             flush_written: self.balances,
             gated: self.sampler.is_gated(),
             cases: self.series,
@@ -243,6 +241,15 @@ impl<E> Run<'_, '_, E> {
     }
 }
 
+/// What a program pays for a call, beyond its reading less the floor's median.
+///
+/// That is what a second launch adds, which is long in some calls and short in others, so means are
+/// taken. The floor's median can jump between two steps, so its distance from the mean is given back.
+fn gap(floor: &Series, two_launches: &Series) -> f64 {
+    let mean = floor.trimmed_mean();
+    (two_launches.trimmed_mean() - mean + floor.median() - mean).max(0.0)
+}
+
 fn is_precise(series: &[Series]) -> bool {
     let floor = Median::of(&series[0].nanos, Median::Z_95);
     let least = floor.value / if series[0].nanos.len() < PLENTY { 50.0 } else { 10.0 };
@@ -251,4 +258,23 @@ fn is_precise(series: &[Series]) -> bool {
         let tolerance = (corrected.value * 0.0025).max(least);
         corrected.interval.is_some_and(|[low, high]| (high - low) / 2.0 <= tolerance)
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_calls_period_does_not_jump_with_the_floors_median() {
+        let series = |steps: &[(f64, usize)]| {
+            let mut series = Series::default();
+            series.nanos = steps.iter().flat_map(|(nanos, count)| vec![*nanos; *count]).collect();
+            series
+        };
+        let [low, high] = [51, 49].map(|quick| {
+            let floor = series(&[(2_700.0, quick), (2_900.0, 100 - quick)]);
+            4_000.0 - floor.median() + gap(&floor, &series(&[(4_500.0, 40)]))
+        });
+        assert!((low - high).abs() < 10.0 && (low - 2_925.0).abs() < 10.0, "{low} and {high}");
+    }
 }
