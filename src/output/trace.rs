@@ -80,9 +80,17 @@ pub(crate) enum Detail {
 /// By these arguments, the tools that read PyTorch's traces know an operation and its launch.
 #[derive(Serialize)]
 pub(crate) struct Ids {
-    pub device: u32,
-    pub stream: u32,
-    pub correlation: u32,
+    device: u32,
+    stream: u32,
+    correlation: u32,
+}
+
+impl Ids {
+    /// HolisticTraceAnalysis keeps row numbers in the smallest type that holds the correlation ids.
+    /// A trace of graphs has far more rows than launches, so small ids would overflow it.
+    pub(crate) fn new(device: u32, stream: u32, launch: u32) -> Self {
+        Self { device, stream, correlation: launch.wrapping_add(1_000_000) }
+    }
 }
 
 /// The notes say what the slices lack. `zero` is the wall clock at time zero, by which several

@@ -206,6 +206,7 @@ fn the_trace_has_what_the_tools_for_pytorchs_traces_read() -> AnyResult {
     let launched = |operation: &&Value| {
         let args = &operation["args"];
         assert!(operation["cat"] == "kernel" && args["device"] == 0 && args["stream"] != 0);
+        assert!(args["correlation"].as_i64().unwrap() > i16::MAX.into(), "{args}");
         let launches = others.iter().filter(|e| e["args"]["correlation"] == args["correlation"]);
         let [launch] = launches.collect::<Vec<_>>()[..] else { panic!("{events:?}") };
         assert!(launch["dur"].is_f64() && launch["cat"].is_string() && launch["pid"] == 1);

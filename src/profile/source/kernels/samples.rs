@@ -128,7 +128,7 @@ impl Samples {
         Placed { stream, time, drawn }: &Placed,
         from: Option<(Arc<Track>, u64)>,
     ) -> Arc<Label> {
-        let ids = Ids { device: stream.device, stream: stream.id, correlation: operation.launch };
+        let ids = Ids::new(stream.device, stream.id, operation.launch);
         let (kind, bytes, detail) = match operation.work {
             Work::Copy { bytes } => (Kind::Copy, bytes, Detail::Copy { bytes, ids }),
             Work::Kernel(Shape { grid, block, registers, shared_bytes }) => {
