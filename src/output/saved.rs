@@ -120,7 +120,9 @@ pub(crate) fn kind_at(path: &Path) -> Option<&'static str> {
     let file = path.is_file().then(|| File::open(path))?;
     let start = file.and_then(|file| unzip(file, 1024)).ok()?;
     let start = encoding_rs::UTF_8.decode(&start).0.replace(char::is_whitespace, "");
-    ["suite", "profile"].into_iter().find(|kind| start.contains(&format!("\"kind\":\"{kind}\"")))
+    let is_of = |kind: &&str| start.contains(&format!("\"kind\":\"{kind}\""));
+    let is_trace = start.starts_with("{\"displayTimeUnit\"");
+    ["suite", "profile"].into_iter().find(is_of).or(is_trace.then_some("trace"))
 }
 
 /// Up to `limit` bytes of text. The name does not tell gzip: release 0.1.1 wrote plain JSON under any.

@@ -244,6 +244,7 @@ fn a_saved_result_is_not_replaced_by_another_kind() -> AnyResult {
     for _ in 0..2 {
         run(&folder, "trace=t.json", || work(r#""kind": "profile""#))?;
     }
+    assert_says(init("json=t.json").unwrap_err(), "is a saved trace");
     Ok(())
 }
 
