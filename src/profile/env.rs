@@ -43,7 +43,7 @@ use words::Words;
 /// ```
 /// # let stream = gpu_timer::Timeline::host();
 /// let _profile = gpu_timer::init_from_env()?;
-/// gpu_timer::scope!(&stream, "main");
+/// gpu_timer::scope!(&stream, "step");
 /// # Ok::<(), std::io::Error>(())
 /// ```
 ///
