@@ -20,15 +20,9 @@ const KERNEL_NAME_WIDTH: usize = 60;
 
 /// How a run differs from a saved one, from [`Report::compare`].
 ///
-/// It prints the [largest changes](crate::manual::wall_time#when-a-change-is-listed), and then each
-/// row's mean time for a call, before and now. By wall time, that tree leaves out rows under 1% of
-/// the run.
-///
-/// An idle cause is a change only if its scope's wall time or own host time changed the same way,
-/// and `profiler` never is. Nor is a row whose wall time moved only because of the work beside it.
-/// A row such as `host time in cuEventCreate` is no wall time, but tells why launches come later.
-/// Work in no scope is compared for one launch. A kernel matches its baseline even if its name
-/// holds a hash of the build.
+/// It prints the largest changes, and then each row's mean time for a call, before and now. By wall
+/// time, that tree leaves out rows under 1% of the run. Work in no scope is compared for one launch.
+/// A kernel matches its baseline even if its name holds a hash of the build.
 ///
 /// ```no_run
 /// use gpu_timer::profile::{Profiler, SavedReport};
@@ -40,6 +34,33 @@ const KERNEL_NAME_WIDTH: usize = 60;
 /// }
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
+///
+/// # When a change is listed
+///
+/// | Runs | Compared by | Smallest change listed (% of the row, % of the run) |
+/// |---|---|---|
+/// | Outside kernel mode | The total | 3, 0.2 |
+/// | In kernel mode | Wall time, or latency for an outermost scope whose calls overlap | 3, 0.2 for an operation; 5, 1 for a scope or an idle cause |
+/// | The same, if the baseline is of release 0.1.1 or over 1% of either run is unknown | Busy time, and then host time | 3, 0.2 for busy time; 5, 1 for host time |
+///
+/// For a scope that repeats, the run's time leaves out scopes that are called once. Changes that are
+/// each too small count in the scope around them.
+///
+/// An idle cause is a change only if its scope's wall time or own host time changed the same way,
+/// and `profiler` never is. Nor is a row whose wall time moved only because of the work beside it.
+/// A row such as `host time in cuEventCreate` is no wall time, but tells why launches come later.
+///
+/// # Noise in idle time
+///
+/// The tree shows idle time as it was measured, but the list leaves out two kinds of noise:
+///
+/// - A shared host changes speed. If launch calls and most scopes' host time take 10% longer, idle time
+///   may grow by that factor squared, 21%, and a [caveat](Self::caveats) says so. This needs launch
+///   calls that fill a tenth of either run, no graphs, and a factor under 1.5.
+/// - Small amounts of idle time shift between causes and scopes from run to run. A shift smaller than
+///   the scope's `launching` plus `profiler` time in both runs counts only as far as its host time
+///   changed too. It is listed under the scope, as any change in `launching` is, unless its cause is a
+///   driver call that is new or gone.
 #[derive(Clone, Debug)]
 pub struct Comparison {
     created: String,
@@ -97,7 +118,7 @@ impl Comparison {
     }
 
     /// All the rows that are behind a change, the largest first. Only the first five are printed.
-    /// There is none if the runs are alike, or differ only by [noise](crate::manual::wall_time#noise-in-idle-time).
+    /// There is none if the runs are alike, or differ only by [noise](Self#noise-in-idle-time).
     pub fn changes(&self) -> impl Iterator<Item = &Difference> {
         largest(self.rows(), |row| row.added)
     }
