@@ -54,6 +54,20 @@ pub use report::{Report, Row, Spread};
 
 /// The CUDA header, which includes no other. For NVRTC, put it before the kernel's source, which
 /// keeps its own line numbers in the compiler's messages.
+///
+/// # Read the clocks yourself
+/// In CUDA, `gpu_timer::cycles()` and `gpu_timer::nanos()` are plain reads of the two clocks. NVIDIA's
+/// OpenCL has no `cl_khr_kernel_clock`, but takes the same inline PTX. In SYCL, where this has not been
+/// tried, write `uint64_t` and `uint32_t`, and guard the code with `#ifdef __NVPTX__`.
+///
+/// ```c
+/// ulong cycles(void) { ulong t; asm volatile("mov.u64 %0, %%clock64;" : "=l"(t) : : "memory"); return t; }
+/// ulong nanos(void) { ulong t; asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(t) : : "memory"); return t; }
+/// uint sm(void) { uint id; asm volatile("mov.u32 %0, %%smid;" : "=r"(id)); return id; }
+/// ```
+///
+/// Subtract two `cycles()` only within one thread, and only if `sm()` is the same at both. For the rate,
+/// read both clocks at the kernel's start and end.
 pub const HEADER: &str = concat!(
     include_str!("kernel_clock/header/basics.cuh"),
     include_str!("kernel_clock/header/buffer.cuh"),

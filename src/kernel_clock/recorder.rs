@@ -39,7 +39,14 @@ impl Recorder {
     /// unless you ask for the [full one](Builder::full_spread).
     ///
     /// Region `n` of the kernel has the `n`th name. Launches of any shape may follow: warps beyond
-    /// the number of blocks or the block size given here are [left out](Report::left_out).
+    /// the number of blocks or the block size given here are [left out](Report::left_out). The timer
+    /// is cheapest with just that number of blocks. The first launch after a reset measures an empty
+    /// region, and can end a microsecond or two later.
+    ///
+    /// It needs half a MiB, and for each warp in the spread 64 bytes, plus 56 for each region. Block
+    /// numbers, and one warp's calls of one region in a launch, wrap at 2³². On a large grid, blocks
+    /// share 256 counters for a region's calls, which wrap at 2⁴⁸ between resets, and as many for
+    /// [unfinished](super::Reason::Unfinished) threads, which wrap at 2²¹.
     ///
     /// # Errors
     /// [`Error::InvalidSetting`] for no names or more than 32, an impossible launch, or a buffer
@@ -138,11 +145,13 @@ pub struct Builder {
 
 impl Builder {
     /// Records only one block in `n`, from 1 to 1024, for a kernel whose blocks are so short that
-    /// the timer slows it. The other blocks touch no memory. A block in the sample does more
-    /// than most do by default on a large grid, so choose a large `n`, such as 64.
+    /// the timer slows it. The other blocks touch no memory, but each of their warps still runs about
+    /// 25 instructions, and three for each region. A block in the sample does more than most do by
+    /// default on a large grid, so choose a large `n`, such as 64.
     ///
-    /// Every launch records the same blocks, and the report's counts and totals are of those alone.
-    /// They cover a stride in the kernel's work evenly if it divides `n`. Other strides even out as
+    /// Every launch records the same blocks, so a single unusual one is likely to be missed. Counts and
+    /// totals are of those blocks alone, while shares and times per call stand for the whole grid.
+    /// The blocks cover a stride in the kernel's work evenly if it divides `n`. Others even out as
     /// the grid grows, and a second run with another `n` is the check. Block 0 always records, so
     /// work that only it does weighs `n` times too much.
     pub fn sample_one_in(mut self, n: u32) -> Self {
@@ -152,13 +161,15 @@ impl Builder {
 
     /// Also keeps each recording warp's first `per_warp` calls as
     /// [intervals](super::Report::intervals), at 64 bytes each. Later calls are still in the totals.
+    /// Intervals cost several times as much while two launches share the recorder.
     pub fn intervals(mut self, per_warp: usize) -> Self {
         self.settings.intervals = per_warp;
         self
     }
 
     /// Takes the [spread](super::Row::across_warps) from every block of a large grid too, so that
-    /// its `max` finds a single slow one. That slows a kernel with short blocks far more.
+    /// its `max` finds a single slow one, as intervals also can. That slows a kernel with short
+    /// blocks far more.
     pub fn full_spread(mut self) -> Self {
         self.settings.full_spread = true;
         self

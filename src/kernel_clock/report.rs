@@ -10,6 +10,14 @@ use crate::output::summary::{Summary, from_nanos};
 ///
 /// It prints as a table with the spread across warps, or across blocks with `{:#}`. Then come the
 /// clock rate, the timer's own cost, and a line for each thing to beware of.
+///
+/// # Accuracy
+/// - `%globaltimer` ticks as seldom as once a microsecond, and the report warns if times may be over 1%
+///   off. Cycles and shares are not affected, and remain even if that clock stands still.
+/// - A warp that lives for under 100 ticks gives no clock rate, and a region with none takes the mean of
+///   all warps. If the rate changes while a warp runs, its regions share the error.
+/// - Where regions overlap, a nested call can count as outermost in the shares. Its times are right.
+/// - On a large grid, a warp outside the spread that is moved to another SM and back can go unnoticed.
 #[derive(Clone, Debug)]
 pub struct Report {
     pub(super) rows: Vec<Row>,
@@ -106,8 +114,8 @@ impl Row {
         self.calls
     }
 
-    /// Those of the calls that only some lanes of a warp made. Each is timed truly, but two from
-    /// one warp can overlap, so their total can be more than the time that passed.
+    /// The calls that only some lanes of a warp made. Timing one costs several times as much. Two
+    /// from one warp can overlap, so though each time is right, their total can exceed the time that passed.
     pub fn partial_calls(&self) -> u64 {
         self.partial_calls
     }
@@ -139,7 +147,8 @@ impl Row {
     }
 
     /// The spread of each warp's total, among the warps that made a call. On a large grid these are
-    /// a sample, unless the recorder has the [full spread](super::Builder::full_spread).
+    /// a sample, unless the recorder has the [full spread](super::Builder::full_spread), so a region
+    /// that few blocks run may have none.
     pub fn across_warps(&self) -> Option<Spread> {
         self.warps
     }
