@@ -106,7 +106,7 @@ use model::Settings;
 ///
 /// The last profiler in kernel mode takes CUPTI out of the process as it goes, which **waits** up
 /// to 5 s for the work that is queued. After a graph has been replayed, that can be
-/// [put off](crate::manual::kernels#when-cupti-leaves-the-process) to its next replay, which then waits up to 1 s.
+/// [put off](crate::manual::kernels#when-cupti-leaves-the-process) to its next replay, which then waits up to about 2 s.
 ///
 /// A scope is still timed if a panic unwinds through it, its thread exits, or it closes out of
 /// order. A child made by `fork` starts with an empty profiler, outside kernel mode, and scopes

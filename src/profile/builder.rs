@@ -52,7 +52,14 @@ impl Builder {
     /// - An open call keeps its latest 32,768 operations one by one. If a late record lands among
     ///   older ones, the report says that the busy time is an estimate.
     /// - CUPTI 13.0 can end a copy after the next work on its stream has begun. The copy is then
-    ///   cut there, and the report counts it.
+    ///   cut there, and the report counts it. It also drops one record in about one window in 50,
+    ///   if other threads launch and capture as it starts and stops.
+    /// - If a conditional node is all of its graph, CUPTI 13.0 gives the kernels of queued replays to
+    ///   the latest. In a graph instantiated before the profiler, it records only a loop's last round.
+    /// - CUPTI's clock can be 10 µs off the host's. Where kernels on an idle GPU show that, all times
+    ///   are shifted so that those start 2 µs after their launches return.
+    /// - If one thread makes all the calls on events, their host time is estimated from one in 16,
+    ///   from about 4,000 launches after the last report.
     ///
     /// ```no_run
     /// let profiler = gpu_timer::profile::Profiler::builder().kernels().build()?;
@@ -97,7 +104,9 @@ impl Builder {
     /// Makes the profiler. Touches no driver, except in kernel mode: that loads CUPTI, measures
     /// [its cost](crate::manual::kernels#what-it-costs), and **waits** for all the work that is
     /// queued. It measures in an active primary context, or makes one for a moment if there is only
-    /// one device.
+    /// one device. It times a few calls before and after CUPTI starts, and later scales the difference
+    /// by how long the program's launches take. That misses CUPTI's effect on the CPU's caches, and is
+    /// least sure if the host changes speed during set-up.
     ///
     /// # Errors
     /// [`InvalidSetting`](crate::Error::InvalidSetting) for sampling one in zero, or a limit

@@ -30,6 +30,8 @@ use crate::profile::{Adopted, Position, current_position, enter_position};
 /// - A child on another thread runs beside its parent, and is not taken off the parent's self time.
 /// - One that was taken in no scope, or from another profiler or none, makes its children outermost.
 ///   The report names those of the last two kinds.
+/// - In kernel mode, idle time before a worker's scope opens goes to the parent's thread. Children that
+///   are open on other threads share the parent's `host code`.
 /// - The log has no tree, and ignores it.
 /// - It works inside a graph capture too.
 ///

@@ -1,7 +1,7 @@
 //! What a profiler did not keep, and why.
 
 /// A bound on something that could grow. Past one, the profiler neither waits nor grows: it counts
-/// what it [left out](crate::profile::Report::left_out).
+/// what it [left out](crate::profile::Report::left_out). Unless said otherwise, a further scope is not timed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[non_exhaustive]
 pub enum Limit {
@@ -33,7 +33,7 @@ pub enum Limit {
     KernelNames,
     /// In kernel mode, the beginnings and ends of scopes and driver calls that are kept until the
     /// records of their time have come, at about 100 bytes each. Default 300,000. Past it the oldest are
-    /// forgotten, and the idle time among them is unknown.
+    /// forgotten, and the idle time among them is unknown. Reading more often avoids that.
     History,
 }
 
