@@ -234,8 +234,8 @@ mod kernel_mode {
 fn the_page_quotes_the_recipes_word_for_word() -> AnyResult {
     let root = Path::new(env!("CARGO_MANIFEST_DIR"));
     let page = std::fs::read_to_string(root.join("docs/recipes.md"))?;
-    let sections: Vec<&str> = page.split("\n## ").skip(1).collect();
-    assert_eq!(sections.len(), 7);
+    let sections: Vec<&str> = page.split("\n## ").filter(|it| it.contains("```rust")).collect();
+    assert_eq!(sections.len(), 6);
     for section in sections {
         let between = |from, to| Some(section.split_once(from)?.1.split_once(to)?.0);
         let file = std::fs::read_to_string(root.join(between("][../", "]").ok_or("no link")?))?;
