@@ -15,6 +15,10 @@ use crate::timeline::{TagTarget, TimelineRef};
 /// Tags on two streams or queues of one context and device subtract. A tag keeps what it needs
 /// alive, so it stays readable after those have been dropped. `Debug` and `Drop` never wait.
 ///
+/// For users of cuda.core: [`record`](Self::record) is `stream.record`, with timing always on, and
+/// `&end - &start` includes `end.sync()`. In place of `end.is_done`, use
+/// [`try_duration_since`](Self::try_duration_since). A negative difference is [`Error::Reversed`].
+///
 /// ```
 /// use gpu_timer::Tag;
 /// # let stream = gpu_timer::Timeline::host();
@@ -67,9 +71,11 @@ impl Tag {
     /// It retains the event and adds nothing to the queue, which the program may already have
     /// released. See [`profiling_info`](Self::profiling_info) for an example.
     ///
-    /// Keep a [`Timeline`](crate::Timeline) for the queue. Without one, you must flush the queue
-    /// before you poll with [`try_duration_since`](Self::try_duration_since), and a difference with
-    /// another queue's tag can be [`Unsupported`](Error::Unsupported), as its device is not known.
+    /// Keep a [`Timeline`](crate::Timeline) for the queue, since an event keeps neither its queue nor
+    /// its context valid. Without one, a read cannot sleep, and you must flush the queue before you
+    /// poll with [`try_duration_since`](Self::try_duration_since). If a platform has several devices,
+    /// whose clocks may differ, a difference with another queue's tag is also
+    /// [`Unsupported`](Error::Unsupported). In a context with one device, either queue's timeline will do.
     ///
     /// # Errors
     /// [`TimingDisabled`](Error::TimingDisabled) if the command has ended and its queue was
@@ -119,9 +125,9 @@ impl Tag {
     /// ```
     ///
     /// # Errors
-    /// [`Unsupported`](Error::Unsupported) on CUDA and the host, which have no such stamps.
+    /// [`Unsupported`](Error::Unsupported) on CUDA and the host, which have no such timestamps.
     /// On OpenCL, a failed command or call, or [`InvalidStamp`](Error) if the driver's
-    /// stamp for this stage is zero, out of order or overwritten.
+    /// timestamp for this stage is zero, out of order or overwritten.
     pub fn profiling_info(&self, stage: Stage) -> Result<Duration> {
         self.mark.stamp(stage, self.wait)
     }

@@ -27,6 +27,9 @@ use crate::timeline::{AsTimeline, Timeline, TimelineRef};
 /// The timer keeps its stream and context alive, so as their last owner it releases them, which the
 /// driver may wait for. It is `Send + Sync`, and concurrent reads each measure to an end of their
 /// own. A read that fails changes nothing.
+///
+/// For users of sppark: [`new`](Self::new) is a `cuda_timer_t` that is not started, and
+/// [`take`](Self::take) is its `get_elapsed()`.
 #[derive(Default)]
 pub struct GpuTimer {
     state: State,

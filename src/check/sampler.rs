@@ -32,7 +32,8 @@ const TIME_LIMIT: Duration = Duration::from_millis(900);
 /// measures what they cost. On OpenCL it also tests that a tag lies between the work before it and
 /// the work after it, by filling 4 MiB scratch buffers. It launches no kernel, and cannot see a
 /// step in the clock that is shorter than the time between two tags. The host's own rate always
-/// agrees, since it is the reference.
+/// agrees, since it is the reference. The result says so if the clock's steps are over ten times as
+/// long as it [claims](Timeline::capabilities).
 ///
 /// It **waits** for about 0.25 s, and gives up after 0.9 s. The timeline should be idle.
 ///
