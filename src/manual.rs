@@ -3,7 +3,7 @@
 //! - Time something: [`events`]
 //! - Find what holds a program up: [`wall_time`]
 //! - Profile in production: [`profiler`], [`traces`], [`recipes`]
-//! - Benchmark a kernel, and gate it: [`mod@bench`], [`suite`]
+//! - Benchmark a kernel, and catch regressions: [`mod@bench`], [`suite`]
 //! - Look inside a kernel: [`kernel_clock`]
 //! - Other libraries and back ends: [`existing_programs`], [`other_streams`], [`opencl`], [`check`]
 //! - Reference: [`GPU_TIMER`](environment), [`kernels`], [`limits`], [`saved_results`], [`figures`],
