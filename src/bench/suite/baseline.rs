@@ -66,6 +66,12 @@ impl Baseline {
         }
     }
 
+    /// Whether it passes the threshold, and was still found to be unchanged.
+    pub(super) fn is_noise(&self, finding: Finding) -> bool {
+        matches!(finding, Finding::Judged(change, Verdict::Unchanged)
+            if change.verdict(self.threshold) != Verdict::Unchanged)
+    }
+
     pub(super) fn finding(&self, name: &Name, now: &Timing) -> Finding {
         let Some(case) = self.case(name) else { return Finding::New };
         let Some(before) = &case.timing else { return Finding::NoTime };

@@ -21,6 +21,9 @@ use crate::output::table::Table;
 const OLD_FLUSH: &str = "not judged: this work writes, and gpu-timer 0.1.1, which saved its \
     baseline, left the last writes out of its time. Save the baseline again, with no --baseline.";
 
+const COLD_NOISE: &str =
+    "the quickest sample barely moved, so this counts as a cold launch's noise";
+
 pub(super) struct Report<'a> {
     pub card: Option<&'a Card>,
     pub rows: &'a [Row<'a>],
@@ -143,6 +146,9 @@ impl Report<'_> {
         }
         if matches!(row.finding, Some(Finding::OldFlush)) {
             notes.push(OLD_FLUSH.into());
+        }
+        if self.baseline.zip(row.finding).is_some_and(|(baseline, it)| baseline.is_noise(it)) {
+            notes.push(COLD_NOISE.into());
         }
         if row.is_unconfirmed() {
             notes.push("the change did not show three times running, so it does not count".into());

@@ -108,6 +108,7 @@ fn a_small_change_must_show_in_the_quickest_sample_too() -> AnyResult {
         assert_eq!(run(suite(0), &["--save", path]).0, 0);
         let (found, text) = run(suite(longer_by), &["--baseline", path]);
         assert_eq!(found, code, "{text}");
+        assert_eq!(text.contains("a cold launch's noise"), code == 0, "{text}");
     }
     Ok(())
 }
