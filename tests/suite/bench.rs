@@ -38,7 +38,7 @@ on_stand_in!(exact:
 fn steady_rig() -> Rig {
     let rig = Rig::new();
     if stand_in::is_loaded() {
-        stand_in::freeze(0);
+        stand_in::freeze_but_for_spins();
     }
     rig
 }

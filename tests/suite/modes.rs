@@ -24,7 +24,7 @@ macro_rules! tools_on {
                     process::in_child(module_path!(), stringify!($tool), false, || {
                         $set_up;
                         let rig = Rig::new();
-                        stand_in::freeze(0);
+                        stand_in::freeze_but_for_spins();
                         super::$tool(&rig)?;
                         // A kernel that lost its memory or its module shows here.
                         Ok(rig.gpu.context.synchronize()?)

@@ -6,6 +6,7 @@ use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use cudarc::driver::{CudaStream, sys::CUresult};
@@ -167,12 +168,18 @@ pub fn slow_down(nanos: i64) {
     control(c"slow down", nanos, 0);
 }
 
-/// From here on, time passes only in driver calls, waits, spins and [`skip`], for `Instant` too.
+/// From here on, time passes only in driver calls, waits and [`skip`], for `Instant` too.
 pub fn freeze(drift_ppm: i64) {
     control(c"freeze", drift_ppm, 0);
     let mut real = libc::timespec { tv_sec: 0, tv_nsec: 0 };
     clock_gettime(libc::CLOCK_MONOTONIC, &mut real);
     FROZEN_OFFSET.set((real.tv_sec + 1) * BILLION - control(c"now", 0, 0)).unwrap();
+}
+
+/// As [`freeze`], for a benchmark: time also passes while a thread spins on the clock.
+pub fn freeze_but_for_spins() {
+    freeze(0);
+    DO_SPINS_END.store(true, Relaxed);
 }
 
 /// Where the stand-in is loaded, time passes about a hundred times as fast from here on.
@@ -197,6 +204,7 @@ pub const COST_OF_CALLS: Duration = Duration::from_micros(40);
 
 const BILLION: i64 = 1_000_000_000;
 static FROZEN_OFFSET: OnceLock<i64> = OnceLock::new();
+static DO_SPINS_END: AtomicBool = AtomicBool::new(false);
 
 /// The linker prefers this to libc's, so `Instant` reads it.
 #[unsafe(no_mangle)]
@@ -206,7 +214,9 @@ extern "C" fn clock_gettime(clock: libc::clockid_t, time: &mut libc::timespec) -
     match FROZEN_OFFSET.get() {
         Some(offset) if clock == libc::CLOCK_MONOTONIC => {
             let now = control(c"now", 0, 0) + offset;
-            advance_a_spin(now);
+            if DO_SPINS_END.load(Relaxed) {
+                advance_a_spin(now);
+            }
             (time.tv_sec, time.tv_nsec) = (now / BILLION, now % BILLION);
             0
         }
