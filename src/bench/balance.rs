@@ -9,6 +9,7 @@
 use std::time::{Duration, Instant};
 
 use super::case::{Case, RunError};
+use super::estimate::mean_of_quickest;
 use super::pause;
 use super::sampler::Sampler;
 use crate::backend::bench::FlushBy;
@@ -60,7 +61,7 @@ pub(super) fn find<E>(
             }
             after_flush.push(sampler.probe(flush)?);
         }
-        let excess = undisturbed(after_work) - undisturbed(after_flush);
+        let excess = undisturbed(&after_work) - undisturbed(&after_flush);
         let only_reads = written == 0.0 && excess <= NEGLIGIBLE.max(NEGLIGIBLE_SHARE * length);
         Ok(if only_reads { 0.0 } else { excess })
     })
@@ -88,12 +89,9 @@ fn search<E>(mut excess_at: impl FnMut(f64) -> Result<f64, E>) -> Result<f64, E>
     Ok(low.written + along * (high.written - low.written))
 }
 
-/// The mean of the quickest third. On an H100 or H200, two probes in five meet a [stall](pause), so a
-/// median would jump.
-fn undisturbed(mut nanos: Vec<f64>) -> f64 {
-    nanos.sort_unstable_by(f64::total_cmp);
-    nanos.truncate((nanos.len() / 3).max(1));
-    nanos.iter().sum::<f64>() / nanos.len() as f64
+/// On an H100 or H200, two probes in five meet a [stall](pause), so a median would jump.
+fn undisturbed(probes: &[f64]) -> f64 {
+    mean_of_quickest(probes, probes.len() / 3)
 }
 
 #[cfg(test)]
@@ -107,7 +105,7 @@ mod tests {
         let mut random = fastrand::Rng::with_seed(3);
         let mut probes = |count, dirty| {
             let noise = |_| 400.0 * random.f64() + if random.f64() < 0.35 { 1_200.0 } else { 0.0 };
-            write_back(dirty) + undisturbed((0..count).map(noise).collect())
+            write_back(dirty) + undisturbed(&Vec::from_iter((0..count).map(noise)))
         };
         for (calls, most_misses) in [(PROBES, 0), (FEW_CALLS, 25)] {
             let misses = [0.0, 0.03, 0.2, 0.5, 1.0].repeat(100).into_iter().filter(|right| {

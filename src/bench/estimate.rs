@@ -1,4 +1,4 @@
-//! How well a median is known.
+//! Estimates from samples that the machine disturbs.
 
 use crate::output::summary::quantile;
 
@@ -35,6 +35,14 @@ impl Median {
     pub(super) fn excludes(self, value: f64) -> bool {
         self.interval.is_some_and(|[low, high]| value < low || high < value)
     }
+}
+
+/// The mean of the quickest `count` samples, and of one at least. The machine's stalls are in the others.
+pub(super) fn mean_of_quickest(samples: &[f64], count: usize) -> f64 {
+    let mut quickest = samples.to_vec();
+    quickest.sort_unstable_by(f64::total_cmp);
+    quickest.truncate(count.max(1));
+    quickest.iter().sum::<f64>() / quickest.len() as f64
 }
 
 #[cfg(test)]

@@ -1,6 +1,6 @@
 //! What a run gathers, before any statistics.
 
-use super::estimate::Median;
+use super::estimate::{Median, mean_of_quickest};
 use super::load::Load;
 use super::sampler::Sample;
 use crate::backend::bench::Cycles;
@@ -73,12 +73,9 @@ impl Series {
         Median::of(&self.nanos, Median::Z_95).value
     }
 
-    /// Without the slowest tenth, where the machine's own stalls are.
+    /// Without the slowest tenth.
     pub(super) fn trimmed_mean(&self) -> f64 {
-        let mut nanos = self.nanos.clone();
-        nanos.sort_unstable_by(f64::total_cmp);
-        nanos.truncate(nanos.len() - nanos.len() / 10);
-        nanos.iter().sum::<f64>() / nanos.len() as f64
+        mean_of_quickest(&self.nanos, self.nanos.len() - self.nanos.len() / 10)
     }
 
     /// The median time that the closure took on the host.
