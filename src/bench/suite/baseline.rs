@@ -32,6 +32,8 @@ pub(super) enum Finding {
     OtherCard(Change),
     /// It passes the threshold, but did not in every measurement, or could not be measured again.
     Unconfirmed(Change),
+    /// It passes the threshold, but only as a [cache miss](is_a_cache_miss) can, and counts as unchanged.
+    Noise(Change),
     Judged(Change, Verdict),
 }
 
@@ -59,17 +61,11 @@ impl Baseline {
             Some(Finding::Unconfirmed(_) | Finding::OldFlush) => true,
             // Otherwise a slow drift would never fail. A time from the old flush goes once, so that
             // the case is still judged if it begins to write.
-            Some(Finding::Judged(_, Verdict::Unchanged)) => {
+            Some(Finding::Judged(_, Verdict::Unchanged) | Finding::Noise(_)) => {
                 !before.is_some_and(Timing::left_writes_unpaid)
             }
             _ => false,
         }
-    }
-
-    /// Whether it passes the threshold, and was still found to be unchanged.
-    pub(super) fn is_noise(&self, finding: Finding) -> bool {
-        matches!(finding, Finding::Judged(change, Verdict::Unchanged)
-            if change.verdict(self.threshold) != Verdict::Unchanged)
     }
 
     pub(super) fn finding(&self, name: &Name, now: &Timing) -> Finding {
@@ -79,16 +75,17 @@ impl Baseline {
             return Finding::OldFlush;
         }
         let mut change = Change::between(before.nanos(), now.nanos());
-        let is_noise = is_a_cache_miss(before, now);
-        let verdict = if is_noise { Verdict::Unchanged } else { change.verdict(self.threshold) };
+        let verdict = change.verdict(self.threshold);
         // A time that is too short to tell from the floor makes no percentage.
         if before.median_ns.is_none() || now.median_ns.is_none() {
             change.base = 0.0;
         }
-        if self.is_of_this_card {
-            Finding::Judged(change, verdict)
-        } else {
+        if !self.is_of_this_card {
             Finding::OtherCard(change)
+        } else if verdict != Verdict::Unchanged && is_a_cache_miss(before, now) {
+            Finding::Noise(change)
+        } else {
+            Finding::Judged(change, verdict)
         }
     }
 }
@@ -106,6 +103,10 @@ fn is_a_cache_miss(before: &Timing, now: &Timing) -> bool {
 
 impl Finding {
     pub(super) fn verdict(self) -> Option<Verdict> {
-        if let Self::Judged(_, verdict) = self { Some(verdict) } else { None }
+        match self {
+            Self::Judged(_, verdict) => Some(verdict),
+            Self::Noise(_) => Some(Verdict::Unchanged),
+            _ => None,
+        }
     }
 }

@@ -21,6 +21,7 @@ use crate::output::table::Table;
 const OLD_FLUSH: &str = "not judged: this work writes, and gpu-timer 0.1.1, which saved its \
     baseline, left the last writes out of its time. Save the baseline again, with no --baseline.";
 
+const UNCONFIRMED: &str = "the change did not show three times running, so it does not count";
 const COLD_NOISE: &str =
     "the quickest sample barely moved, so this counts as a cold launch's noise";
 
@@ -144,14 +145,11 @@ impl Report<'_> {
             let doubts = before.warnings.iter().filter(|warning| !now.warnings.contains(warning));
             notes.extend(doubts.map(|warning| format!("in the baseline: {warning}")));
         }
-        if matches!(row.finding, Some(Finding::OldFlush)) {
-            notes.push(OLD_FLUSH.into());
-        }
-        if self.baseline.zip(row.finding).is_some_and(|(baseline, it)| baseline.is_noise(it)) {
-            notes.push(COLD_NOISE.into());
-        }
-        if row.is_unconfirmed() {
-            notes.push("the change did not show three times running, so it does not count".into());
+        match row.finding {
+            Some(Finding::OldFlush) => notes.push(OLD_FLUSH.into()),
+            Some(Finding::Noise(_)) => notes.push(COLD_NOISE.into()),
+            Some(Finding::Unconfirmed(_)) => notes.push(UNCONFIRMED.into()),
+            _ => {}
         }
         notes
     }
@@ -237,7 +235,9 @@ fn time(outcome: &Outcome) -> String {
 
 fn change(finding: Finding) -> Option<String> {
     let (word, change) = match finding {
-        Finding::Judged(change, Verdict::Unchanged) | Finding::OtherCard(change) => ("", change),
+        Finding::Judged(change, Verdict::Unchanged)
+        | Finding::Noise(change)
+        | Finding::OtherCard(change) => ("", change),
         Finding::Judged(change, Verdict::Faster) => ("faster ", change),
         Finding::Judged(change, Verdict::Slower) => ("SLOWER ", change),
         Finding::Unconfirmed(change) => ("unconfirmed ", change),
