@@ -121,7 +121,7 @@ pub(crate) fn kind_at(path: &Path) -> Option<&'static str> {
     let start = file.and_then(|file| unzip(file, 1024)).ok()?;
     let start = encoding_rs::UTF_8.decode(&start).0.replace(char::is_whitespace, "");
     let is_of = |kind: &&str| start.contains(&format!("\"kind\":\"{kind}\""));
-    let is_trace = start.contains("\"displayTimeUnit\":");
+    let is_trace = start.contains("\"displayTimeUnit\":") || start.contains("\"traceEvents\":");
     ["suite", "profile"].into_iter().find(is_of).or(is_trace.then_some("trace"))
 }
 

@@ -245,6 +245,8 @@ fn a_saved_result_is_not_replaced_by_another_kind() -> AnyResult {
         run(&folder, "trace=t.json", || work(r#""kind": "profile""#))?;
     }
     assert_says(init("json=t.json").unwrap_err(), "is a saved trace");
+    fs::write("merged.json", r#"{"traceEvents": [{"ph": "X", "ts": 0, "dur": 1}]}"#)?;
+    assert_says(init("json=merged.json").unwrap_err(), "is a saved trace");
     Ok(())
 }
 
