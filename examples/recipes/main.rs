@@ -18,12 +18,15 @@ mod merging;
 mod recorder;
 #[cfg(feature = "cupti")]
 mod window;
+#[cfg(feature = "profile")]
 mod workers;
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use common::{AnyResult, Gpu, ms, spin_cpu};
-use gpu_timer::{GpuTimer, Timeline, cuda_available, display};
+use gpu_timer::cudarc::driver::CudaStream;
+use gpu_timer::{GpuTimer, cuda_available, display};
 
 fn main() -> AnyResult {
     env_logger::Builder::from_env(env_logger::Env::new().default_filter_or("gpu_timer=debug"))
@@ -31,13 +34,7 @@ fn main() -> AnyResult {
         .init();
     let gpu = cuda_available().then(|| Gpu::open(0)).transpose()?;
     let stream = gpu.as_ref().map(|gpu| gpu.context.new_stream()).transpose()?;
-    let work = |time: Duration| -> AnyResult {
-        match gpu.as_ref().zip(stream.as_ref()) {
-            Some((gpu, stream)) => gpu.spin(stream, time)?,
-            None => spin_cpu(time),
-        }
-        Ok(())
-    };
+    let work = |time| work_on(gpu.as_ref(), &stream, time);
     work(ms(0))?; // The first launch pays for loading the kernel.
     println!("Timing {}.", if gpu.is_some() { "the GPU" } else { "the host: there is no GPU" });
 
@@ -49,12 +46,10 @@ fn main() -> AnyResult {
 
     println!("library: made {} zeros", library::Engine::new()?.zeros(1 << 20)?.len());
 
-    let columns = vec![Timeline::new(&stream); 2];
-    println!("rayon: two columns of 1 ms");
-    workers::commit(&columns, |_| work(ms(1)).expect("the launch failed"));
-
     #[cfg(feature = "profile")]
     {
+        println!("rayon: four columns of 1 ms\n{}", commit_columns(gpu.as_ref())?);
+
         let metrics = recorder::exported_during(|| {
             (0..20).try_for_each(|_| {
                 gpu_timer::scope!(&stream, "step");
@@ -84,6 +79,31 @@ fn main() -> AnyResult {
         }
     }
     Ok(())
+}
+
+fn work_on(gpu: Option<&Gpu>, stream: &Option<Arc<CudaStream>>, time: Duration) -> AnyResult {
+    match gpu.zip(stream.as_ref()) {
+        Some((gpu, stream)) => gpu.spin(stream, time)?,
+        None => spin_cpu(time),
+    }
+    Ok(())
+}
+
+/// Profiles the workers, with a stream for each column.
+#[cfg(feature = "profile")]
+fn commit_columns(gpu: Option<&Gpu>) -> AnyResult<gpu_timer::profile::Report> {
+    let new_stream = |_| gpu.map(|gpu| gpu.context.new_stream()).transpose();
+    let streams = (0..4).map(new_stream).collect::<Result<Vec<_>, _>>()?;
+    let columns = Vec::from_iter(streams.iter().map(gpu_timer::Timeline::new));
+    let profiler = gpu_timer::profile::Profiler::new();
+    let _on = profiler.install();
+    for _ in 0..10 {
+        workers::commit(&columns, |index| {
+            work_on(gpu, &streams[index], ms(1)).expect("the launch failed")
+        });
+        streams.iter().flatten().try_for_each(|stream| stream.synchronize())?;
+    }
+    Ok(profiler.report()?)
 }
 
 #[cfg(feature = "profile")]
