@@ -18,9 +18,7 @@ const FLOATS: usize = 1 << 22;
 fn main() -> AnyResult {
     let mut arguments: Vec<String> = std::env::args().skip(1).collect();
     let kernels = arguments.extract_if(.., |argument| argument == "--kernels").count() > 0;
-    // As text, since `main` prints an error with `Debug`, which would leave out the fix.
-    let profiler =
-        if kernels { kernel_mode().map_err(|error| error.to_string())? } else { Profiler::new() };
+    let profiler = if kernels { kernel_mode()? } else { Profiler::new() };
     let path = arguments.pop();
     let trace = path.as_ref().map(File::create).transpose()?;
     let _on = profiler.install();

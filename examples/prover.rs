@@ -17,10 +17,9 @@ use work::{Lane, Prover, Stages};
 const PROOFS: u32 = 22;
 
 fn main() -> Result<(), Box<dyn Error>> {
-    // Reads GPU_TIMER now, and writes what it asks for when this is dropped. The error is passed on
-    // as text, since `main` prints it with `Debug`, which would leave out the fix.
+    // Reads GPU_TIMER now, and writes what it asks for when this is dropped.
     #[cfg(feature = "profile")]
-    let _profile = gpu_timer::init_from_env().map_err(|error| error.to_string())?;
+    let _profile = gpu_timer::init_from_env()?;
     #[cfg(not(feature = "profile"))]
     println!("This build has no profiler: add `--features cupti`.");
 

@@ -23,8 +23,9 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 /// use gpu_timer::{Error, GpuTimer};
 ///
 /// assert_eq!(GpuTimer::new().elapsed(), Err(Error::NotStarted));
+/// assert!(format!("{:?}", Error::NotStarted).contains("make it with `GpuTimer::start`"));
 /// ```
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, PartialEq)]
 #[non_exhaustive]
 pub enum Error {
     /// The timer was read before it was started.
@@ -284,6 +285,13 @@ impl fmt::Display for Error {
                  otherwise the driver does not give this stamp for this command"
             ),
         }
+    }
+}
+
+/// The message, since this is all that `unwrap` and a `?` in `main` show.
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
     }
 }
 

@@ -79,7 +79,7 @@ impl fmt::Display for Health {
 }
 
 /// Why a clock did not pass [`clock`](super::clock).
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, PartialEq)]
 #[non_exhaustive]
 pub enum Failure {
     /// A tag read as earlier than the one before it.
@@ -137,6 +137,13 @@ impl fmt::Display for Failure {
             Self::Timer(error) => return error.fmt(f),
         }?;
         f.write_str(": do not trust its readings, and update the driver")
+    }
+}
+
+/// The message, as for [`Error`].
+impl fmt::Debug for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
     }
 }
 
