@@ -1,8 +1,8 @@
 //! What a back end must do, and the only dispatch over back ends.
 //!
-//! Every driver call and all `unsafe` are under this module. A new back end is a folder that
-//! implements the traits below, an arm in `dispatch!` and its enums, and a constructor on
-//! `Timeline`.
+//! Every driver call is under this module, and so is all `unsafe` but `Timeline`'s constructors from
+//! raw handles. A new back end is a folder that implements the traits below, an arm in `dispatch!`
+//! and its enums, and a constructor on `Timeline`.
 
 pub(crate) mod bench;
 pub(crate) mod cuda;

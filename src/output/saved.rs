@@ -38,7 +38,7 @@ pub(crate) struct Saved<T> {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Machine {
-    /// `None` where no CUDA device took part.
+    /// `None` where no CUDA or HIP device took part.
     pub card: Option<Card>,
     pub crate_version: String,
 }

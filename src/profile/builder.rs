@@ -14,7 +14,7 @@ use crate::error::{Result, require};
 /// ```
 #[derive(Clone, Debug, Default)]
 #[must_use = "a builder does nothing until `build`"]
-pub struct Builder(pub(super) Settings);
+pub struct Builder(Settings);
 
 impl Builder {
     /// Times one in `n` calls of each outermost scope, with its children: the first call, and

@@ -157,7 +157,7 @@ impl Report {
     }
 
     pub(super) fn extent(&self) -> Extent {
-        Extent::of(&self.profile.rows, &self.profile.coverage)
+        Extent::of(&self.profile)
     }
 
     pub(super) fn has_timed_call(&self) -> bool {

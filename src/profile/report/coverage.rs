@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::Row;
+use super::{Profile, Row};
 use crate::profile::model::{Limit, Note, Overlap, Reason};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -42,11 +42,11 @@ pub(in crate::profile) struct Extent {
 }
 
 impl Extent {
-    pub(super) fn of(rows: &[Row], coverage: &Coverage) -> Self {
+    pub(super) fn of(profile: &Profile) -> Self {
         fn count(rows: &[Row]) -> usize {
             rows.iter().map(|row| 1 + count(row.children())).sum()
         }
-        Self { rows: count(rows), is_whole: coverage.partial.is_none() }
+        Self { rows: count(&profile.rows), is_whole: profile.coverage.partial.is_none() }
     }
 
     pub(in crate::profile) fn exceeds(self, other: Self) -> bool {

@@ -75,7 +75,7 @@ impl SavedReport {
     }
 
     pub(in crate::profile) fn extent(&self) -> Extent {
-        Extent::of(&self.profile.rows, &self.profile.coverage)
+        Extent::of(&self.profile)
     }
 }
 
