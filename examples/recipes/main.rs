@@ -50,27 +50,22 @@ fn main() -> AnyResult {
     {
         println!("rayon: four columns of 1 ms\n{}", commit_columns(gpu.as_ref())?);
 
-        let metrics = recorder::exported_during(|| {
-            (0..20).try_for_each(|_| {
-                gpu_timer::scope!(&stream, "step");
-                work(ms(2))
-            })
-        })?;
+        let step = || -> AnyResult {
+            gpu_timer::scope!(&stream, "step");
+            work(ms(2))?;
+            Ok(stream.iter().try_for_each(|stream| stream.synchronize())?)
+        };
+        let metrics = recorder::exported_during(|| (0..20).try_for_each(|_| step()))?;
         println!("metrics: 20 steps of 2 ms gave {metrics:#?}");
         match &std::env::args().skip(1).collect::<Vec<_>>()[..] {
-            [word] if word == "serve" => interrupted::serve(|| {
-                gpu_timer::scope!(&stream, "step");
-                work(ms(2)).expect("the launch failed");
-            })?,
+            [word] if word == "serve" => interrupted::serve(|| step().expect("the step failed"))?,
             #[cfg(feature = "cupti")]
             [word] if word == "window" => {
                 let always_on = gpu_timer::profile::Profiler::new();
                 let _on = always_on.install();
                 let request = std::thread::spawn(|| window::look_closer(ms(200)));
                 while !request.is_finished() {
-                    gpu_timer::scope!(&stream, "step");
-                    work(ms(2))?;
-                    stream.iter().try_for_each(|stream| stream.synchronize())?;
+                    step()?;
                 }
                 println!("{}", request.join().expect("the window panicked")?);
             }
@@ -95,9 +90,9 @@ fn commit_columns(gpu: Option<&Gpu>) -> AnyResult<gpu_timer::profile::Report> {
     let new_stream = |_| gpu.map(|gpu| gpu.context.new_stream()).transpose();
     let streams = (0..4).map(new_stream).collect::<Result<Vec<_>, _>>()?;
     let columns = Vec::from_iter(streams.iter().map(gpu_timer::Timeline::new));
-    let profiler = gpu_timer::profile::Profiler::new();
+    let profiler = gpu_timer::profile::Profiler::builder().skip(1).build()?;
     let _on = profiler.install();
-    for _ in 0..10 {
+    for _ in 0..11 {
         workers::commit(&columns, |index| {
             work_on(gpu, &streams[index], ms(1)).expect("the launch failed")
         });
