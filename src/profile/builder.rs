@@ -27,9 +27,9 @@ impl Builder {
     }
 
     /// Leaves out the first `calls` of each outermost label, with their children, to show the steady
-    /// state. A first pass often loads or compiles kernels. For a graph, the calls are replays.
-    /// Sampling begins after them, and a reset does not make a label skip again. To remember that,
-    /// outermost labels keep up to half of [`Limit::Labels`].
+    /// state. A first pass sets the profiler up, and often loads or compiles kernels. For a graph, the
+    /// calls are replays. Sampling begins after them, and a reset does not make a label skip again. To
+    /// remember that, outermost labels keep up to half of [`Limit::Labels`].
     ///
     /// ```
     /// let profiler = gpu_timer::profile::Profiler::builder().skip(2).build()?;

@@ -185,6 +185,15 @@ impl Sources {
         stream.queue.open(on).map(|token| Token::Events(stream, token))
     }
 
+    /// Does for a skipped scope the set-up of [`open`](Self::open). That takes some ms in a new context,
+    /// which the scopes around the first timed one would count.
+    #[cold]
+    pub(crate) fn warm_up(&self, id: StreamId, on: StreamRef<'_>) -> Result<(), Miss> {
+        let stream = self.registry.stream(id, on)?;
+        stream.context.device.seen_through(on);
+        stream.queue.make_ready(|| _ = self.drain(Drain::Quick))
+    }
+
     #[inline(always)]
     pub(crate) fn close(&self, token: Token, scope: Closed<'_>) -> Result<(), Miss> {
         match token {

@@ -35,7 +35,8 @@ pub(crate) enum Nesting {
     /// It began under another profiler or none, so they are outermost too.
     Unseen,
     Under(Arc<Label>),
-    /// Sampling or skipping leaves its call out.
+    /// Its call is one of the first, which `skip` leaves out.
+    Skipped,
     NotSampled,
     // A limit left no room for its label, so there is none for theirs.
     TooDeep,
@@ -158,16 +159,18 @@ impl Labels {
         let Some(label) = cached.or_else(|| self.look_up(cache, parent, kind, text)) else {
             return Nesting::TooManyLabels;
         };
-        let is_chosen = || label.is_sampled(label.calls.fetch_add(1, Relaxed), self.sampling);
-        match parent.is_some() || !is_a_call || self.sampling == Sampling::ALL || is_chosen() {
-            true => {
-                if is_a_call && matches!(inside, Nesting::Unseen) {
-                    label.is_stray.store(true, Relaxed);
-                }
-                Nesting::Under(label)
+        if parent.is_none() && is_a_call && self.sampling != Sampling::ALL {
+            let call = label.calls.fetch_add(1, Relaxed);
+            if call < self.sampling.skip {
+                return Nesting::Skipped;
+            } else if !label.is_sampled(call, self.sampling) {
+                return Nesting::NotSampled;
             }
-            false => Nesting::NotSampled,
         }
+        if is_a_call && matches!(inside, Nesting::Unseen) {
+            label.is_stray.store(true, Relaxed);
+        }
+        Nesting::Under(label)
     }
 
     #[cold]

@@ -39,9 +39,15 @@ impl OpenScope {
             Ok(method) => method,
             Err(error) => return Self::missed(recorder, None, error.into()),
         };
-        let Admitted { key, start, known } = recorder.admit(&method, parent, label);
+        let Admitted { key, start, known, is_skipped } = recorder.admit(&method, parent, label);
         let frame = Some(key);
-        let Some(mut start) = start else { return Self { recorder, frame, token: None, start: 0 } };
+        let Some(mut start) = start else {
+            if let Some(id) = method.stream().filter(|_| is_skipped) {
+                // A timed scope will meet any failure again, and count it.
+                _ = recorder.sources.warm_up(*id, stream);
+            }
+            return Self { recorder, frame, token: None, start: 0 };
+        };
         let Some(id) = method.stream() else {
             let token = recorder.sources.open_on_host(&method, on);
             return Self { recorder, frame, token, start };
@@ -104,6 +110,7 @@ struct Admitted {
     start: Option<i64>,
     /// Its stream, if it needs one and this thread has met it.
     known: Option<Arc<KnownStream>>,
+    is_skipped: bool,
 }
 
 impl Recorder {
@@ -124,7 +131,7 @@ impl Recorder {
             let frames = &mut self.lock().frames;
             if frames.top(stack).is_some_and(|top| matches!(top.nesting, Nesting::NotSampled)) {
                 let key = frames.push(stack, Nesting::NotSampled);
-                return Admitted { key, start: None, known: None };
+                return Admitted { key, start: None, known: None, is_skipped: false };
             }
         }
         let since = self.sources.kernels.as_ref().map(|_| shared.now());
@@ -152,8 +159,9 @@ impl Recorder {
                 Some(limit) => batch.losses.miss(limit),
                 None => frame.owner = Owner::LeftOut,
             }
+            let is_skipped = matches!(frame.nesting, Nesting::Skipped);
             self.unlock(state, since);
-            return Admitted { key, start: None, known: None };
+            return Admitted { key, start: None, known: None, is_skipped };
         };
         if text.is_cut() {
             batch.losses.miss(Limit::LabelLength);
@@ -172,7 +180,7 @@ impl Recorder {
         frame.start = shared.now();
         let start = Some(frame.start);
         self.unlock(state, since);
-        Admitted { key, start, known }
+        Admitted { key, start, known, is_skipped: false }
     }
 
     /// Asks the registry for the stream of the frame with this key. `start` moves past that.

@@ -23,6 +23,7 @@ on_stand_in!(host:
     limits_go_with_the_parent,
     a_parent_is_free_when_nobody_listens_and_the_log_ignores_it,
     skipping_is_told_and_does_not_begin_again_at_a_reset,
+    the_profilers_set_up_is_in_a_skipped_call,
 );
 
 const HOST: Option<Timeline> = None;
@@ -247,6 +248,21 @@ fn a_parent_is_free_when_nobody_listens_and_the_log_ignores_it() -> AnyResult {
         scope!(parent: &Parent::current(), HOST, "logged");
     }
     assert_eq!(log::take_labels(), ["logged"]);
+    Ok(())
+}
+
+fn the_profilers_set_up_is_in_a_skipped_call() -> AnyResult {
+    let rig = Rig::new();
+    let (profiler, _on) = install(Profiler::builder().skip(1).build()?);
+    let made = [(); 2].map(|()| {
+        let calls = stand_in::calls(|| {
+            scope!(HOST, "step");
+            scope!(&rig.stream, "layer {}", 1 + 1);
+        });
+        ["cuStreamCreateWithPriority", "cuEventCreate"].map(|call| calls.contains(&call))
+    });
+    assert_eq!(made, [[true; 2], [false; 2]]);
+    assert_report(&profiler.report()?, "step 1 [layer 2 1]", &[]);
     Ok(())
 }
 
