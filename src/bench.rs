@@ -20,6 +20,7 @@ mod heat;
 mod load;
 mod measurement;
 mod pause;
+mod placement;
 mod readings;
 mod rounds;
 mod sampler;

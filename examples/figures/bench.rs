@@ -22,10 +22,11 @@ use crate::common::{AnyResult, Gpu};
 
 type Part = fn(&Gpu, &Arc<CudaStream>) -> AnyResult;
 
-const PARTS: [(&str, Part); 10] = [
+const PARTS: [(&str, Part); 11] = [
     ("known", known::lengths),
     ("verdicts", known::verdicts),
     ("cache", cache::flushes),
+    ("addresses", cache::addresses),
     ("peers", cache::beside_peers),
     ("fusion", cache::fusion),
     ("product", product::rested_and_hot),

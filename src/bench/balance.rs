@@ -20,8 +20,6 @@ const NEGLIGIBLE_SHARE: f64 = 0.0025;
 /// Small work has an excess near zero over a wide range of shares, so a search for zero would wander.
 const AIM: f64 = 100.0;
 const BISECTIONS: usize = 4;
-/// The nanoseconds by which two searches for the same work can set its readings apart.
-pub(super) const ERROR: f64 = 300.0;
 
 const PROBES: usize = 32;
 /// A trial calls the work for every probe, but only a few times if it is long or slow to call.

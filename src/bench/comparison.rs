@@ -4,10 +4,10 @@ use std::fmt;
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
-use super::balance;
 use super::case::Case;
 use super::estimate::Median;
 use super::measurement::Measurement;
+use super::placement;
 use super::readings::Readings;
 use super::settings::Settings;
 use super::size::RATE_HEADINGS;
@@ -45,8 +45,9 @@ impl Comparison {
         let measure = |index| Measurement::new(settings, readings, index, size(index));
         let measurements: Vec<_> = (0..cases.len()).map(measure).collect();
         let ratio = |case: usize| {
-            let both = measurements[0].median().and(measurements[case].median());
-            both.map(|_| Ratio::new(readings, case))
+            let [first, this] = [0, case].map(|index| &measurements[index]);
+            let error = first.written().or(this.written()).map_or(0.0, |_| placement::ERROR);
+            first.median().and(this.median()).map(|_| Ratio::new(readings, case, error))
         };
         let timeouts = |case: &usize| readings.cases[*case].timeouts;
         let gate_blocker = (0..labels.len()).filter(|case| timeouts(case) > 0).max_by_key(timeouts);
@@ -71,8 +72,7 @@ impl Comparison {
             let label = self.labels[index].clone();
             let noise = measured.noise().map(percent);
             let first = [Some(label), median.or(Some("too short".into())), noise];
-            let written =
-                measured.flush_written.filter(|written| *written > 0.0).map(whole_percent);
+            let written = measured.written().map(whole_percent);
             first.into_iter().chain(measured.rates()).chain([written, ratio]).collect()
         };
         let headings = ["case", "median", "noise"].into_iter().chain(RATE_HEADINGS);
@@ -98,7 +98,7 @@ impl Comparison {
 
 impl Ratio {
     /// The median of each round's own ratio, which a drift in the clocks leaves as it is.
-    fn new(readings: &Readings, case: usize) -> Self {
+    fn new(readings: &Readings, case: usize, error: f64) -> Self {
         // Several launches have the gaps between them in their reading, and one launch has none.
         let gap = readings.gap.unwrap_or(0.0);
         let above = |floor: f64, error: f64| {
@@ -107,11 +107,8 @@ impl Ratio {
             let rounds = readings.cases[case].nanos.iter().zip(&readings.cases[0].nanos);
             Median::of(&rounds.map(ratio).collect::<Vec<_>>(), Median::Z_99)
         };
-        // The interval has room for the floor to lie anywhere in its own, and for the balances' error.
+        // The interval has room for the floor to lie anywhere in its own, and for `error` nanoseconds.
         let floor = Median::of(&readings.floor.nanos, Median::Z_99);
-        let writes =
-            |case| readings.flush_written.get(case).is_some_and(|share: &f64| *share > 0.0);
-        let error = if writes(0) || writes(case) { balance::ERROR } else { 0.0 };
         let ends =
             |floor| Some([above(floor, -error).interval?[0], above(floor, error).interval?[1]]);
         let interval = floor.interval.and_then(|floors| {
@@ -127,7 +124,7 @@ impl Ratio {
     }
 
     /// A 99% confidence interval. It takes nine samples. If either case is cold and writes, it also
-    /// allows for an error of 0.3 µs in the [balanced flush](crate::manual::bench#the-balanced-flush).
+    /// allows 1 µs for [the buffers' addresses](crate::manual::bench#a-buffers-address).
     pub fn interval(&self) -> Option<RangeInclusive<f64>> {
         self.0.interval.map(|[low, high]| low..=high)
     }
@@ -160,6 +157,9 @@ impl fmt::Display for Comparison {
         gap.map_or(Ok(()), |gap| {
             write!(f, "\nratios count a gap of {} after each call", display(gap))
         })?;
+        if self.measurements.iter().any(|measured| measured.written().is_some()) {
+            write!(f, "\n{}, and the intervals allow for that", placement::REASON)?;
+        }
         let period = |time: Option<Duration>| Some(time? + gap.unwrap_or_default());
         for (case, (label, measured)) in self.labels.iter().zip(&self.measurements).enumerate() {
             let label = OneLine(label);

@@ -102,6 +102,11 @@ impl Measurement {
         self.size.rates(self.correct(self.raw.median), self.peak_bytes_per_second)
     }
 
+    /// The balance of the flush, if the work needed any.
+    pub(super) fn written(&self) -> Option<f64> {
+        self.flush_written.filter(|written| *written > 0.0)
+    }
+
     /// What all the cases of a run have in common, and the flush's balance if that is given.
     pub(super) fn method(&self, written: Option<f64>) -> String {
         let balance = written.map(|written| format!(", flush {} written", whole_percent(written)));

@@ -29,6 +29,28 @@ pub fn flushes(_: &Gpu, s: &Arc<CudaStream>) -> AnyResult {
     Ok(())
 }
 
+/// What a buffer's address does to a fill. The loop has no flush, gate or events between its kernels.
+pub fn addresses(_: &Gpu, s: &Arc<CudaStream>) -> AnyResult {
+    let memory = &Memory::new(s)?;
+    let fill = |mib, turn| move || memory.queue("fill", mib, turn);
+    println!("a fill of 1 MiB at  default  in a loop with a copy of 64 MiB");
+    for turn in 0..50 {
+        let default = corrected(&Bench::new(s).run(fill(1, turn))?)?;
+        let both = || memory.queue("copy", 64, 1).and_then(|()| fill(1, turn)());
+        println!("{turn:14} MiB  {default:7.2}  {:31.2}", in_a_stream(s, both)? / 100.0);
+    }
+    for mib in [1, 4] {
+        let mut claimed = 0;
+        for pair in 0..50 {
+            let cases = [pair, 50 + pair].map(|turn| Case::new("fill", fill(mib, turn)));
+            let compared = Bench::new(s).compare(cases)?;
+            claimed += u32::from(compared.ratio(1).ok_or("too short")?.is_different());
+        }
+        println!("{mib} MiB on two buffers: a difference was claimed {claimed} times of 50");
+    }
+    Ok(())
+}
+
 /// The work that `peers.py` gives to nvbench and Triton.
 pub fn beside_peers(_: &Gpu, s: &Arc<CudaStream>) -> AnyResult {
     let memory = Memory::new(s)?;

@@ -55,7 +55,8 @@ impl Memory {
         }
     }
 
-    fn queue(&self, work: &str, mib: usize, turn: usize) -> AnyResult {
+    /// One call, on the buffers of this turn.
+    pub fn queue(&self, work: &str, mib: usize, turn: usize) -> AnyResult {
         let floats = mib * FLOATS_IN_MIB;
         let [x, y] = [&self.x, &self.y].map(|all| all.slice(turn * floats..(turn + 1) * floats));
         match work {

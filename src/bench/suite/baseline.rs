@@ -32,7 +32,7 @@ pub(super) enum Finding {
     OtherCard(Change),
     /// It passes the threshold, but did not in every measurement, or could not be measured again.
     Unconfirmed(Change),
-    /// It passes the threshold, but only as a [cache miss](is_a_cache_miss) can, and counts as unchanged.
+    /// It passes the threshold, but by no more than a buffer's address can, and counts as unchanged.
     Noise(Change),
     Judged(Change, Verdict),
 }
@@ -82,23 +82,12 @@ impl Baseline {
         }
         if !self.is_of_this_card {
             Finding::OtherCard(change)
-        } else if verdict != Verdict::Unchanged && is_a_cache_miss(before, now) {
+        } else if verdict != Verdict::Unchanged && now.may_differ_by_address(before) {
             Finding::Noise(change)
         } else {
             Finding::Judged(change, verdict)
         }
     }
-}
-
-/// Some samples of a cold launch take about 0.5 µs longer, as for one more read from memory. How many do
-/// differs between processes, which moves the median but not the quickest sample.
-fn is_a_cache_miss(before: &Timing, now: &Timing) -> bool {
-    const LONGEST_CASE_NANOS: f64 = 10_000.0;
-    const LARGEST_CHANGE_NANOS: f64 = 1_000.0;
-    let of_median = now.nanos() - before.nanos();
-    let of_least = now.min_ns.unwrap_or(0) as f64 - before.min_ns.unwrap_or(0) as f64;
-    let is_small = before.nanos() < LONGEST_CASE_NANOS && of_median.abs() < LARGEST_CHANGE_NANOS;
-    now.is_cold() && is_small && of_least / of_median < 0.5
 }
 
 impl Finding {

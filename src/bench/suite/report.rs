@@ -8,6 +8,7 @@ use super::baseline::{Baseline, Finding};
 use super::name::Name;
 use super::results::{Outcome, Timing};
 use super::runner::Row;
+use crate::bench::placement;
 use crate::bench::size::RATE_HEADINGS;
 use crate::output::card::Card;
 use crate::output::change::Verdict;
@@ -22,8 +23,6 @@ const OLD_FLUSH: &str = "not judged: this work writes, and gpu-timer 0.1.1, whic
     baseline, left the last writes out of its time. Save the baseline again, with no --baseline.";
 
 const UNCONFIRMED: &str = "the change did not show three times running, so it does not count";
-const COLD_NOISE: &str =
-    "the quickest sample barely moved, so this counts as a cold launch's noise";
 
 pub(super) struct Report<'a> {
     pub card: Option<&'a Card>,
@@ -99,7 +98,7 @@ impl Report<'_> {
                 let mut cells = Vec::from_iter(axes.iter().map(|axis| row.name.value(axis)));
                 let rates =
                     |timing: &Timing| timing.size().rates(timing.median_nanos(), self.peak());
-                let marks = self.notes(row).into_iter().map(|note| footnotes.mark(note));
+                let marks = self.notes(row, best).into_iter().map(|note| footnotes.mark(note));
                 cells.push(Some(time(&row.outcome)));
                 cells.extend(row.timing().map(rates).unwrap_or_default());
                 cells.push(row.timing().and_then(Timing::written).map(whole_percent));
@@ -126,9 +125,12 @@ impl Report<'_> {
         })
     }
 
-    fn notes(&self, row: &Row<'_>) -> Vec<String> {
+    fn notes(&self, row: &Row<'_>, best: Option<&Timing>) -> Vec<String> {
         let Some(now) = row.timing() else { return vec![row.outcome.to_string()] };
         let mut notes = now.warnings.clone();
+        if best.is_some_and(|best| best.nanos() < now.nanos() && now.may_differ_by_address(best)) {
+            notes.push(format!("this may be as fast as the best: {}", placement::REASON));
+        }
         let before = self.baseline.and_then(|baseline| baseline.case(row.name)?.timing.as_ref());
         if let Some(before) = before {
             if before.conditions != now.conditions {
@@ -147,7 +149,9 @@ impl Report<'_> {
         }
         match row.finding {
             Some(Finding::OldFlush) => notes.push(OLD_FLUSH.into()),
-            Some(Finding::Noise(_)) => notes.push(COLD_NOISE.into()),
+            Some(Finding::Noise(_)) => {
+                notes.push(format!("this change does not count: {}", placement::REASON));
+            }
             Some(Finding::Unconfirmed(_)) => notes.push(UNCONFIRMED.into()),
             _ => {}
         }

@@ -8,8 +8,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::name::{Axis, Key, Name};
-use crate::bench::Measurement;
 use crate::bench::size::Size;
+use crate::bench::{Measurement, placement};
 use crate::output::card::Card;
 use crate::output::saved::Payload;
 
@@ -48,7 +48,7 @@ pub(super) struct SavedCase {
 pub(super) struct Timing {
     pub median_ns: Option<u64>,
     interval_ns: Option<[u64; 2]>,
-    pub min_ns: Option<u64>,
+    min_ns: Option<u64>,
     mean_ns: Option<u64>,
     p95_ns: Option<u64>,
     raw_ns: u64,
@@ -155,11 +155,13 @@ impl Timing {
 
     /// Whether it was cold with no balance, as in release 0.1.1, whose flush only read.
     pub(super) fn left_writes_unpaid(&self) -> bool {
-        self.flush_written.is_none() && self.is_cold()
+        self.flush_written.is_none() && self.conditions.split(',').next() == Some("cold L2")
     }
 
-    pub(super) fn is_cold(&self) -> bool {
-        self.conditions.split(',').next() == Some("cold L2")
+    /// Whether [where the buffers lie](placement) can be all that sets the two apart.
+    pub(super) fn may_differ_by_address(&self, other: &Self) -> bool {
+        self.written().or(other.written()).is_some()
+            && (self.nanos() - other.nanos()).abs() < placement::ERROR
     }
 
     /// The balance of the flush, if the work needed any.

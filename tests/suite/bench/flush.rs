@@ -10,7 +10,7 @@ on_stand_in!(exact:
     a_short_budget_or_a_slow_host_does_not_cut_the_balancing_short,
     a_periodic_stall_moves_no_reading_whatever_the_hosts_pace,
     each_case_has_a_balance_of_its_own,
-    a_difference_within_the_balances_error_is_not_claimed,
+    a_difference_that_an_address_can_make_is_not_claimed,
     work_that_cannot_be_gated_has_its_true_balance,
     a_case_is_not_called_for_anothers_balance,
     a_rare_wait_while_balancing_does_not_end_gating,
@@ -90,24 +90,25 @@ fn a_periodic_stall_moves_no_reading_whatever_the_hosts_pace() -> AnyResult {
 fn each_case_has_a_balance_of_its_own() -> AnyResult {
     let rig = steady_rig();
     let cases = [
-        Case::new("reads", || rig.gpu.spin(&rig.stream, us(22))),
+        Case::new("reads", || rig.gpu.spin(&rig.stream, us(21))),
         Case::new("writes", saxpy(&rig)),
     ];
     let compared = Bench::new(&rig.stream).compare(cases)?;
     assert_says(&compared, "flush written");
     assert_says(&compared, "  -                                -\nwrites");
     assert_says(&compared, "49%  slower: 1.0");
+    assert_says(&compared, "up to 1 µs, and the intervals allow for that");
     Ok(())
 }
 
-fn a_difference_within_the_balances_error_is_not_claimed() -> AnyResult {
+fn a_difference_that_an_address_can_make_is_not_claimed() -> AnyResult {
     let rig = &steady_rig();
     let reads = |nanos| Case::new("reads", move || rig.gpu.spin(&rig.stream, us(1) * nanos / 1000));
     let writes = || Case::new("writes", saxpy(rig));
     for (cases, is_claimed) in [
-        ([reads(22_700), writes()], false),
-        ([writes(), reads(22_700)], false),
-        ([reads(22_500), writes()], true),
+        ([reads(22_100), writes()], false),
+        ([writes(), reads(22_100)], false),
+        ([reads(21_800), writes()], true),
         ([reads(22_700), reads(22_900)], true),
     ] {
         let compared = Bench::new(&rig.stream).compare(cases)?;
@@ -173,7 +174,24 @@ fn a_slow_set_up_is_called_once_for_each_trial() -> AnyResult {
 mod on_a_card {
     use super::*;
 
-    on_gpu!("needs a real cache": a_copy_reads_as_it_does_on_buffers_that_rotate);
+    on_gpu!("needs a real cache":
+        a_copy_reads_as_it_does_on_buffers_that_rotate,
+        the_same_work_on_another_buffer_is_no_difference,
+    );
+
+    fn the_same_work_on_another_buffer_is_no_difference() -> AnyResult {
+        const BYTES: usize = 1 << 20;
+        let s = &Rig::new().stream;
+        let mut all = s.alloc_zeros::<u8>(32 * BYTES)?;
+        for start in (0..all.len()).step_by(2 * BYTES) {
+            let mut both = all.slice_mut(start..start + 2 * BYTES);
+            let halves: [_; 2] = both.split_at_mut(BYTES).into();
+            let cases = halves.map(|mut half| Case::new("", move || s.memset_zeros(&mut half)));
+            let compared = Bench::new(s).compare(cases)?;
+            assert!(!compared.ratio(1).unwrap().is_different(), "{compared}");
+        }
+        Ok(())
+    }
 
     fn a_copy_reads_as_it_does_on_buffers_that_rotate() -> AnyResult {
         const BYTES: usize = 16 << 20;

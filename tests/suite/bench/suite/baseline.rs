@@ -3,6 +3,7 @@
 use serde_json::Value;
 
 use super::*;
+use crate::bench::flush::saxpy;
 
 /// A file that release 0.1.1 wrote. Every later release must read it, so it never changes.
 pub const FORMAT_1: &str = include_str!("format-1.json");
@@ -13,7 +14,7 @@ on_stand_in!(exact:
     a_baseline_shows_changes_and_the_cases_that_came_and_went,
     a_change_must_pass_both_parts_of_the_threshold,
     a_change_must_hold_when_measured_again,
-    a_small_change_must_show_in_the_quickest_sample_too,
+    a_difference_that_an_address_can_make_is_not_judged,
     a_baseline_that_had_a_warning_says_so,
     work_that_writes_is_not_judged_against_release_0_1_1,
     work_is_judged_whatever_its_balance,
@@ -89,26 +90,35 @@ fn a_change_must_hold_when_measured_again() -> AnyResult {
     Ok(())
 }
 
-fn a_small_change_must_show_in_the_quickest_sample_too() -> AnyResult {
-    let rig = steady_rig();
+fn a_difference_that_an_address_can_make_is_not_judged() -> AnyResult {
+    let rig = &steady_rig();
     let file = tempfile::NamedTempFile::new()?;
     let path = file.path().to_str().unwrap();
-    // Two calls in three take longer.
-    for (longer_by, is_warm, code) in [(550, false, 0), (550, true, 1), (1_100, false, 1)] {
+    for (longer_by, kind, counts) in
+        [(900, "writes", false), (1_100, "writes", true), (900, "warm", true), (900, "reads", true)]
+    {
         let suite = |longer_by: u64| {
-            let (rig, mut suite) = (&rig, Suite::new(&rig.stream));
-            suite.case("spin", move |bench| {
-                let mut lengths = [500, 500 + longer_by, 500 + longer_by].into_iter().cycle();
-                let mut next = || Duration::from_nanos(lengths.next().unwrap());
-                let bench = if is_warm { bench.warm() } else { bench };
-                Ok(bench.run(|| rig.gpu.spin(&rig.stream, next()))?)
-            });
+            let mut suite = Suite::new(&rig.stream);
+            for (way, nanos) in [("steady", 1_000), ("changing", 1_000 + longer_by)] {
+                let case = suite.case("work", move |bench| {
+                    let mut write = (kind != "reads").then(|| saxpy(rig));
+                    let bench = if kind == "warm" { bench.warm() } else { bench };
+                    Ok(bench.run(|| {
+                        rig.gpu.spin(&rig.stream, Duration::from_nanos(nanos))?;
+                        write.as_mut().map_or(Ok(()), |write| write())
+                    })?)
+                });
+                case.choice("way", way);
+            }
             suite
         };
         assert_eq!(run(suite(0), &["--save", path]).0, 0);
-        let (found, text) = run(suite(longer_by), &["--baseline", path]);
-        assert_eq!(found, code, "{text}");
-        assert_eq!(text.contains("a cold launch's noise"), code == 0, "{text}");
+        let (code, text) = run(suite(longer_by), &["--baseline", path]);
+        assert_eq!(code, u8::from(counts), "{text}");
+        for note in ["this change does not count", "this may be as fast as the best"] {
+            let notes = text.matches(&format!("{note}: a buffer's address")).count();
+            assert_eq!(notes, usize::from(!counts), "{text}");
+        }
     }
     Ok(())
 }
@@ -206,7 +216,7 @@ block  MB      time      bytes/s  of peak  vs best  baseline         change  not
 /// The first two cases of [`FORMAT_1`], of which the first now writes.
 fn with_a_writer(rig: &Rig) -> Suite<'_> {
     let mut suite = Suite::new(&rig.stream);
-    let writes = |bench: Bench| Ok(bench.bytes(8_000_000).run(flush::saxpy(rig))?);
+    let writes = |bench: Bench| Ok(bench.bytes(8_000_000).run(saxpy(rig))?);
     suite.case("sum", writes).input("MB", 8).choice("block", 64);
     suite.case("sum", spin(rig, us(8), 8_000_000)).input("MB", 8).choice("block", 256);
     suite
