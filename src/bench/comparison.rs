@@ -46,7 +46,7 @@ impl Comparison {
         let measurements: Vec<_> = (0..cases.len()).map(measure).collect();
         let ratio = |case: usize| {
             let [first, this] = [0, case].map(|index| &measurements[index]);
-            let error = first.written().or(this.written()).map_or(0.0, |_| placement::ERROR);
+            let error = first.allowance().max(this.allowance());
             first.median().and(this.median()).map(|_| Ratio::new(readings, case, error))
         };
         let timeouts = |case: &usize| readings.cases[*case].timeouts;
@@ -72,7 +72,8 @@ impl Comparison {
             let label = self.labels[index].clone();
             let noise = measured.noise().map(percent);
             let first = [Some(label), median.or(Some("too short".into())), noise];
-            let written = measured.written().map(whole_percent);
+            let written =
+                measured.flush_written.filter(|written| *written > 0.0).map(whole_percent);
             first.into_iter().chain(measured.rates()).chain([written, ratio]).collect()
         };
         let headings = ["case", "median", "noise"].into_iter().chain(RATE_HEADINGS);
@@ -157,7 +158,7 @@ impl fmt::Display for Comparison {
         gap.map_or(Ok(()), |gap| {
             write!(f, "\nratios count a gap of {} after each call", display(gap))
         })?;
-        if self.measurements.iter().any(|measured| measured.written().is_some()) {
+        if self.measurements.iter().any(|measured| measured.allowance() > 0.0) {
             write!(f, "\n{}, and the intervals allow for that", placement::REASON)?;
         }
         let period = |time: Option<Duration>| Some(time? + gap.unwrap_or_default());

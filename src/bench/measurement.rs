@@ -7,6 +7,7 @@ use std::time::Duration;
 #[cfg(doc)]
 use super::Bench;
 use super::estimate::Median;
+use super::placement;
 use super::readings::{Readings, Stop};
 use super::settings::Settings;
 use super::size::Size;
@@ -15,6 +16,8 @@ use crate::backend::bench::FlushBy;
 use crate::output::duration::display;
 use crate::output::rate::{Unit, percent, whole_percent};
 use crate::output::summary::{Summary, from_nanos, quantile};
+
+pub(super) const COLD_BY_WRITING: &str = "cold L2 by writing";
 
 /// What one closure took. It prints as one line, and no method waits.
 ///
@@ -55,7 +58,7 @@ impl Measurement {
             _ if card.is_none() => "host",
             Some(_) if !readings.has_flush => "L2 not flushed",
             Some(FlushBy::Mixing { .. }) => "cold L2",
-            Some(FlushBy::Writing) => "cold L2 by writing",
+            Some(FlushBy::Writing) => COLD_BY_WRITING,
             None => "warm L2",
         };
         let mut new = Self {
@@ -102,9 +105,8 @@ impl Measurement {
         self.size.rates(self.correct(self.raw.median), self.peak_bytes_per_second)
     }
 
-    /// The balance of the flush, if the work needed any.
-    pub(super) fn written(&self) -> Option<f64> {
-        self.flush_written.filter(|written| *written > 0.0)
+    pub(super) fn allowance(&self) -> f64 {
+        placement::allowance(&self.conditions, self.flush_written)
     }
 
     /// What all the cases of a run have in common, and the flush's balance if that is given.

@@ -166,7 +166,7 @@ impl<'a> Suite<'a> {
         // A bad path must not cost a whole run, so every file is tried first.
         let stream = self.bench.0.timeline.as_ref().stream;
         let card = stream.card()?;
-        let read = |path| Baseline::read(path, options.threshold, card.as_ref());
+        let read = |path| Baseline::read(path, options, card.as_ref());
         let baseline = options.baseline.as_deref().map(read).transpose()?;
         let open = |path| ResultsFile::new(path, card.as_ref());
         let results_file = options.save.as_deref().map(open).transpose()?;

@@ -5,6 +5,7 @@ use std::io;
 use std::path::Path;
 
 use super::name::{Key, Name};
+use super::options::Options;
 use super::results::{SavedCase, SavedSuite, Timing, model};
 use crate::output::card::Card;
 use crate::output::change::{Change, Threshold, Verdict};
@@ -16,6 +17,7 @@ pub(super) struct Baseline {
     /// An interval would not do: it covers one run's sampling, and times move by more than that
     /// from one process to the next.
     pub threshold: Threshold,
+    is_time_given: bool,
     index: BTreeMap<Key, usize>,
     is_of_this_card: bool,
 }
@@ -33,17 +35,18 @@ pub(super) enum Finding {
     /// It passes the threshold, but did not in every measurement, or could not be measured again.
     Unconfirmed(Change),
     /// It passes the threshold, but by no more than a buffer's address can, and counts as unchanged.
-    Noise(Change),
+    Placement(Change),
     Judged(Change, Verdict),
 }
 
 impl Baseline {
-    pub(super) fn read(path: &Path, threshold: Threshold, card: Option<&Card>) -> io::Result<Self> {
+    pub(super) fn read(path: &Path, options: &Options, card: Option<&Card>) -> io::Result<Self> {
         let saved = Saved::<SavedSuite>::read(path)?;
         let refuse = |cause| cannot_read(path, &io::Error::other(cause));
         let index = saved.result.index().map_err(refuse)?;
         let is_of_this_card = model(saved.machine.card.as_ref()) == model(card);
-        Ok(Self { saved, threshold, index, is_of_this_card })
+        let Options { threshold, is_time_given, .. } = *options;
+        Ok(Self { saved, threshold, is_time_given, index, is_of_this_card })
     }
 
     pub(super) fn cases(&self) -> &[SavedCase] {
@@ -61,7 +64,7 @@ impl Baseline {
             Some(Finding::Unconfirmed(_) | Finding::OldFlush) => true,
             // Otherwise a slow drift would never fail. A time from the old flush goes once, so that
             // the case is still judged if it begins to write.
-            Some(Finding::Judged(_, Verdict::Unchanged) | Finding::Noise(_)) => {
+            Some(Finding::Judged(_, Verdict::Unchanged) | Finding::Placement(_)) => {
                 !before.is_some_and(Timing::left_writes_unpaid)
             }
             _ => false,
@@ -82,8 +85,11 @@ impl Baseline {
         }
         if !self.is_of_this_card {
             Finding::OtherCard(change)
-        } else if verdict != Verdict::Unchanged && now.may_differ_by_address(before) {
-            Finding::Noise(change)
+        } else if verdict != Verdict::Unchanged
+            && !self.is_time_given
+            && now.may_differ_by_address(before)
+        {
+            Finding::Placement(change)
         } else {
             Finding::Judged(change, verdict)
         }
@@ -94,7 +100,7 @@ impl Finding {
     pub(super) fn verdict(self) -> Option<Verdict> {
         match self {
             Self::Judged(_, verdict) => Some(verdict),
-            Self::Noise(_) => Some(Verdict::Unchanged),
+            Self::Placement(_) => Some(Verdict::Unchanged),
             _ => None,
         }
     }

@@ -19,6 +19,8 @@ pub(super) struct Options {
     pub baseline: Option<PathBuf>,
     pub plot: Option<PathBuf>,
     pub threshold: Threshold,
+    /// Whether the user gave the threshold's time, which then holds for every case.
+    pub is_time_given: bool,
     pub markdown: bool,
     filters: Vec<String>,
     skips: Vec<String>,
@@ -75,7 +77,10 @@ fn command() -> Command {
                 .value_parser(threshold)
                 .allow_hyphen_values(true)
                 .requires("baseline")
-                .help("The least change that counts, as in 5% or 5%,1us [default: 3%,0.3us]"),
+                .help(
+                    "The least change that counts, as in 5% or 5%,1us \
+                     [default: 3%,0.3us, or 3%,1us for cold work that writes]",
+                ),
             flag("markdown").help("Print the tables as Markdown"),
             path("plot").help("Draw throughput against size, as SVG"),
             flag("test")
@@ -95,12 +100,18 @@ impl Options {
     pub(super) fn parse(args: impl Iterator<Item = OsString>) -> Result<Self, clap::Error> {
         let given = command().try_get_matches_from(args)?;
         let texts = |name| given.get_many(name).into_iter().flatten().cloned().collect();
+        let [percent, nanos]: [Option<f64>; 2] =
+            given.get_one("threshold").copied().unwrap_or_default();
         let mut new = Self {
             mode: Mode::Measure,
             save: given.get_one("save").cloned(),
             baseline: given.get_one("baseline").cloned(),
             plot: given.get_one("plot").cloned(),
-            threshold: given.get_one("threshold").copied().unwrap_or(DEFAULT_THRESHOLD),
+            threshold: Threshold {
+                percent: percent.unwrap_or(DEFAULT_THRESHOLD.percent),
+                nanos: nanos.unwrap_or(DEFAULT_THRESHOLD.nanos),
+            },
+            is_time_given: nanos.is_some(),
             markdown: given.get_flag("markdown"),
             filters: texts("filter"),
             skips: texts("skip"),
@@ -145,7 +156,8 @@ impl Options {
 }
 
 /// A percentage, a time or both. A part that is left out keeps its default.
-fn threshold(text: &str) -> Result<Threshold, &'static str> {
+/// The percentage and the nanoseconds.
+fn threshold(text: &str) -> Result<[Option<f64>; 2], &'static str> {
     const FORMS: &str = "give a percentage, a time or both, as in 2.5%, 0.5us or 5%,1us";
     let mut percent = None;
     let mut nanos = None;
@@ -163,10 +175,7 @@ fn threshold(text: &str) -> Result<Threshold, &'static str> {
             return Err(FORMS);
         }
     }
-    Ok(Threshold {
-        percent: percent.unwrap_or(DEFAULT_THRESHOLD.percent),
-        nanos: nanos.unwrap_or(DEFAULT_THRESHOLD.nanos),
-    })
+    Ok([percent, nanos])
 }
 
 /// Neither `cargo test` nor `cargo run` passes a flag, but only the first runs a program whose name
@@ -184,13 +193,13 @@ mod tests {
     #[test]
     fn a_threshold_is_read_in_its_usual_forms_and_never_guessed() {
         for (text, percent, nanos) in [
-            ("5%", 5.0, 300.0),
-            (" 2.5 % ", 2.5, 300.0),
-            ("0.5us", 3.0, 500.0),
-            ("1 µs", 3.0, 1000.0),
-            ("0ns, 0%", 0.0, 0.0),
+            ("5%", Some(5.0), None),
+            (" 2.5 % ", Some(2.5), None),
+            ("0.5us", None, Some(500.0)),
+            ("1 µs", None, Some(1000.0)),
+            ("0ns, 0%", Some(0.0), Some(0.0)),
         ] {
-            assert_eq!(threshold(text), Ok(Threshold { percent, nanos }), "{text}");
+            assert_eq!(threshold(text), Ok([percent, nanos]), "{text}");
         }
         for text in ["", "5", "0.05", "2,5%", "0,5%", "-5%", "NaN%", "inf%", "5%,6%"] {
             assert!(threshold(text).is_err(), "{text}");

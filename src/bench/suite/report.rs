@@ -149,7 +149,7 @@ impl Report<'_> {
         }
         match row.finding {
             Some(Finding::OldFlush) => notes.push(OLD_FLUSH.into()),
-            Some(Finding::Noise(_)) => {
+            Some(Finding::Placement(_)) => {
                 notes.push(format!("this change does not count: {}", placement::REASON));
             }
             Some(Finding::Unconfirmed(_)) => notes.push(UNCONFIRMED.into()),
@@ -240,7 +240,7 @@ fn time(outcome: &Outcome) -> String {
 fn change(finding: Finding) -> Option<String> {
     let (word, change) = match finding {
         Finding::Judged(change, Verdict::Unchanged)
-        | Finding::Noise(change)
+        | Finding::Placement(change)
         | Finding::OtherCard(change) => ("", change),
         Finding::Judged(change, Verdict::Faster) => ("faster ", change),
         Finding::Judged(change, Verdict::Slower) => ("SLOWER ", change),

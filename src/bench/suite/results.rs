@@ -160,8 +160,8 @@ impl Timing {
 
     /// Whether [where the buffers lie](placement) can be all that sets the two apart.
     pub(super) fn may_differ_by_address(&self, other: &Self) -> bool {
-        self.written().or(other.written()).is_some()
-            && (self.nanos() - other.nanos()).abs() < placement::ERROR
+        let [a, b] = [self, other].map(|t| placement::allowance(&t.conditions, t.flush_written));
+        (self.nanos() - other.nanos()).abs() < a.max(b)
     }
 
     /// The balance of the flush, if the work needed any.

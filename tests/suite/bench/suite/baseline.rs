@@ -14,7 +14,8 @@ on_stand_in!(exact:
     a_baseline_shows_changes_and_the_cases_that_came_and_went,
     a_change_must_pass_both_parts_of_the_threshold,
     a_change_must_hold_when_measured_again,
-    a_difference_that_an_address_can_make_is_not_judged,
+    a_change_that_an_address_can_make_does_not_count,
+    a_rival_within_an_address_of_the_best_is_marked,
     a_baseline_that_had_a_warning_says_so,
     work_that_writes_is_not_judged_against_release_0_1_1,
     work_is_judged_whatever_its_balance,
@@ -90,35 +91,58 @@ fn a_change_must_hold_when_measured_again() -> AnyResult {
     Ok(())
 }
 
-fn a_difference_that_an_address_can_make_is_not_judged() -> AnyResult {
+/// A case for each way, which takes so many nanoseconds and may write after that.
+fn writing<'a>(rig: &'a Rig, set: fn(Bench) -> Bench, ways: &[(u64, bool)]) -> Suite<'a> {
+    let mut suite = Suite::new(&rig.stream);
+    for (way, &(nanos, writes)) in ways.iter().enumerate() {
+        let case = suite.case("work", move |bench| {
+            let mut write = writes.then(|| saxpy(rig));
+            Ok(set(bench).run(|| {
+                rig.gpu.spin(&rig.stream, Duration::from_nanos(nanos))?;
+                write.as_mut().map_or(Ok(()), |write| write())
+            })?)
+        });
+        case.choice("way", way);
+    }
+    suite
+}
+
+fn a_change_that_an_address_can_make_does_not_count() -> AnyResult {
+    const NOTE: &str = "this change does not count: a buffer's address";
     let rig = &steady_rig();
     let file = tempfile::NamedTempFile::new()?;
     let path = file.path().to_str().unwrap();
-    for (longer_by, kind, counts) in
-        [(900, "writes", false), (1_100, "writes", true), (900, "warm", true), (900, "reads", true)]
-    {
-        let suite = |longer_by: u64| {
-            let mut suite = Suite::new(&rig.stream);
-            for (way, nanos) in [("steady", 1_000), ("changing", 1_000 + longer_by)] {
-                let case = suite.case("work", move |bench| {
-                    let mut write = (kind != "reads").then(|| saxpy(rig));
-                    let bench = if kind == "warm" { bench.warm() } else { bench };
-                    Ok(bench.run(|| {
-                        rig.gpu.spin(&rig.stream, Duration::from_nanos(nanos))?;
-                        write.as_mut().map_or(Ok(()), |write| write())
-                    })?)
-                });
-                case.choice("way", way);
-            }
-            suite
-        };
-        assert_eq!(run(suite(0), &["--save", path]).0, 0);
-        let (code, text) = run(suite(longer_by), &["--baseline", path]);
-        assert_eq!(code, u8::from(counts), "{text}");
-        for note in ["this change does not count", "this may be as fast as the best"] {
-            let notes = text.matches(&format!("{note}: a buffer's address")).count();
-            assert_eq!(notes, usize::from(!counts), "{text}");
-        }
+    let cold: fn(Bench) -> Bench = |bench| bench;
+    for (set, writes, now, threshold, words) in [
+        (cold, true, 2_900, "3%", NOTE),
+        (cold, true, 1_100, "3%", NOTE),
+        (Bench::flush_by_writing, true, 2_900, "1%", NOTE),
+        (cold, true, 3_100, "3%", "1 slower"),
+        (cold, true, 900, "3%", "1 faster"),
+        (cold, true, 2_900, "0.3us", "1 slower"),
+        (cold, false, 2_900, "3%", "1 slower"),
+        (Bench::warm, true, 2_900, "3%", "1 slower"),
+    ] {
+        assert_eq!(run(writing(rig, set, &[(2_000, writes)]), &["--save", path]).0, 0);
+        let args = ["--baseline", path, "--threshold", threshold];
+        let (code, text) = run(writing(rig, set, &[(now, writes)]), &args);
+        assert!(text.contains(words) && code == u8::from(words == "1 slower"), "{text}");
+    }
+    Ok(())
+}
+
+fn a_rival_within_an_address_of_the_best_is_marked() -> AnyResult {
+    let rig = &steady_rig();
+    let alone = Bench::new(&rig.stream).run(saxpy(rig))?.median().unwrap().as_nanos() as u64;
+    for (ways, marks) in [
+        ([(2_000, true), (2_900, true)], 1),
+        ([(2_000, true), (3_100, true)], 0),
+        ([(2_000, false), (2_900, false)], 0),
+        ([(2_000, true), (alone + 3_600, false)], 1),
+    ] {
+        let (_, text) = run(writing(rig, |bench| bench, &ways), &["--bench"]);
+        assert_eq!(text.matches("[1]").count(), 2 * marks, "{text}");
+        assert_eq!(text.matches("this may be as fast as the best").count(), marks, "{text}");
     }
     Ok(())
 }
