@@ -100,7 +100,7 @@ pub fn neighbour(s: &Arc<CudaStream>) -> AnyResult {
         println!();
         Instant::now()
     };
-    fill(s, || began.get_or_insert_with(start).elapsed() < ms(1000))?;
+    fill(s, || began.get_or_insert_with(start).elapsed() < ms(4000))?;
     Ok(())
 }
 
