@@ -124,8 +124,9 @@ impl Ratio {
         self.0.value
     }
 
-    /// A 99% confidence interval. It takes nine samples. If either case is cold and writes, it also
-    /// allows 1 µs for [the buffers' addresses](crate::manual::bench#a-buffers-address).
+    /// A 99% confidence interval. It takes nine samples. If either case is cold and writes, or the
+    /// flush is by writing, it also allows 1 µs for
+    /// [the buffers' addresses](crate::manual::bench#a-buffers-address).
     pub fn interval(&self) -> Option<RangeInclusive<f64>> {
         self.0.interval.map(|[low, high]| low..=high)
     }

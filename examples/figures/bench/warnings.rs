@@ -93,7 +93,7 @@ fn beside_a_thread<T>(gpu: &Gpu, work: impl FnOnce() -> AnyResult<T>) -> AnyResu
     })
 }
 
-/// Prints a line, and then keeps the device full for a second.
+/// Prints a line, and then keeps the device full for long enough to outlast the balancing.
 pub fn neighbour(s: &Arc<CudaStream>) -> AnyResult {
     let mut began = None;
     let start = || {

@@ -17,7 +17,7 @@ pub(super) struct Baseline {
     /// An interval would not do: it covers one run's sampling, and times move by more than that
     /// from one process to the next.
     pub threshold: Threshold,
-    is_time_given: bool,
+    pub is_time_given: bool,
     index: BTreeMap<Key, usize>,
     is_of_this_card: bool,
 }

@@ -155,8 +155,7 @@ impl Options {
     }
 }
 
-/// A percentage, a time or both. A part that is left out keeps its default.
-/// The percentage and the nanoseconds.
+/// The percentage and the nanoseconds, of which one may be left out.
 fn threshold(text: &str) -> Result<[Option<f64>; 2], &'static str> {
     const FORMS: &str = "give a percentage, a time or both, as in 2.5%, 0.5us or 5%,1us";
     let mut percent = None;

@@ -54,8 +54,10 @@ impl Report<'_> {
             let created = &baseline.saved.created;
             let percent = baseline.threshold.percent;
             let time = display(from_nanos(baseline.threshold.nanos));
+            let or =
+                if baseline.is_time_given { "" } else { ", or 1 µs for cold work that writes" };
             out.paragraph(&format!(
-                "Against the baseline of {created}, with a threshold of {percent}% and {time}"
+                "Against the baseline of {created}, with a threshold of {percent}% and {time}{or}"
             ));
             let differences = baseline.saved.machine.differences(self.card);
             out.list(differences.iter().map(|difference| format!("warning: {difference}")));

@@ -116,7 +116,7 @@ fn a_change_that_an_address_can_make_does_not_count() -> AnyResult {
     for (set, writes, now, threshold, words) in [
         (cold, true, 2_900, "3%", NOTE),
         (cold, true, 1_100, "3%", NOTE),
-        (Bench::flush_by_writing, true, 2_900, "1%", NOTE),
+        (Bench::flush_by_writing, false, 2_900, "1%", NOTE),
         (cold, true, 3_100, "3%", "1 slower"),
         (cold, true, 900, "3%", "1 faster"),
         (cold, true, 2_900, "0.3us", "1 slower"),
@@ -127,6 +127,7 @@ fn a_change_that_an_address_can_make_does_not_count() -> AnyResult {
         let args = ["--baseline", path, "--threshold", threshold];
         let (code, text) = run(writing(rig, set, &[(now, writes)]), &args);
         assert!(text.contains(words) && code == u8::from(words == "1 slower"), "{text}");
+        assert_eq!(text.contains("0.30 µs, or 1 µs for"), threshold.ends_with('%'), "{text}");
     }
     Ok(())
 }
